@@ -1,0 +1,93 @@
+cmake_minimum_required(VERSION 3.18)
+project(verbatim VERSION 0.1.0 LANGUAGES C)
+
+option(VERBATIM_WERROR "Treat warnings as errors" OFF)
+option(VERBATIM_TESTS "Build the tests" ON)
+set(VERBATIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+	set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+	-Wno-unused-parameter -Wno-missing-field-initializers
+	-ffunction-sections -fdata-sections -fno-semantic-interposition)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+if(VERBATIM_WERROR)
+	add_compile_options(-Werror)
+endif()
+if(VERBATIM_SANITIZE)
+	add_compile_options(-fsanitize=${VERBATIM_SANITIZE} -fno-sanitize-recover=all
+		-fno-omit-frame-pointer)
+	add_link_options(-fsanitize=${VERBATIM_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_library(ISAL_LIBRARY isal REQUIRED)
+
+# The build tree is laid out as an installation is, so programs find their parts by relative path.
+set(VERBATIM_BIN ${CMAKE_BINARY_DIR}/bin)
+set(VERBATIM_PRIVATE ${CMAKE_BINARY_DIR}/lib/verbatim)
+
+file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli/|hub/|abi/hook)[^/]*$")
+file(GLOB hook_sources CONFIGURE_DEPENDS src/abi/hook*.c)
+file(GLOB alias_sources CONFIGURE_DEPENDS src/abi/alias/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
+
+add_library(core_settings INTERFACE)
+target_include_directories(core_settings INTERFACE src include)
+target_compile_definitions(core_settings INTERFACE VB_VERSION="${PROJECT_VERSION}")
+target_link_libraries(core_settings INTERFACE ${ISAL_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(core_objects OBJECT ${core_sources})
+target_link_libraries(core_objects PRIVATE core_settings)
+
+# For our own programs and the unit tests, which must not interpose on libc.
+add_library(core STATIC $<TARGET_OBJECTS:core_objects>)
+target_link_libraries(core PUBLIC core_settings)
+
+set(symbol_map ${PROJECT_SOURCE_DIR}/src/abi/libibverbs.map)
+add_library(verbs SHARED $<TARGET_OBJECTS:core_objects> ${hook_sources})
+target_link_libraries(verbs PRIVATE core_settings)
+# nodelete: our thread and signal handlers outlive a dlclose.
+target_link_options(verbs PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions)
+set_target_properties(verbs PROPERTIES
+	OUTPUT_NAME ibverbs SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
+file(GLOB symbol_map CONFIGURE_DEPENDS ${symbol_map})
+if(symbol_map)
+	target_link_options(verbs PRIVATE LINKER:--version-script=${symbol_map})
+	set_target_properties(verbs PROPERTIES LINK_DEPENDS ${symbol_map})
+endif()
+
+# Answers dlopen("libibverbs.so"), by depending on the library above.
+if(alias_sources)
+	add_library(verbs_alias SHARED ${alias_sources})
+	target_link_libraries(verbs_alias PRIVATE -Wl,--no-as-needed verbs)
+	set_target_properties(verbs_alias PROPERTIES OUTPUT_NAME ibverbs
+		LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE}
+		BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+endif()
+
+if(cli_sources)
+	add_executable(verbatim ${cli_sources})
+	target_link_libraries(verbatim PRIVATE core)
+	set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_BIN})
+endif()
+
+if(hub_sources MATCHES "/main.c")
+	add_executable(verbatim-hub ${hub_sources})
+	target_link_libraries(verbatim-hub PRIVATE core)
+	set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
+endif()
+
+if(VERBATIM_TESTS)
+	enable_testing()
+	add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+/*
+ * base/ offers what every other folder builds on: containers (list.h, hash.h), the process lock
+ * (lock.h), the event loop (loop.h, timer.h, flag.h, fork.h), raw system calls (sys.h), settings,
+ * the log, allocation, randomness, addresses, and a guard for memory that may be gone (guard.h).
+ * This header holds the small macros they share.
+ */
+#ifndef VB_BASE_BASE_H
+#define VB_BASE_BASE_H
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define VB_EXPORT __attribute__((visibility("default")))
+#define VB_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+
+/* The default model for shared libraries may call into the loader, which signal handlers cannot. */
+#define VB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+#define VB_CACHE_LINE 64
+#define VB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define VB_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define VB_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define VB_ALIGN(n, to) (((n) + (to)-1) / (to) * (to))
+
+#define vb_likely(condition) __builtin_expect(!!(condition), 1)
+#define vb_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define vb_container_of(pointer, type, member)                                                     \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* The least power of two that is at least n. */
+static inline uint32_t vb_power_of_two(uint32_t n)
+{
+	return n <= 1 ? 1 : 1U << (32 - __builtin_clz(n - 1));
+}
+
+/* For addresses that the verbs and kernel interfaces carry as integers. */
+static inline void *vb_pointer(uint64_t address)
+{
+	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* A descriptor for the program to poll: readable exactly while the flag is raised. */
+#ifndef VB_BASE_FLAG_H
+#define VB_BASE_FLAG_H
+
+#include "base/list.h"
+
+/*
+ * `fd` is one end of a Unix socket pair, so it has an inode of its own. It blocks unless the
+ * program sets O_NONBLOCK. A forked child gets a pair of its own under the same numbers.
+ */
+struct vb_flag {
+	int fd;
+	int raising_fd;
+	bool raised;
+	struct vb_list node;
+};
+
+int vb_flag_open(struct vb_flag *flag);
+/* Set `fd` to -1 first if the program has closed it already. */
+void vb_flag_close(struct vb_flag *flag);
+void vb_flag_set(struct vb_flag *flag, bool raised);
+
+/*
+ * Waits, without the lock, until the flag behind `fd` is raised. Like a read of a device file, it
+ * is a cancellation point, honours O_NONBLOCK (-EAGAIN) and SA_RESTART (-EINTR). Returns -EBADF
+ * when the flag is closed meanwhile. Call vb_loop_hand_over before releasing the lock.
+ */
+int vb_flag_wait(int fd);
+
+#endif

@@ -1,0 +1,41 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "base/sys.h"
+
+/* One write for each line, so that the lines of several processes do not mix. */
+VB_PRINTF(2, 0) static void print(enum vb_log_level level, const char *format, va_list arguments)
+{
+	char line[1024] = "verbatim: ";
+	size_t length = strlen(line);
+
+	if (vb_setting_choice(VB_SET_LOG) < (int)level)
+		return;
+	vsnprintf(line + length, sizeof(line) - length, format, arguments);
+	length = strlen(line);
+	line[length++] = '\n';
+	vb_sys(SYS_write, STDERR_FILENO, line, length);
+}
+
+void vb_warn(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	print(VB_LOG_WARN, format, arguments);
+	va_end(arguments);
+}
+
+void vb_debug(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	print(VB_LOG_DEBUG, format, arguments);
+	va_end(arguments);
+}

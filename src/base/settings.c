@@ -1,0 +1,168 @@
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
+	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_CHOICE, NULL,
+			    CHOICES("roce", "iwarp", "ib"), "roce",
+			    "the device that the program sees" },
+	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_PLACE, "NAME|DIR", NULL,
+			    "default",
+			    "keep apart from other jobs; a folder admits whoever may open it" },
+	[VB_SET_WIRE] = { "wire", "VERBATIM_WIRE", VB_SETTING_SWITCH, NULL, NULL, "off",
+			  "RoCE: use real UDP on this host too, not shared memory" },
+	[VB_SET_NETDEV] = { "netdev", "VERBATIM_NETDEV", VB_SETTING_TEXT, "IFACE|auto", NULL, "",
+			    "RoCE: reach other hosts, opening UDP port 4791 on this interface" },
+	[VB_SET_GSO] = { "gso", "VERBATIM_GSO", VB_SETTING_SWITCH, NULL, NULL, "on",
+			 "RoCE: hand the kernel many packets in one call" },
+	[VB_SET_LOSS] = { "loss", "VERBATIM_LOSS", VB_SETTING_PERCENT, "PERCENT", NULL, "0",
+			  "RoCE: drop this share of the UDP packets sent" },
+	[VB_SET_DIRECT_COPY] = { "direct-copy", "VERBATIM_DIRECT_COPY", VB_SETTING_SWITCH, NULL,
+				 NULL, "on",
+				 "read and write the memory of a peer that is not polling" },
+	[VB_SET_RELAX_YAMA] = { "relax-yama", "VERBATIM_RELAX_YAMA", VB_SETTING_SWITCH, NULL, NULL,
+				"off",
+				"let this user's processes trace the program, for direct copies" },
+	[VB_SET_WAIT_FOR_STOPPED] = { "wait-for-stopped", "VERBATIM_WAIT_FOR_STOPPED",
+				      VB_SETTING_SWITCH, NULL, NULL, "on",
+				      "use up no retries on a local peer that is stopped" },
+	[VB_SET_MPA_CRC] = { "mpa-crc", "VERBATIM_MPA_CRC", VB_SETTING_SWITCH, NULL, NULL, "on",
+			     "iWARP: ask for CRC32C" },
+	[VB_SET_MPA_MARKERS] = { "mpa-markers", "VERBATIM_MPA_MARKERS", VB_SETTING_SWITCH, NULL,
+				 NULL, "off", "iWARP: ask the peer to send markers" },
+	[VB_SET_MPA_REVISION] = { "mpa-revision", "VERBATIM_MPA_REVISION", VB_SETTING_CHOICE, NULL,
+				  CHOICES("1", "2"), "2",
+				  "iWARP: the MPA revision to connect with" },
+	[VB_SET_TOPOLOGY] = { "topology", "VERBATIM_TOPOLOGY", VB_SETTING_FILE, "FILE", NULL, "",
+			      "InfiniBand: build the subnet from ibnetdiscover's output" },
+	[VB_SET_NODE] = { "node", "VERBATIM_NODE", VB_SETTING_TEXT, "NAME", NULL, "",
+			  "InfiniBand: the adapter to be, by description or GUID, if not the "
+			  "first" },
+	[VB_SET_SM] = { "sm", "VERBATIM_SM", VB_SETTING_CHOICE, NULL, CHOICES("builtin", "none"),
+			"builtin", "InfiniBand: the subnet manager to start with" },
+	[VB_SET_LOG] = { "log", "VERBATIM_LOG", VB_SETTING_CHOICE, NULL,
+			 CHOICES("none", "warn", "debug"), "warn",
+			 "what to print on standard error" },
+};
+
+/* Each word for off is followed by its word for on. */
+static const char *const switch_words[] = { "off", "on",    "0",    "1", "no",
+					    "yes", "false", "true", NULL };
+
+static int position(const char *const *words, const char *value)
+{
+	for (int i = 0; words[i]; i++)
+		if (strcasecmp(words[i], value) == 0)
+			return i;
+	return -1;
+}
+
+/* By hand, because strtod follows the program's locale. Negative for anything else. */
+static double parse_percent(const char *text)
+{
+	double value = 0, scale = 1;
+	bool digits = false, fraction = false;
+
+	for (; *text && strcmp(text, "%") != 0; text++) {
+		if (*text == '.' && !fraction) {
+			fraction = true;
+			continue;
+		}
+		if (*text < '0' || *text > '9')
+			return -1;
+		value = value * 10 + (*text - '0');
+		scale *= fraction ? 10 : 1;
+		digits = true;
+	}
+	return digits && value / scale <= 100 ? value / scale : -1;
+}
+
+static bool is_valid(const struct vb_setting *setting, const char *value)
+{
+	switch (setting->kind) {
+	case VB_SETTING_SWITCH:
+		return position(switch_words, value) >= 0;
+	case VB_SETTING_CHOICE:
+		return position(setting->choices, value) >= 0;
+	case VB_SETTING_PERCENT:
+		return parse_percent(value) >= 0;
+	default:
+		return *value != '\0';
+	}
+}
+
+static void describe_values(const struct vb_setting *setting, char *text, size_t size)
+{
+	size_t used = 0;
+
+	if (setting->kind == VB_SETTING_SWITCH)
+		snprintf(text, size, "on or off");
+	else if (setting->kind == VB_SETTING_PERCENT)
+		snprintf(text, size, "a percentage from 0 to 100");
+	else if (setting->kind != VB_SETTING_CHOICE)
+		snprintf(text, size, "%s", setting->argument);
+	for (const char *const *word = setting->choices; word && *word && used < size; word++) {
+		const char *separator = word[1] ? ", " : " or ";
+
+		used += (size_t)snprintf(text + used, size - used, "%s%s", used ? separator : "",
+					 *word);
+	}
+}
+
+static bool check(const struct vb_setting *setting, const char *prefix, const char *name,
+		  const char *value, char *complaint, size_t size)
+{
+	char values[128];
+
+	if (is_valid(setting, value))
+		return true;
+	describe_values(setting, values, sizeof(values));
+	snprintf(complaint, size, "%s%s cannot be '%s': it takes %s", prefix, name, value, values);
+	return false;
+}
+
+bool vb_setting_check(enum vb_setting_id id, const char *value, char *complaint, size_t size)
+{
+	return check(&vb_settings[id], "--", vb_settings[id].flag, value, complaint, size);
+}
+
+bool vb_settings_check_environment(char *complaint, size_t size)
+{
+	for (size_t i = 0; i < VB_SETTING_COUNT; i++) {
+		const struct vb_setting *setting = &vb_settings[i];
+		const char *value = secure_getenv(setting->variable);
+
+		if (value && *value &&
+		    !check(setting, "", setting->variable, value, complaint, size))
+			return false;
+	}
+	return true;
+}
+
+const char *vb_setting_text(enum vb_setting_id id)
+{
+	const struct vb_setting *setting = &vb_settings[id];
+	const char *value = secure_getenv(setting->variable);
+
+	return value && is_valid(setting, value) ? value : setting->fallback;
+}
+
+bool vb_setting_on(enum vb_setting_id id)
+{
+	return position(switch_words, vb_setting_text(id)) % 2 == 1;
+}
+
+int vb_setting_choice(enum vb_setting_id id)
+{
+	return position(vb_settings[id].choices, vb_setting_text(id));
+}
+
+double vb_setting_fraction(enum vb_setting_id id)
+{
+	return parse_percent(vb_setting_text(id)) / 100;
+}

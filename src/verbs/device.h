@@ -1,0 +1,105 @@
+/* Devices, their one port, and the contexts that programs open on them. */
+#ifndef VB_VERBS_DEVICE_H
+#define VB_VERBS_DEVICE_H
+
+#include "base/address.h"
+#include "base/flag.h"
+#include "base/hash.h"
+#include "verbs/keys.h"
+
+#define VB_MAX_GIDS 32
+#define VB_MAX_PKEYS 32
+
+struct vb_connector;
+struct vb_transport;
+
+struct vb_gid {
+	union ibv_gid gid; /* all zero: unused */
+	enum ibv_gid_type type;
+	uint32_t interface_index;
+	char interface[IF_NAMESIZE];
+};
+
+struct vb_port {
+	struct ibv_port_attr attr; /* gid_tbl_len and pkey_tbl_len bound the tables */
+	struct vb_gid gids[VB_MAX_GIDS];
+	uint16_t pkeys[VB_MAX_PKEYS]; /* host order */
+};
+
+/* Kept by the transport and its links. */
+struct vb_counters {
+	uint64_t sent_packets, sent_bytes;
+	uint64_t received_packets, received_bytes;
+	uint64_t retransmissions;
+	uint64_t rnr_naks;
+	uint64_t dropped_packets;
+};
+
+/* Told after each change to the port. */
+struct vb_port_observer {
+	void (*changed)(struct vb_port_observer *observer, enum ibv_event_type event);
+	struct vb_list node;
+};
+
+/* A transport embeds this, calls vb_device_init, and then adjusts `attr` and `port`. */
+struct vb_device {
+	struct ibv_device ibv;
+	/* Vendor libraries look here for their own table, to tell whether the device is theirs. */
+	const void *provider;
+
+	const struct vb_transport *transport;
+	struct vb_connector *connector;
+	struct ibv_device_attr attr; /* its limits are enforced */
+	char description[64];
+	struct vb_port port;
+	struct vb_counters counters;
+	struct vb_keys keys;
+
+	struct vb_hash qps; /* by number */
+	struct vb_list contexts;
+	struct vb_list port_observers;
+	struct {
+		int pds, regions, windows, cqs, srqs, ahs;
+	} in_use;
+	uint32_t last_handle;
+};
+
+struct vb_context {
+	struct vb_device *device;
+	struct vb_list node;
+	struct vb_list objects; /* struct vb_object, oldest first */
+	struct vb_list events;	/* asynchronous events not yet fetched */
+	struct vb_flag event_flag;
+	struct verbs_context verbs; /* ends with the ibv_context */
+};
+
+static inline struct vb_device *vb_device_of(struct ibv_device *device)
+{
+	return vb_container_of(device, struct vb_device, ibv);
+}
+
+static inline struct vb_context *vb_context_of(struct ibv_context *context)
+{
+	return vb_container_of(context, struct vb_context, verbs.context);
+}
+
+/* Gives the common limits and an active Ethernet port with the default P_Key and no GIDs. */
+int vb_device_init(struct vb_device *device, const char *name, enum ibv_transport_type type,
+		   const struct vb_transport *transport);
+/* For a device with no open context. */
+void vb_device_fini(struct vb_device *device);
+
+/* A GUID in network order that is the same for this name throughout this host. */
+__be64 vb_device_make_guid(const char *name);
+
+/* Call after changing `port`: tells the observers, and raises the event on every context. */
+void vb_port_changed(struct vb_device *device, enum ibv_event_type event);
+/* Each returns the index, or -ENOENT. */
+int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid);
+int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey);
+
+int vb_context_open(struct vb_device *device, struct vb_context **context);
+/* Destroys whatever the program left on it. */
+void vb_context_close(struct vb_context *context);
+
+#endif

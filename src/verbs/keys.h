@@ -1,0 +1,100 @@
+/*
+ * The key table: what each lkey and rkey grants. It holds no pointers of our own and never moves,
+ * so another process can read an entry and apply the same check.
+ */
+#ifndef VB_VERBS_KEYS_H
+#define VB_VERBS_KEYS_H
+
+#include "verbs/verbs.h"
+
+#define VB_KEY_SLOTS (1U << 18)
+
+enum vb_key_kind {
+	VB_KEY_FREE,
+	VB_KEY_INVALID, /* allocated, but granting nothing: unbound or invalidated */
+	VB_KEY_REGION,
+	VB_KEY_NULL_REGION, /* reads as zeroes and discards writes */
+	VB_KEY_WINDOW,
+};
+
+struct vb_key {
+	uint32_t key;
+	uint32_t kind;
+	uint32_t pd;	 /* the protection domain's number */
+	uint32_t qpn;	 /* the only QP that may use a type 2 window; otherwise 0 */
+	uint32_t access; /* enum ibv_access_flags */
+	uint32_t next_free;
+	uint64_t iova;
+	uint64_t length;
+	uint64_t address; /* of the byte at `iova`, in the owning process */
+};
+
+/* Why an access was refused, in the order of checking. */
+enum vb_denial {
+	VB_GRANTED,
+	VB_DENIED_KEY,
+	VB_DENIED_PD, /* or a window bound to another QP */
+	VB_DENIED_RIGHTS,
+	VB_DENIED_WRAP,
+	VB_DENIED_BOUNDS,
+	VB_DENIED_UNMAPPED, /* granted, but the pages are gone */
+};
+
+#define VB_REMOTE_RIGHTS                                                                           \
+	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
+struct vb_access {
+	uint32_t key;
+	uint32_t pd;
+	uint32_t qpn;
+	uint32_t rights; /* 0 for a local read */
+	uint64_t iova;
+	uint64_t length;
+};
+
+struct vb_keys {
+	struct vb_key *table; /* VB_KEY_SLOTS entries */
+	uint32_t secret;
+	void **owners; /* the region or window behind each slot */
+	uint32_t slots_used, free_count, first_free, last_free;
+};
+
+static inline uint32_t vb_key_slot(uint32_t secret, uint32_t key)
+{
+	return ((key >> 8) ^ secret) & (VB_KEY_SLOTS - 1);
+}
+
+/* The one check behind every access to registered memory. */
+static inline enum vb_denial vb_key_check(const struct vb_key *entry,
+					  const struct vb_access *access)
+{
+	bool remote = access->rights & VB_REMOTE_RIGHTS;
+	uint64_t offset = access->iova - entry->iova;
+
+	if (entry->key != access->key || entry->kind < VB_KEY_REGION ||
+	    entry->kind == (remote ? VB_KEY_NULL_REGION : VB_KEY_WINDOW))
+		return VB_DENIED_KEY;
+	if (entry->pd != access->pd || (entry->qpn && entry->qpn != access->qpn))
+		return VB_DENIED_PD;
+	if (access->rights & ~entry->access)
+		return VB_DENIED_RIGHTS;
+	if (access->length && access->iova + (access->length - 1) < access->iova)
+		return VB_DENIED_WRAP;
+	if (access->iova < entry->iova || offset > entry->length ||
+	    access->length > entry->length - offset)
+		return VB_DENIED_BOUNDS;
+	return VB_GRANTED;
+}
+
+int vb_keys_init(struct vb_keys *keys);
+void vb_keys_fini(struct vb_keys *keys);
+/* An entry with a fresh, unpredictable key that grants nothing yet; NULL when the table is full. */
+struct vb_key *vb_key_claim(struct vb_keys *keys, void *owner);
+void vb_key_release(struct vb_keys *keys, struct vb_key *entry);
+
+static inline struct vb_key *vb_key_entry(const struct vb_keys *keys, uint32_t key)
+{
+	return &keys->table[vb_key_slot(keys->secret, key)];
+}
+
+#endif

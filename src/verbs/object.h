@@ -1,0 +1,32 @@
+/* What all verbs objects share: their place in a context, and asynchronous events. */
+#ifndef VB_VERBS_OBJECT_H
+#define VB_VERBS_OBJECT_H
+
+#include "base/lock.h"
+#include "verbs/device.h"
+
+struct vb_object {
+	struct vb_context *context;
+	struct vb_list node;
+	/* Frees an object that the program left behind. */
+	void (*reclaim)(struct vb_object *object);
+	uint32_t users;		 /* objects that depend on this one */
+	uint32_t unacknowledged; /* events handed to the program */
+	struct vb_condition acknowledged;
+};
+
+/* Returns a handle that no other object of the device has. */
+uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
+		       void (*reclaim)(struct vb_object *object));
+/* Withdraws the events not yet fetched, and waits, unlocked, until the others are acknowledged. */
+void vb_object_remove(struct vb_object *object);
+void vb_object_acknowledge(struct vb_object *object, uint32_t count);
+
+/* `object` is NULL for an event of the port or device. */
+void vb_event_raise(struct vb_context *context, struct vb_object *object,
+		    const struct ibv_async_event *event);
+/* Returns false when there is none. */
+bool vb_event_fetch(struct vb_context *context, struct ibv_async_event *event);
+void vb_events_discard(struct vb_context *context);
+
+#endif

@@ -1,0 +1,134 @@
+/* Queue pairs and their work queues. */
+#ifndef VB_VERBS_QP_H
+#define VB_VERBS_QP_H
+
+#include "base/fork.h"
+#include "verbs/object.h"
+
+struct vb_cq;
+struct vb_srq;
+struct vb_xrcd;
+
+/* A posted send request. Inline data has been copied, and a UD address handle too. */
+struct vb_send {
+	uint64_t wr_id;
+	uint8_t opcode; /* enum ibv_wr_opcode; one that the QP supports */
+	uint8_t flags;	/* enum ibv_send_flags; IBV_SEND_SIGNALED also under sq_sig_all */
+	/*
+	 * IBV_WC_SUCCESS, unless the request is already known to fail, as when it is too long: the
+	 * transport then lets the earlier ones finish, and fails it in its turn.
+	 */
+	uint8_t status;
+	uint8_t num_sge;
+	uint32_t length;
+	union {
+		__be32 imm_data;
+		uint32_t invalidate_rkey;
+	};
+	uint32_t remote_srqn; /* XRC */
+	uint32_t scratch[2];  /* the transport's, for sequence numbers */
+	union {
+		struct {
+			uint64_t address;
+			uint32_t rkey;
+			uint64_t compare_add, swap;
+		} remote;
+		struct {
+			struct ibv_ah_attr address;
+			uint32_t qpn;
+			uint32_t qkey; /* the QP's own, if the request's had its top bit set */
+		} ud;
+		struct {
+			uint32_t window_key, new_key, region_key, access;
+			uint64_t iova, length;
+		} bind;
+	};
+	struct ibv_sge sge[]; /* or, with IBV_SEND_INLINE, `length` bytes */
+};
+
+struct vb_recv {
+	uint64_t wr_id;
+	uint32_t length; /* of all its elements */
+	uint32_t num_sge;
+	struct ibv_sge sge[];
+};
+
+/* A ring of requests. The counters run freely and wrap: reaped <= done <= posted. */
+struct vb_queue {
+	uint8_t *slots;
+	uint32_t stride, mask;
+	uint32_t capacity;
+	uint32_t posted;
+	uint32_t done;	 /* finished, with or without a completion */
+	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
+};
+
+static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)
+{
+	return queue->slots + (size_t)(index & queue->mask) * queue->stride;
+}
+
+/* A transport embeds this as its first member. */
+struct vb_qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	struct vb_device *device;
+	enum ibv_qp_state state; /* the truth; ibv.state is what the program last saw */
+	uint32_t pd;		 /* the protection domain's number */
+	uint32_t recv_pd;	 /* that of the receive buffers: an SRQ has its own */
+	struct vb_queue sq, rq;
+	struct vb_cq *send_cq, *recv_cq;
+	struct vb_srq *srq;
+	struct vb_recv *receiving; /* between vb_recv_take and its completion */
+	struct ibv_qp_attr attr;   /* all that was set; its qp_state fields are not kept */
+	struct vb_xrcd *xrcd;	   /* for IBV_QPT_XRC_RECV */
+
+	uint32_t opcodes; /* one bit for each enum ibv_wr_opcode it may post */
+	bool signal_all;
+	uint32_t generation;
+	struct vb_recv *shared_recv; /* room for a request taken from an SRQ */
+	struct vb_batch *batch;	     /* for the ibv_wr_* calls */
+	struct vb_list groups;	     /* multicast attachments */
+	struct vb_list windows;	     /* type 2 windows bound through it */
+	struct vb_hash_node by_number;
+	struct vb_object object;
+};
+
+static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
+{
+	return vb_container_of(qp, struct vb_qp, ibv);
+}
+
+/* A QP made before a fork is its parent's: in the child it rests in Error, with no transport. */
+static inline bool vb_qp_inherited(const struct vb_qp *qp)
+{
+	return qp->generation != vb_fork_generation;
+}
+
+/* NULL for an unknown number. Inherited QPs are not found. */
+static inline struct vb_qp *vb_qp_find(const struct vb_device *device, uint32_t qpn)
+{
+	struct vb_hash_node *node = vb_hash_find(&device->qps, qpn);
+
+	return node ? vb_container_of(node, struct vb_qp, by_number) : NULL;
+}
+
+static inline struct vb_send *vb_send_at(const struct vb_qp *qp, uint32_t index)
+{
+	return vb_queue_at(&qp->sq, index);
+}
+
+/* Stores the capacities it granted in init->cap. */
+int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp);
+int vb_qp_destroy(struct vb_qp *qp);
+int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+int vb_qp_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+int vb_qp_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+
+int vb_qp_post_send(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+#endif

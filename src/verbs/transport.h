@@ -1,0 +1,136 @@
+/* What a transport gives the verbs core, and what the core does for it. */
+#ifndef VB_VERBS_TRANSPORT_H
+#define VB_VERBS_TRANSPORT_H
+
+#include <sys/uio.h>
+
+#include "base/guard.h"
+#include "verbs/qp.h"
+
+/* Callbacks marked "optional" may be NULL. None is called for an inherited QP. */
+struct vb_transport {
+	size_t qp_size;	   /* of the struct that starts with a vb_qp; it arrives zeroed */
+	uint32_t qp_types; /* one bit for each enum ibv_qp_type */
+	/* Which attributes each change of state takes: vb_ib_transition or vb_iwarp_transition. */
+	bool (*transition_allowed)(enum ibv_qp_type type, enum ibv_qp_state from,
+				   enum ibv_qp_state to, int mask);
+
+	/* Sets qp->ibv.qp_num, to a number that is not 0. */
+	int (*qp_create)(struct vb_qp *qp);
+	/* The queues are still there, and nothing is flushed. */
+	void (*qp_destroy)(struct vb_qp *qp);
+	/* Optional. The last chance to refuse a modify that the core found valid. */
+	int (*qp_prepare)(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+	/*
+	 * The state or the attributes in `mask` have changed, for whatever reason: also from within
+	 * the transport's own calls below, with mask 0. On entering Error, SQE or Reset it comes
+	 * before the requests are flushed or discarded, and must not complete any itself.
+	 */
+	void (*qp_changed)(struct vb_qp *qp, enum ibv_qp_state from, int mask);
+	/* Optional. Fills in what moves by itself: sequence numbers, sq_draining. */
+	void (*qp_query)(struct vb_qp *qp, struct ibv_qp_attr *attr);
+
+	/* qp->sq.posted has grown. Only in RTS and SQD. */
+	void (*send_posted)(struct vb_qp *qp);
+	/* Optional. The QP's own receive queue is no longer empty. */
+	void (*recv_posted)(struct vb_qp *qp);
+
+	/* Optional, for UD. The core has checked the address and dropped repeats. */
+	int (*attach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+	void (*detach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+	/* Optional. Returns once no other process can still be acting on the entry's old grant. */
+	void (*key_revoked)(struct vb_device *device, const struct vb_key *entry);
+	/* Optional. The program opens the device. */
+	int (*open)(struct vb_device *device);
+};
+
+bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
+		      int mask);
+bool vb_iwarp_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
+			 int mask);
+
+/* States and events. */
+
+/* Changes state with no check. Error flushes both queues and SQE the send queue, in order. */
+void vb_qp_enter(struct vb_qp *qp, enum ibv_qp_state state);
+void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event);
+
+/* The send queue: requests from qp->sq.done up to qp->sq.posted are the transport's to do. */
+
+/* The oldest request has succeeded. */
+void vb_send_complete(struct vb_qp *qp);
+/* Request `index` keeps `status` and all others are flushed: in SQE for UC and UD, else Error. */
+void vb_send_fail(struct vb_qp *qp, uint32_t index, enum ibv_wc_status status);
+
+static inline bool vb_send_is_local(const struct vb_send *send)
+{
+	return send->opcode == IBV_WR_LOCAL_INV || send->opcode == IBV_WR_BIND_MW;
+}
+
+/* Carries out a local request; the transport calls it once, in order, and completes it. */
+enum ibv_wc_status vb_send_run_local(struct vb_qp *qp, const struct vb_send *send);
+
+/* Receiving. */
+
+/* Makes the next receive, from the QP or its SRQ, qp->receiving, unless there is one; or NULL. */
+struct vb_recv *vb_recv_take(struct vb_qp *qp);
+/* The same for an XRC target, from the SRQ that the packet names. */
+struct vb_recv *vb_recv_take_from(struct vb_qp *qp, struct vb_srq *srq);
+/* This process's XRC SRQ of that number in the QP's domain, or NULL. */
+struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn);
+/* Completes qp->receiving, filling in wr_id, status and qp_num. Zero what `wc` does not use. */
+void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited);
+/* qp->receiving keeps `status`, and the QP enters Error. */
+void vb_recv_fail(struct vb_qp *qp, enum ibv_wc_status status);
+
+/*
+ * Registered memory. A pointer is good only until the lock is released, so ask again on resuming;
+ * that is what makes deregistration final. Touch it only through vb_copy, vb_place, vb_guarded or
+ * a system call, and treat their failure as VB_DENIED_UNMAPPED.
+ */
+
+/* Part of a request's buffers. */
+struct vb_spans {
+	struct iovec at[VB_MAX_SGE];
+	int count;
+};
+
+/* Checks every element of a request, before any byte moves. Reads and atomics need local write. */
+enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send);
+/* Checks the first `length` bytes of qp->receiving, which must have that many. */
+enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length);
+
+/* These check the range they touch, which must lie within the request's length. */
+enum vb_denial vb_send_map(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
+			   uint32_t length, struct vb_spans *spans);
+enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
+			      void *to, uint32_t length);
+/* For the answer to a read or an atomic. */
+enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
+			       const void *from, uint32_t length);
+enum vb_denial vb_recv_map(const struct vb_qp *qp, uint32_t offset, uint32_t length,
+			   struct vb_spans *spans);
+enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
+			       uint32_t length);
+
+/*
+ * A peer's access with one IBV_ACCESS_REMOTE_* right. A length of 0 is granted whatever the key.
+ * The QP's own qp_access_flags are the transport's to check, since their error differs.
+ */
+enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
+			     uint32_t right, void **at);
+
+/* The masks are RFC 7306's; InfiniBand adds with mask 0, and swaps with both masks all ones. */
+struct vb_atomic {
+	bool is_swap;
+	uint64_t operand, operand_mask; /* to add or to swap in; an add's mask marks field ends */
+	uint64_t compare, compare_mask;
+};
+
+/* `iova` is a multiple of 8; memory behind it that is not so aligned is VB_DENIED_BOUNDS. */
+enum vb_denial vb_remote_atomic(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
+				const struct vb_atomic *atomic, uint64_t *original);
+/* A peer's send with invalidate. VB_DENIED_RIGHTS: the key is good but cannot be invalidated. */
+enum vb_denial vb_remote_invalidate(struct vb_qp *qp, uint32_t rkey);
+
+#endif

@@ -1,0 +1,29 @@
+/*
+ * verbs/ is the half of an adapter that is the same on every transport: devices (device.h), keys
+ * and registered memory (keys.h, memory.h), completion queues (cq.h), QPs with their states and
+ * work queues (qp.h, srq.h), and asynchronous events. Each object embeds its public ibv_* struct.
+ * A transport plugs in through transport.h, and a connection manager through connector.h.
+ * Everything here expects the lock to be held and returns a negative errno.
+ */
+#ifndef VB_VERBS_VERBS_H
+#define VB_VERBS_VERBS_H
+
+#include <infiniband/verbs.h>
+
+#include "base/base.h"
+
+#define VB_PORT 1 /* every device has this one port */
+
+#define VB_MAX_QP 262144
+#define VB_MAX_CQ 262144
+#define VB_MAX_SRQ 65536
+#define VB_MAX_PD 262144
+#define VB_MAX_AH 1048576
+#define VB_MAX_CQE 4194303
+#define VB_MAX_WR 32768
+#define VB_MAX_SGE 32
+#define VB_MAX_INLINE 1024
+#define VB_MAX_RD_ATOMIC 16
+#define VB_MAX_MESSAGE 0x80000000U
+
+#endif
