@@ -1,0 +1,74 @@
+/*
+ * The hub: the process that holds what the members of a fabric share.
+ *
+ * It runs the same event loop as any other process (base/loop.h, base/timer.h), and every callback
+ * here runs with the lock held. A service lives in files of its own, which define one
+ * struct vb_hub_service under the name declared below. Members are not trusted: check every
+ * message, and bound what each member can make a service hold.
+ */
+#ifndef VB_HUB_HUB_H
+#define VB_HUB_HUB_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/list.h"
+#include "fabric/protocol.h"
+
+struct vb_hub_member {
+	uint16_t id; /* survives a restart of the hub; not reused soon */
+	pid_t pid;   /* 0 if it is in a PID namespace that the hub cannot see */
+	uid_t uid;
+	struct vb_list link;	       /* in vb_hub_members */
+	void *state[VB_SERVICE_COUNT]; /* each service's own; NULL at first */
+};
+
+struct vb_hub_service {
+	/*
+	 * Takes a member's message. If that is a call, and the service has not answered it with
+	 * vb_hub_reply(), the return value is sent as the reply's status.
+	 */
+	int (*receive)(struct vb_hub_member *member, struct vb_message *message);
+	/*
+	 * Optional. The member has exited or been killed, and all it sent has been received. It can
+	 * no longer be found, and is freed afterwards. Called for every member.
+	 */
+	void (*left)(struct vb_hub_member *member);
+	/* Optional. A datagram has come to QP 1 from another host. */
+	void (*from_network)(const uint8_t source_gid[16], const uint8_t dest_gid[16],
+			     const uint8_t *mad, size_t len);
+	/* Optional. Keeps a hub without members alive, as while a goodbye awaits its answer. */
+	bool (*busy)(void);
+	/* Optional. The hub is about to exit; all members have left. */
+	void (*stop)(void);
+};
+
+extern const struct vb_hub_service vb_hub_cm_service __attribute__((weak));
+extern const struct vb_hub_service vb_hub_subnet_service __attribute__((weak));
+
+extern struct vb_list vb_hub_members;
+
+/* In constant time; NULL if there is none. The owner of a QP has the ID vb_range_of(qpn). */
+struct vb_hub_member *vb_hub_find(uint32_t id);
+
+/*
+ * Never blocks and never calls back. Messages wait in order for a member that is not reading, up
+ * to a few megabytes; then this fails with -ENOBUFS.
+ */
+int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message);
+/* From inside receive(): answers the call with the status, body and descriptors of `reply`. */
+void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply);
+
+/* Whether the members of a hub that was killed may still be on their way back (the first second).
+ */
+bool vb_hub_is_young(void);
+
+/* Whether the GID is an address of the member's network namespace, or of any member's. */
+bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[16]);
+bool vb_hub_has_gid(const uint8_t gid[16]);
+
+/* Sends a MAD from QP 1 to QP 1 of another host, as RoCEv2. -ENETUNREACH without --netdev. */
+int vb_hub_send_to_network(const uint8_t source_gid[16], const uint8_t dest_gid[16],
+			   const uint8_t *mad, size_t len);
+
+#endif
