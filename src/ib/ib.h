@@ -1,0 +1,71 @@
+/*
+ * The InfiniBand transport: RC, UC and UD queue pairs over any packet link. It does no I/O and
+ * keeps no globals. Whoever assembles a device embeds a vb_ib_port, answers its questions about
+ * the fabric, and points the links at `sink`. QP 0 and 1 are not its business: see mad/.
+ */
+#ifndef VB_IB_IB_H
+#define VB_IB_IB_H
+
+#include "link/link.h"
+#include "verbs/qp.h"
+
+#define VB_QPN_MULTICAST 0xffffffU
+
+struct vb_ib_port;
+
+struct vb_ib_port_ops {
+	/* A free QP number, above 1 and below VB_QPN_MULTICAST. Returns 0 or a negative errno. */
+	int (*claim_qpn)(struct vb_ib_port *port, uint32_t *qpn);
+	void (*release_qpn)(struct vb_ib_port *port, uint32_t qpn);
+
+	/*
+	 * The link that leads to a QP, or to VB_QPN_MULTICAST. A connected QP asks at RTR, and
+	 * again whenever it needs a link and has none; a UD QP asks when its destination changes.
+	 * Returns 0, or -EINPROGRESS if the link is being set up: work then waits for
+	 * vb_ib_routes_changed. Any other error means unreachable: packets count as sent and lost,
+	 * and RC uses up retries.
+	 */
+	int (*find_link)(struct vb_ib_port *port, const struct vb_ib_path *path, uint16_t pkey,
+			 uint32_t dest_qpn, struct vb_link **link);
+
+	/* Optional. The first QP attached to a multicast group, or the last one detached. */
+	int (*join_group)(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
+	void (*leave_group)(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
+
+	/*
+	 * Optional, for links that copy directly. An RC QP's state or attributes changed (errors
+	 * included, before the flush), or it is being destroyed, and then `alive` is false.
+	 */
+	void (*qp_changed)(struct vb_ib_port *port, struct vb_qp *qp, bool alive);
+	/* Optional; as in struct vb_transport. */
+	void (*key_revoked)(struct vb_ib_port *port, const struct vb_key *entry);
+	int (*open)(struct vb_ib_port *port);
+};
+
+struct vb_ib_port {
+	/*
+	 * Adjust device.port freely: its LID, GIDs, P_Keys, MTU and link layer are read when they
+	 * are needed. The transport keeps device.counters, direct copies included.
+	 */
+	struct vb_device device;
+	struct vb_link_sink sink;
+
+	/* The rest is the transport's own. */
+	const struct vb_ib_port_ops *ops;
+	struct vb_list groups;
+	struct vb_list unrouted; /* QPs that wait for a link to be set up */
+};
+
+/* Calls vb_device_init too. */
+int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops);
+/* For a device with no open context. */
+void vb_ib_port_fini(struct vb_ib_port *port);
+
+/*
+ * Makes every QP forget its link and ask again, from deferred work. Call it when the fabric
+ * changes, when a link that was in progress is ready or has failed, and before freeing a link;
+ * not from inside a link or port operation. It takes time in proportion to the number of QPs.
+ */
+void vb_ib_routes_changed(struct vb_ib_port *port);
+
+#endif

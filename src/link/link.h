@@ -1,0 +1,124 @@
+/*
+ * Packet links: what carries the InfiniBand transport's packets (UDP, shared memory, the hub, a
+ * simulator). A packet is opaque to its link. It starts at the base transport header and ends
+ * with its padded payload, so its length is a multiple of four; a link that needs an ICRC adds
+ * and strips it. A small send is 12 bytes plus its payload, or 28 with an acknowledgement bundled.
+ *
+ * Everything here runs under the process lock. No link operation may call the sink: a link that
+ * leads back to its own process delivers later, from the event loop.
+ */
+#ifndef VB_LINK_LINK_H
+#define VB_LINK_LINK_H
+
+#include "base/list.h"
+#include "wire/ib_path.h"
+
+#include <sys/uio.h>
+
+/* No packet is longer than its payload plus this. */
+#define VB_LINK_MAX_HEADERS 96
+
+struct vb_link;
+
+/* How to reach one QP. */
+struct vb_route {
+	struct vb_link *link;
+	struct vb_ib_path path;
+	bool acknowledged; /* RC traffic, which the transport paces; UC and UD are not paced */
+};
+
+/* A received packet. The bytes may be memory that the peer can still write: they are read once. */
+struct vb_packet {
+	const uint8_t *data;
+	size_t len;
+	/* If set, a connected QP takes the packet only if this is the link its route names. */
+	struct vb_link *link;
+	/* From the network header; NULL unless the link is `addressed`. */
+	const struct vb_ib_path *path;
+};
+
+/* Where a link delivers. A vb_ib_port embeds one. */
+struct vb_link_sink {
+	/* Always consumes the packet, and may send on any link meanwhile. */
+	void (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
+	/* A link that refused a reservation has room again. */
+	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
+};
+
+/* A whole RDMA Write or Read, its local buffers already checked. */
+struct vb_direct_copy {
+	bool write;
+	uint32_t source_qpn;
+	uint32_t dest_qpn;
+	uint32_t rkey;
+	uint64_t remote_addr;
+	size_t len; /* never 0 */
+	const struct iovec *local;
+	unsigned int local_count;
+	uint32_t queued_behind; /* requests already posted after this one */
+};
+
+struct vb_link_ops {
+	/*
+	 * Room for one packet of exactly `len` bytes, 4-byte aligned, to be built in place. NULL if
+	 * the link is full, and then it owes the sink a call of space(). A reservation that is not
+	 * committed (its payload faulted) is simply replaced by the next. A link whose peer is dead
+	 * takes packets and discards them.
+	 */
+	uint8_t *(*reserve)(struct vb_link *link, const struct vb_route *route, size_t len);
+	/* The packet is complete. The link may show it to the peer now, or hold it until flush().
+	 */
+	void (*commit)(struct vb_link *link, size_t len);
+	/* Ends a batch: the place for the system call, or for waking a peer that sleeps. */
+	void (*flush)(struct vb_link *link);
+
+	/*
+	 * Optional; asked when an acknowledgement is overdue. True if the peer is alive and merely
+	 * has not run (stopped, or starved of CPU): the QP then waits on, and uses up no retry.
+	 */
+	bool (*peer_stalled)(struct vb_link *link);
+	/*
+	 * Optional; offered only when all the QP's earlier work is complete. True if the link did
+	 * the whole copy, having made every check the responder would. False for any other outcome,
+	 * a failed check included: the request then travels as packets and gets its proper answer.
+	 */
+	bool (*copy_directly)(struct vb_link *link, const struct vb_direct_copy *copy);
+};
+
+/* The transport's bookkeeping for one link, shared by the QPs that use it. */
+struct vb_link_usage {
+	struct vb_list waiters; /* QPs held up by a full link or window */
+	unsigned int routes;	/* QPs whose route names this link */
+	uint32_t in_flight;	/* unacknowledged bytes, counted only where there is a window */
+	uint32_t withheld;	/* how far loss has narrowed the window */
+	uint32_t round_trip_ns;
+};
+
+struct vb_link {
+	const struct vb_link_ops *ops;
+	/*
+	 * Payload bytes in a full RC or UC packet, whatever the QP's path MTU: a power of two, at
+	 * least 4096, the same at both ends. 0 to obey the path MTU. A link that sets it is private
+	 * to verbatim, and also carries an acknowledgement and a request as one packet.
+	 */
+	uint32_t payload_size;
+	/*
+	 * Unacknowledged bytes that the receiver can buffer, each packet counted with some
+	 * overhead. 0 for a link that pushes back instead of losing packets.
+	 */
+	uint32_t window;
+	/*
+	 * The link conveys route->path to packet->path. Otherwise it may ignore both, and the
+	 * transport puts the path inside the packets that need it, which are the datagrams.
+	 */
+	bool addressed;
+	struct vb_link_usage usage;
+};
+
+static inline void vb_link_init(struct vb_link *link, const struct vb_link_ops *ops)
+{
+	*link = (struct vb_link){ .ops = ops };
+	vb_list_init(&link->usage.waiters);
+}
+
+#endif
