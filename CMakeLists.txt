@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
-project(verbatim VERSION 0.1.0 LANGUAGES C)
+project(verbatim VERSION 0.1.0 LANGUAGES C
+	DESCRIPTION "RDMA in user space, for unmodified programs")
 
 option(VERBATIM_WERROR "Treat warnings as errors" OFF)
 option(VERBATIM_TESTS "Build the tests" ON)
+option(VERBATIM_FUZZ "Build the fuzz targets with libFuzzer (needs clang)" OFF)
 set(VERBATIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -25,6 +27,9 @@ if(VERBATIM_SANITIZE)
 	add_compile_options(-fsanitize=${VERBATIM_SANITIZE} -fno-sanitize-recover=all
 		-fno-omit-frame-pointer)
 	add_link_options(-fsanitize=${VERBATIM_SANITIZE})
+endif()
+if(VERBATIM_FUZZ)
+	add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)
@@ -87,7 +92,20 @@ if(hub_sources MATCHES "/main.c")
 	set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
 endif()
 
+# Native programs link the same library, under the name libverbatim.
+add_library(verbatim::verbatim ALIAS verbs)
+set_target_properties(verbs PROPERTIES EXPORT_NAME verbatim)
+target_include_directories(verbs INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+file(MAKE_DIRECTORY ${VERBATIM_PRIVATE})
+file(CREATE_LINK libibverbs.so.1 ${VERBATIM_PRIVATE}/libverbatim.so SYMBOLIC)
+
+configure_file(scripts/demo ${VERBATIM_PRIVATE}/demo COPYONLY)
+if(TARGET verbatim AND TARGET verbatim-hub AND TARGET verbs_alias)
+	include(cmake/package.cmake)
+endif()
+
 if(VERBATIM_TESTS)
+	add_subdirectory(examples)
 	enable_testing()
 	add_subdirectory(tests)
 endif()

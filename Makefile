@@ -4,7 +4,9 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
+FUZZ_SECONDS ?= 180
 
+CTEST = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 export VERBATIM_BUILD := $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 
@@ -21,7 +23,32 @@ demo: all ## stock rping and perftest on each device
 
 test: all ## unit tests, and stock programs on each device
 	@scripts/packages test
-	@ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure -LE 'apps|interop' $(CTEST_FLAGS)
+	@$(CTEST) -LE 'apps|interop'
+
+test-apps: all ## rdma-core's suite, UCX, libfabric, Open MPI, fio and more
+	@scripts/packages test apps
+	@scripts/conda-env $(BUILD)/conda
+	@$(CTEST) -L apps
+
+interop: all ## against Linux's own rxe and siw, in QEMU; needs root
+	@scripts/packages test interop
+	@scripts/kernel-peer setup
+	@$(CTEST) -L interop --parallel 1
+
+bench: all ## speed beside TCP, UDP, UCX and libfabric; ROWS="..." picks rows
+	@scripts/packages bench
+	@bench/run $(ROWS)
+
+fuzz: ## each fuzz target for FUZZ_SECONDS
+	@scripts/packages build fuzz
+	@scripts/fuzz --seconds $(FUZZ_SECONDS)
+
+install: all ## into DESTDIR and PREFIX
+	@DESTDIR='$(DESTDIR)' cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+package: all ## a .deb and a relocatable tarball, in the build folder
+	@scripts/packages package
+	@cd $(BUILD) && cpack
 
 lint: ## format, static analysis, shell scripts and layering
 	@scripts/packages build lint
