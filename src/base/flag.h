@@ -11,14 +11,18 @@
 struct vb_flag {
 	int fd;
 	int raising_fd;
+	uint64_t inode; /* of `fd`; a new one in a forked child, before the fork hooks run */
 	bool raised;
 	struct vb_list node;
 };
 
 int vb_flag_open(struct vb_flag *flag);
-/* Set `fd` to -1 first if the program has closed it already. */
+/* Leaves `fd` alone if the program has closed it already. */
 void vb_flag_close(struct vb_flag *flag);
 void vb_flag_set(struct vb_flag *flag, bool raised);
+
+/* Gives every flag a new pair. For fork.c. */
+void vb_flags_renew(void);
 
 /*
  * Waits, without the lock, until the flag behind `fd` is raised. Like a read of a device file, it

@@ -15,7 +15,7 @@
  * timers, sources or lazy work calls this when creating its object, where it can still fail.
  */
 int vb_loop_start(void);
-/* Makes the calling thread the background thread until vb_loop_quit. Call without the lock. */
+/* For a server: waits, while the thread serves, until vb_loop_quit. Call without the lock. */
 int vb_loop_run(void);
 void vb_loop_quit(void);
 
@@ -23,6 +23,8 @@ void vb_loop_quit(void);
 bool vb_loop_progress(void);
 /* The program is about to sleep: the thread takes over now instead of at its next tick. */
 void vb_loop_hand_over(void);
+/* Call after each poll, without the lock: a long run of idle ones yields the core. */
+void vb_loop_pace(bool idle);
 
 enum vb_watch_kind {
 	VB_WATCH_CONTROL, /* always served by the thread */

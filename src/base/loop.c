@@ -1,0 +1,296 @@
+/*
+ * Who serves the links: the program or the thread.
+ *
+ * Waking the thread costs more than a whole round trip, so a program that keeps polling takes a
+ * lease, and data wakes nobody. A tick ends the lease once the polling has stopped. If work was
+ * left waiting then, as when a program polls and then spins on memory, the next lease is put off
+ * for longer each time, and such a program soon has the thread's full attention.
+ */
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "base/lock.h"
+#include "base/loop_private.h"
+#include "base/sys.h"
+
+#define POLLS_TO_LEASE 64
+#define POLLS_TO_RENEW 2
+#define FIRST_TICK (250 * VB_MICROSECOND)
+#define LONGEST_TICK VB_MILLISECOND
+#define TICKS_TO_FORGIVE 20
+#define LONGEST_PENALTY VB_SECOND
+/* A program still posting when a tick finds lazy work polls well within this time. */
+#define LAZY_GRACE (100 * VB_MICROSECOND)
+/* A peer that is running answers sooner; one that is not may need our core. */
+#define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
+#define POLLS_PER_CLOCK_READ 16
+#define THREAD_SLICE (100 * VB_MICROSECOND)
+
+static struct {
+	bool started;
+	bool in_thread;
+	bool leased;
+	uint32_t polls; /* since the last tick of a lease, or the last try for one */
+	uint32_t lease_ticks;
+	uint64_t tick;
+	uint64_t penalty, no_lease_until;
+	uint64_t batches_at_tick;
+} loop;
+
+static void tick_expired(struct vb_timer *timer);
+static void grace_expired(struct vb_timer *timer);
+static void kicked(struct vb_timer *timer);
+
+static struct vb_timer tick_timer = { .expired = tick_expired };
+static struct vb_timer grace_timer = { .expired = grace_expired };
+static struct vb_timer kick_timer = { .expired = kicked };
+
+static void kicked(struct vb_timer *timer)
+{
+	/* Waking the thread was all. */
+}
+
+void vb_loop_kick(void)
+{
+	if (!vb_timer_armed(&kick_timer) && !vb_clock_is_virtual())
+		vb_timer_at(&kick_timer, 0);
+}
+
+static void start_ticking(void)
+{
+	if (vb_timer_armed(&tick_timer) || vb_clock_is_virtual())
+		return;
+	loop.tick = FIRST_TICK;
+	vb_timer_after(&tick_timer, loop.tick);
+}
+
+void vb_loop_cover_lazy_work(void)
+{
+	if (!loop.in_thread)
+		start_ticking();
+}
+
+static void take_lease(void)
+{
+	loop.polls = 0;
+	if (!loop.started || vb_now() < loop.no_lease_until)
+		return;
+	loop.leased = true;
+	loop.polls = POLLS_TO_RENEW; /* the first tick may be due at once */
+	loop.lease_ticks = 0;
+	vb_watches_wake_thread(false);
+	vb_sources_disarm();
+	start_ticking();
+}
+
+static void end_lease(void)
+{
+	loop.leased = false;
+	vb_watches_wake_thread(true);
+}
+
+static void review_lease(void)
+{
+	bool left_waiting;
+
+	if (loop.polls >= POLLS_TO_RENEW) {
+		if (++loop.lease_ticks == TICKS_TO_FORGIVE)
+			loop.penalty = 0;
+		loop.polls = 0;
+		return;
+	}
+	end_lease();
+	left_waiting = vb_sources_poll();
+	left_waiting |= vb_watches_serve_data();
+	if (left_waiting) {
+		loop.penalty = VB_MIN(loop.penalty * 4 + LONGEST_TICK, LONGEST_PENALTY);
+		loop.no_lease_until = vb_now() + loop.penalty;
+	}
+}
+
+static void tick_expired(struct vb_timer *timer)
+{
+	bool batching = loop.batches_at_tick != vb_lazy_batches;
+
+	loop.batches_at_tick = vb_lazy_batches;
+	if (!vb_list_empty(&vb_lazy_work))
+		vb_timer_after(&grace_timer, LAZY_GRACE);
+	if (loop.leased)
+		review_lease();
+	if (loop.leased || batching) {
+		loop.tick = VB_MIN(loop.tick * 2, LONGEST_TICK);
+		vb_timer_after(timer, loop.tick);
+	}
+}
+
+static void grace_expired(struct vb_timer *timer)
+{
+	if (loop.batches_at_tick != vb_lazy_batches)
+		return;
+	vb_work_mark_late();
+	vb_work_run(true);
+}
+
+bool vb_loop_progress(void)
+{
+	bool moved = !vb_list_empty(&vb_lazy_work);
+
+	if (moved)
+		vb_work_run(true);
+	moved |= vb_sources_poll();
+	moved |= vb_watches_poll_data();
+	if (!vb_list_empty(&vb_deferred_work))
+		vb_work_run(false);
+	if (++loop.polls >= POLLS_TO_LEASE && !loop.leased)
+		take_lease();
+	return moved;
+}
+
+void vb_loop_hand_over(void)
+{
+	vb_work_run(true);
+	loop.polls = 0;
+	if (!loop.leased)
+		return;
+	end_lease();
+	if (!vb_sources_arm())
+		vb_loop_kick();
+}
+
+void vb_loop_pace(bool idle)
+{
+	static VB_THREAD_LOCAL uint32_t idle_polls;
+	static VB_THREAD_LOCAL uint64_t idle_since;
+
+	if (!idle) {
+		idle_polls = 0;
+	} else if (++idle_polls == POLLS_PER_CLOCK_READ) {
+		idle_since = vb_now();
+	} else if (idle_polls % POLLS_PER_CLOCK_READ == 0 &&
+		   vb_now() - idle_since > SPIN_BEFORE_YIELD) {
+		idle_polls = 0;
+		vb_sys(SYS_sched_yield);
+	}
+}
+
+/*
+ * Since Linux 6.12, a waking thread with a shorter slice preempts the one that is running, which
+ * may be the very program that spins until we have placed its data. Older kernels ignore this.
+ */
+static void ask_for_short_slice(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+
+	if (vb_sys(SYS_sched_getattr, 0, &attr, sizeof(attr)) != 0 || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = THREAD_SLICE;
+	vb_sys(SYS_sched_setattr, 0, &attr);
+}
+
+/* Returns whether the thread may sleep. */
+static bool serve_once(const struct epoll_event *events, int count)
+{
+	/* Lazy work that the program queued is its own to come back for, unless we add to it. */
+	bool flush = vb_list_empty(&vb_lazy_work);
+
+	flush |= vb_watches_dispatch(events, count);
+	if (!loop.leased)
+		flush |= vb_sources_poll();
+	vb_work_run(flush);
+	return loop.leased || vb_sources_arm();
+}
+
+static void *serve(void *unused)
+{
+	struct epoll_event events[VB_EVENT_BATCH];
+	long count = 0;
+
+	pthread_setname_np(pthread_self(), "verbatim");
+	ask_for_short_slice();
+	while (count >= 0 || count == -EINTR) {
+		bool may_sleep;
+		int set;
+
+		vb_lock();
+		loop.in_thread = true;
+		may_sleep = serve_once(events, (int)count);
+		loop.in_thread = false;
+		if (!vb_list_empty(&vb_lazy_work))
+			start_ticking();
+		set = vb_watches_sleep_fd();
+		vb_unlock();
+		count = vb_sys(SYS_epoll_pwait, set, events, VB_EVENT_BATCH, may_sleep ? -1 : 0);
+	}
+	return NULL; /* the program has closed our descriptors */
+}
+
+/* The program's signals are for its own threads; faults cannot be blocked. */
+static int start_thread(void)
+{
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+	sigset_t blocked, before;
+	pthread_t thread;
+	int err;
+
+	sigfillset(&blocked);
+	for (size_t i = 0; i < VB_COUNT(faults); i++)
+		sigdelset(&blocked, faults[i]);
+	pthread_sigmask(SIG_SETMASK, &blocked, &before);
+	err = pthread_create(&thread, NULL, serve, NULL);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!err)
+		pthread_detach(thread);
+	return -err;
+}
+
+int vb_loop_start(void)
+{
+	int err;
+
+	if (loop.started || vb_clock_is_virtual())
+		return 0;
+	loop.started = true; /* the timers' own watch comes back here */
+	err = vb_timers_open();
+	if (!err)
+		err = start_thread();
+	loop.started = !err;
+	return err;
+}
+
+static struct vb_condition quit_condition;
+static bool quitting;
+
+int vb_loop_run(void)
+{
+	int err;
+
+	vb_lock();
+	err = vb_loop_start();
+	while (!err && !quitting)
+		vb_wait(&quit_condition, VB_NEVER);
+	vb_unlock();
+	return err;
+}
+
+void vb_loop_quit(void)
+{
+	quitting = true;
+	vb_wake_all(&quit_condition);
+}
+
+void vb_loop_forget(void)
+{
+	vb_work_forget();
+	vb_sources_forget();
+	vb_timers_forget();
+	vb_watches_forget();
+	loop.started = loop.leased = false;
+	loop.polls = 0;
+}

@@ -1,0 +1,71 @@
+/* What the files behind loop.h, timer.h, lock.h and fork.h know of each other. */
+#ifndef VB_BASE_LOOP_PRIVATE_H
+#define VB_BASE_LOOP_PRIVATE_H
+
+#include <stdatomic.h>
+#include <time.h>
+
+#include "base/loop.h"
+#include "base/timer.h"
+
+static inline struct timespec vb_timespec(uint64_t nanoseconds)
+{
+	return (struct timespec){ .tv_sec = (time_t)(nanoseconds / VB_SECOND),
+				  .tv_nsec = (long)(nanoseconds % VB_SECOND) };
+}
+
+/* fork.c */
+extern atomic_bool vb_fork_watched;
+void vb_fork_start_watching(void);
+
+static inline void vb_fork_watch(void)
+{
+	if (vb_unlikely(!atomic_load_explicit(&vb_fork_watched, memory_order_acquire)))
+		vb_fork_start_watching();
+}
+
+/* lock.c */
+void vb_lock_forget_waiters(void);
+
+/* loop.c */
+void vb_loop_forget(void);
+/* Lazy work now waits: make sure that a tick comes. */
+void vb_loop_cover_lazy_work(void);
+/* Has the thread go round once. */
+void vb_loop_kick(void);
+
+/* source.c */
+bool vb_sources_poll(void);
+/* Returns false if one has work already. */
+bool vb_sources_arm(void);
+void vb_sources_disarm(void);
+void vb_sources_forget(void);
+
+/* timer.c */
+int vb_timers_open(void);
+void vb_timers_forget(void);
+
+/* watch.c */
+#define VB_EVENT_BATCH 64
+int vb_watches_open(void);
+void vb_watches_forget(void);
+/* The descriptor that the thread sleeps on. */
+int vb_watches_sleep_fd(void);
+/* Whether data watches wake the thread. */
+void vb_watches_wake_thread(bool wake);
+/* Serves what the thread woke for. Returns whether a data watch got anything done. */
+bool vb_watches_dispatch(const struct epoll_event *events, int count);
+/* Serves every data watch that is ready. */
+bool vb_watches_serve_data(void);
+/* The same for a polling loop, where it saves system calls by guessing. */
+bool vb_watches_poll_data(void);
+
+/* work.c */
+extern struct vb_list vb_deferred_work;
+extern struct vb_list vb_lazy_work;
+/* Counts the times that the lazy queue has stopped being empty. */
+extern uint64_t vb_lazy_batches;
+void vb_work_mark_late(void);
+void vb_work_forget(void);
+
+#endif

@@ -1,0 +1,220 @@
+/*
+ * Descriptor watches. Data watches have an epoll set of their own, nested in the one that the
+ * thread sleeps on, so that one call decides whether all of them wake it.
+ */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/loop_private.h"
+#include "base/sys.h"
+
+/* How many polls read the busiest descriptor directly for each that asks about the others. */
+#define DIRECT_POLLS 16
+/* How many polls ask epoll after a second descriptor turned out to be busy. */
+#define SPREAD_POLLS 64
+
+static int sets[] = { [VB_WATCH_CONTROL] = -1, [VB_WATCH_DATA] = -1 };
+
+/* Events carry the descriptor, not the watch, which may be freed before they are served. */
+static struct vb_watch **by_fd;
+static size_t by_fd_size;
+
+static struct vb_watch *busiest;
+static uint32_t data_watches, direct_polls, spread_polls;
+
+static int control(int set, int operation, int fd, uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.u64 = (uint64_t)fd };
+
+	return (int)vb_sys(SYS_epoll_ctl, set, operation, fd, &event);
+}
+
+int vb_watches_open(void)
+{
+	if (sets[VB_WATCH_DATA] >= 0)
+		return 0;
+	int outer = (int)vb_sys(SYS_epoll_create1, EPOLL_CLOEXEC);
+	int inner = outer < 0 ? outer : (int)vb_sys(SYS_epoll_create1, EPOLL_CLOEXEC);
+	int err = inner < 0 ? inner : control(outer, EPOLL_CTL_ADD, inner, EPOLLIN);
+
+	if (err) {
+		vb_close(&outer);
+		vb_close(&inner);
+		return err;
+	}
+	sets[VB_WATCH_CONTROL] = outer;
+	sets[VB_WATCH_DATA] = inner;
+	return 0;
+}
+
+static int make_room_for(int fd)
+{
+	size_t size = vb_power_of_two((uint32_t)fd + 64);
+	struct vb_watch **grown;
+
+	if ((size_t)fd < by_fd_size)
+		return 0;
+	grown = vb_resize(by_fd, size * sizeof(void *));
+	if (!grown)
+		return -ENOMEM;
+	memset(grown + by_fd_size, 0, (size - by_fd_size) * sizeof(void *));
+	by_fd = grown;
+	by_fd_size = size;
+	return 0;
+}
+
+int vb_watch_add(struct vb_watch *watch, int fd, uint32_t events, enum vb_watch_kind kind)
+{
+	int err = fd < 0 ? -EBADF : vb_watches_open();
+
+	if (!err)
+		err = vb_loop_start();
+	if (!err)
+		err = make_room_for(fd);
+	if (!err)
+		err = control(sets[kind], EPOLL_CTL_ADD, fd, events);
+	if (err)
+		return err;
+	*watch = (struct vb_watch){ watch->ready, fd, events, kind, .added = true };
+	by_fd[fd] = watch;
+	data_watches += kind == VB_WATCH_DATA;
+	return 0;
+}
+
+void vb_watch_set(struct vb_watch *watch, uint32_t events)
+{
+	if (!watch->added || watch->events == events)
+		return;
+	watch->events = events;
+	control(sets[watch->kind], EPOLL_CTL_MOD, watch->fd, events);
+}
+
+static void leave_set(struct vb_watch *watch)
+{
+	control(sets[watch->kind], EPOLL_CTL_DEL, watch->fd, 0);
+	data_watches -= watch->kind == VB_WATCH_DATA;
+	if (busiest == watch)
+		busiest = NULL;
+}
+
+int vb_watch_set_kind(struct vb_watch *watch, enum vb_watch_kind kind)
+{
+	int err;
+
+	if (!watch->added || watch->kind == kind)
+		return 0;
+	err = control(sets[kind], EPOLL_CTL_ADD, watch->fd, watch->events);
+	if (err)
+		return err;
+	leave_set(watch);
+	watch->kind = kind;
+	data_watches += kind == VB_WATCH_DATA;
+	return 0;
+}
+
+static int detach(struct vb_watch *watch)
+{
+	int fd = watch->fd;
+
+	by_fd[fd] = NULL;
+	watch->added = false;
+	watch->fd = -1;
+	return fd;
+}
+
+int vb_watch_remove(struct vb_watch *watch)
+{
+	if (!watch->added)
+		return -1;
+	leave_set(watch);
+	return detach(watch);
+}
+
+void vb_watch_close(struct vb_watch *watch)
+{
+	int fd = vb_watch_remove(watch);
+
+	vb_close(&fd);
+}
+
+/* The sets are still the parent's, so nothing may be removed from them. */
+void vb_watches_forget(void)
+{
+	for (size_t fd = 0; fd < by_fd_size; fd++)
+		if (by_fd[fd])
+			vb_sys(SYS_close, detach(by_fd[fd]));
+	vb_close(&sets[VB_WATCH_CONTROL]);
+	vb_close(&sets[VB_WATCH_DATA]);
+	busiest = NULL;
+	data_watches = 0;
+}
+
+int vb_watches_sleep_fd(void)
+{
+	return sets[VB_WATCH_CONTROL];
+}
+
+void vb_watches_wake_thread(bool wake)
+{
+	control(sets[VB_WATCH_CONTROL], EPOLL_CTL_MOD, sets[VB_WATCH_DATA], wake ? EPOLLIN : 0);
+}
+
+static struct vb_watch *watch_of(const struct epoll_event *event)
+{
+	return event->data.u64 < by_fd_size ? by_fd[event->data.u64] : NULL;
+}
+
+static bool serve(struct vb_watch *watch, uint32_t events)
+{
+	bool moved = watch->ready(watch, events);
+
+	vb_work_run(false);
+	return moved;
+}
+
+bool vb_watches_serve_data(void)
+{
+	struct epoll_event events[VB_EVENT_BATCH];
+	bool moved = false;
+	long count;
+
+	if (!data_watches)
+		return false;
+	count = vb_sys(SYS_epoll_pwait, sets[VB_WATCH_DATA], events, VB_EVENT_BATCH, 0);
+	for (long i = 0; i < count; i++) {
+		struct vb_watch *watch = watch_of(&events[i]);
+
+		if (!watch || watch->kind != VB_WATCH_DATA)
+			continue;
+		if (busiest && busiest != watch)
+			spread_polls = SPREAD_POLLS;
+		busiest = watch;
+		moved |= serve(watch, events[i].events);
+	}
+	return moved;
+}
+
+bool vb_watches_poll_data(void)
+{
+	if (spread_polls)
+		spread_polls--;
+	else if (busiest && (busiest->events & (EPOLLIN | EPOLLOUT)) == EPOLLIN &&
+		 ++direct_polls % DIRECT_POLLS)
+		return serve(busiest, EPOLLIN);
+	return vb_watches_serve_data();
+}
+
+bool vb_watches_dispatch(const struct epoll_event *events, int count)
+{
+	bool moved = false;
+
+	for (int i = 0; i < count; i++) {
+		struct vb_watch *watch = watch_of(&events[i]);
+
+		if (watch)
+			serve(watch, events[i].events);
+		else if (events[i].data.u64 == (uint64_t)sets[VB_WATCH_DATA])
+			moved |= vb_watches_serve_data();
+	}
+	return moved;
+}
