@@ -1,0 +1,262 @@
+#include "abi/device_file.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fork.h"
+#include "base/lock.h"
+#include "base/loop.h"
+#include "base/sys.h"
+
+#define PAGE_FILES 1024
+#define PAGES 1024
+
+/* Open files by descriptor. Pages are never freed, so that they can be read without the lock. */
+struct page {
+	struct vb_file *_Atomic files[PAGE_FILES];
+};
+
+static struct page *_Atomic pages[PAGES];
+
+static struct vb_file *recorded(int fd)
+{
+	struct page *page = (unsigned)fd < PAGES * PAGE_FILES ? pages[fd / PAGE_FILES] : NULL;
+
+	return page ? page->files[fd % PAGE_FILES] : NULL;
+}
+
+bool vb_file_suspected(int fd)
+{
+	return recorded(fd) != NULL;
+}
+
+/* Of a socket; 0 for anything else. */
+static ino_t inode_of(int fd)
+{
+	struct stat status;
+
+	return !vb_sys(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+static bool inherited(const struct vb_file *file)
+{
+	return file->generation != vb_fork_generation;
+}
+
+/* A child of vfork shares our memory, but the descriptors that it closes are its own. */
+static bool in_vfork_child(const struct vb_file *file)
+{
+	return file->owner != getpid();
+}
+
+static void release(struct vb_file *file, int fd)
+{
+	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = NULL;
+	if (!inherited(file))
+		file->ops->release(file);
+	vb_flag_close(&file->flag);
+	/* What an inherited file held is the parent's to end, and may still point to it. */
+	if (!inherited(file))
+		vb_free(file);
+}
+
+/* close_range, dup2 and raw system calls close a descriptor where no hook sees it. */
+static void release_stale(int fd)
+{
+	struct vb_file *file = recorded(fd);
+
+	if (!file || in_vfork_child(file))
+		return;
+	file->flag.fd = -1;
+	release(file, fd);
+}
+
+struct vb_file *vb_file_find(int fd)
+{
+	struct vb_file *file = recorded(fd);
+
+	if (!file || file->inode == inode_of(fd))
+		return file;
+	release_stale(fd);
+	return NULL;
+}
+
+/* Each flag now has a socket pair of the child's own. */
+static void adopt_files(struct vb_fork_hook *hook)
+{
+	for (int page = 0; page < PAGES; page++) {
+		for (int i = 0; pages[page] && i < PAGE_FILES; i++) {
+			struct vb_file *file = pages[page]->files[i];
+
+			if (file) {
+				file->inode = inode_of(file->flag.fd);
+				file->owner = getpid();
+			}
+		}
+	}
+}
+
+static int make_room(int fd)
+{
+	if (fd >= PAGES * PAGE_FILES)
+		return -EMFILE;
+	if (!pages[fd / PAGE_FILES])
+		pages[fd / PAGE_FILES] = vb_alloc(sizeof(struct page));
+	release_stale(fd);
+	return pages[fd / PAGE_FILES] ? 0 : -ENOMEM;
+}
+
+static int open_locked(struct vb_file *file, struct vb_device *device, int flags)
+{
+	static struct vb_fork_hook fork_hook = { .in_child = adopt_files };
+	int error = vb_flag_open(&file->flag);
+	int fd = file->flag.fd;
+
+	if (error)
+		return error;
+	error = make_room(fd);
+	if (!error)
+		error = file->ops->open(file, device, flags);
+	if (error) {
+		vb_flag_close(&file->flag);
+		return error;
+	}
+	if (flags & O_NONBLOCK)
+		vb_sys(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
+	file->inode = inode_of(fd);
+	file->owner = getpid();
+	file->generation = vb_fork_generation;
+	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = file;
+	vb_fork_hook_add(&fork_hook);
+	return fd;
+}
+
+int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t number, int flags)
+{
+	struct vb_file *file;
+	int result;
+
+	if (!ops)
+		return -ENXIO;
+	file = vb_alloc(ops->size);
+	if (!file)
+		return -ENOMEM;
+	file->ops = ops;
+	file->number = number;
+	vb_lock();
+	result = open_locked(file, device, flags);
+	vb_unlock();
+	if (result < 0)
+		vb_free(file);
+	return result;
+}
+
+int vb_file_close(int fd)
+{
+	struct vb_file *file;
+	bool ours;
+
+	vb_lock();
+	file = vb_file_find(fd);
+	ours = file && !in_vfork_child(file);
+	if (ours)
+		release(file, fd);
+	vb_unlock();
+	return ours ? 0 : VB_FILE_FOREIGN;
+}
+
+struct transfer {
+	const void *from; /* NULL for a read */
+	void *to;
+	size_t size;
+};
+
+static ssize_t attempt(struct vb_file *file, const struct transfer *transfer)
+{
+	const struct vb_file_ops *ops = file->ops;
+
+	if (inherited(file))
+		return -EACCES;
+	if (transfer->from)
+		return ops->write ? ops->write(file, transfer->from, transfer->size) : -EINVAL;
+	return ops->read ? ops->read(file, transfer->to, transfer->size) : -EINVAL;
+}
+
+/*
+ * On Linux, closing a file does not wake a thread that is blocked on it. Programs count on that:
+ * they leave an event thread behind, which would take any error for a reason to exit.
+ */
+static ssize_t stay_blocked(void)
+{
+	pause();
+	return -EINTR;
+}
+
+static ssize_t carry_out(int fd, const struct transfer *transfer)
+{
+	ino_t awaited = 0;
+
+	for (;;) {
+		ssize_t result = VB_FILE_FOREIGN;
+		struct vb_file *file;
+
+		vb_lock();
+		file = vb_file_find(fd);
+		if (file && (!awaited || awaited == file->inode))
+			result = attempt(file, transfer);
+		if (file && result == -EAGAIN) {
+			awaited = file->inode;
+			vb_loop_hand_over();
+		}
+		vb_unlock();
+		if (result == VB_FILE_FOREIGN && awaited)
+			return stay_blocked();
+		if (result != -EAGAIN)
+			return result;
+		result = vb_flag_wait(fd);
+		if (result == -EAGAIN || result == -EINTR)
+			return result;
+	}
+}
+
+ssize_t vb_file_read(int fd, void *buffer, size_t size)
+{
+	return carry_out(fd, &(struct transfer){ .to = buffer, .size = size });
+}
+
+ssize_t vb_file_write(int fd, const void *buffer, size_t size)
+{
+	return carry_out(fd, &(struct transfer){ .from = buffer, .size = size });
+}
+
+int vb_file_ioctl(int fd, unsigned long request, void *argument)
+{
+	struct vb_file *file;
+	int result;
+
+	vb_lock();
+	file = vb_file_find(fd);
+	if (!file)
+		result = VB_FILE_FOREIGN;
+	else if (inherited(file))
+		result = -EACCES;
+	else
+		result = file->ops->ioctl ? file->ops->ioctl(file, request, argument) : -ENOTTY;
+	vb_unlock();
+	return result;
+}
+
+int vb_file_number(int fd, dev_t *number)
+{
+	struct vb_file *file;
+
+	vb_lock();
+	file = vb_file_find(fd);
+	if (file)
+		*number = file->number;
+	vb_unlock();
+	return file ? 0 : VB_FILE_FOREIGN;
+}

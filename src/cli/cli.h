@@ -1,0 +1,51 @@
+/* cli/ is the verbatim command: main.c holds the table of commands, and each has a file. */
+#ifndef VB_CLI_CLI_H
+#define VB_CLI_CLI_H
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/base.h"
+
+enum {
+	VB_EXIT_FAILURE = 1,
+	VB_EXIT_USAGE = 2,
+	VB_EXIT_CANNOT_RUN = 126,
+	VB_EXIT_NOT_FOUND = 127,
+};
+
+/*
+ * A command gets the words that are not options, ending with NULL, and returns the exit status.
+ * The options are in the environment by then, where base/settings.h finds them.
+ */
+int vb_command_run(int count, char **words);
+int vb_command_env(int count, char **words);
+int vb_command_wait(int count, char **words);
+int vb_command_demo(int count, char **words);
+
+/* Prints "verbatim: " and a line on standard error, and returns `status`. */
+int vb_complain(int status, const char *format, ...) VB_PRINTF(2, 3);
+
+/* An option of one command, which is not a setting. A list of them ends with a zeroed one. */
+struct vb_own_option {
+	const char *flag;
+	const char *argument;
+	const char *help;
+	const char *value; /* as given */
+};
+
+/* The value given to one of the running command's own options, or else `fallback`. */
+const char *vb_own_option(const char *flag, const char *fallback);
+
+/*
+ * Takes the option at words[0]: into `own`, which may be NULL, or into a setting's variable.
+ * Returns how many words it took, or 0 after complaining.
+ */
+int vb_option_apply(char **words, struct vb_own_option *own);
+void vb_own_options_help(FILE *out, const struct vb_own_option *own);
+void vb_settings_help(FILE *out);
+
+/* Finds one of the files that are installed with the command. Complains if it is missing. */
+bool vb_find_part(const char *name, char path[PATH_MAX]);
+
+#endif

@@ -1,0 +1,161 @@
+/* The commands that put our libibverbs underneath programs: run, env and demo. */
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "cli/cli.h"
+
+#define PARTS "lib/verbatim"
+#define SEPARATORS ": " /* of LD_PRELOAD, which has no way to quote them */
+
+int vb_subnet_prepare(pid_t holder) __attribute__((weak));
+
+static bool find_command(char path[PATH_MAX])
+{
+	if (realpath("/proc/self/exe", path))
+		return true;
+	return vb_complain(false, "cannot tell where it is installed: /proc/self/exe: %s",
+			   strerror(errno));
+}
+
+bool vb_find_part(const char *name, char path[PATH_MAX])
+{
+	char command[PATH_MAX];
+
+	if (!find_command(command))
+		return false;
+	snprintf(path, PATH_MAX, "%s/" PARTS "/%s", dirname(dirname(command)), name);
+	if (access(path, R_OK))
+		return vb_complain(false, "the installation is incomplete: %s: %s", path,
+				   strerror(errno));
+	return true;
+}
+
+static bool has_item(const char *list, const char *item)
+{
+	for (; *list; list += strspn(list, SEPARATORS)) {
+		size_t length = strcspn(list, SEPARATORS);
+
+		if (length == strlen(item) && !strncmp(list, item, length))
+			return true;
+		list += length;
+	}
+	return false;
+}
+
+/* Adds at the end: a sanitizer's runtime that the user preloads has to stay first. */
+static bool add_item(const char *variable, const char *item)
+{
+	const char *list = getenv(variable);
+	char *longer;
+	bool added;
+
+	if (!list)
+		list = "";
+	if (has_item(list, item))
+		return true;
+	if (asprintf(&longer, "%s%s%s", list, *list ? ":" : "", item) < 0)
+		return vb_complain(false, "out of memory");
+	added = !setenv(variable, longer, true);
+	free(longer);
+	return added || vb_complain(false, "cannot set %s: %s", variable, strerror(errno));
+}
+
+static bool preload(const char *name)
+{
+	char path[PATH_MAX];
+
+	if (!vb_find_part(name, path))
+		return false;
+	if (strpbrk(path, SEPARATORS))
+		return vb_complain(false,
+				   "cannot preload '%s': the loader allows no space or colon "
+				   "in the path, so move verbatim elsewhere",
+				   path);
+	return add_item("LD_PRELOAD", path);
+}
+
+static bool prepare_environment(void)
+{
+	/* gcc's AddressSanitizer otherwise refuses to start behind any preloaded library. */
+	return preload("libibverbs.so.1") && preload("libibverbs.so") &&
+	       add_item("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+/* A subnet, with whatever the user has done to it, lasts as long as `holder` does. */
+static int prepare(pid_t holder)
+{
+	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB && vb_subnet_prepare &&
+	    vb_subnet_prepare(holder))
+		return VB_EXIT_USAGE;
+	return prepare_environment() ? 0 : VB_EXIT_FAILURE;
+}
+
+/* The program replaces this process, so its signals and exit status need no passing on. */
+static int become(char **words)
+{
+	int error;
+
+	execvp(words[0], words);
+	error = errno;
+	return vb_complain(error == ENOENT ? VB_EXIT_NOT_FOUND : VB_EXIT_CANNOT_RUN,
+			   "cannot run %s: %s", words[0], strerror(error));
+}
+
+int vb_command_run(int count, char **words)
+{
+	int status;
+
+	if (!count)
+		return vb_complain(
+			VB_EXIT_USAGE,
+			"run needs a program: verbatim run [OPTIONS] -- PROGRAM [ARGS...]");
+	status = prepare(getpid());
+	return status ? status : become(words);
+}
+
+static void print_export(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	if (!value)
+		return;
+	printf("export %s='", variable);
+	for (; *value; value++) {
+		if (*value == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*value);
+	}
+	puts("';");
+}
+
+int vb_command_env(int count, char **words)
+{
+	int status;
+
+	if (count)
+		return vb_complain(VB_EXIT_USAGE, "env takes only options, not '%s'", words[0]);
+	status = prepare(getppid());
+	if (status)
+		return status;
+	print_export("LD_PRELOAD");
+	print_export("ASAN_OPTIONS");
+	for (size_t i = 0; i < VB_SETTING_COUNT; i++)
+		print_export(vb_settings[i].variable);
+	return 0;
+}
+
+int vb_command_demo(int count, char **words)
+{
+	char script[PATH_MAX], command[PATH_MAX];
+
+	if (count)
+		return vb_complain(VB_EXIT_USAGE, "demo takes only options, not '%s'", words[0]);
+	if (!vb_find_part("demo", script) || !find_command(command) ||
+	    setenv("VERBATIM", command, true))
+		return VB_EXIT_FAILURE;
+	return become((char *[]){ script, NULL });
+}

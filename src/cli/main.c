@@ -1,0 +1,153 @@
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "cli/cli.h"
+
+static struct vb_own_option wait_options[] = {
+	{ "port", "N", "the rdma_cm port to wait for" },
+	{ "timeout", "TIME",
+	  "give up and exit 1 after this long, as 5, 0.5s or 200ms (default 30)" },
+	{ 0 },
+};
+
+static const struct command {
+	const char *name;
+	const char *arguments;
+	const char *help;
+	int (*run)(int count, char **words);
+	bool takes_program; /* everything from the first plain word on is the program's */
+	struct vb_own_option *options;
+} commands[] = {
+	{ "run", "[OPTIONS] -- PROGRAM [ARGS...]", "run a program with an RDMA device",
+	  vb_command_run, true },
+	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env },
+	{ "wait", "--port N [OPTIONS]", "return when something listens on a port", vb_command_wait,
+	  .options = wait_options },
+	{ "demo", "", "have stock programs exchange data on each device", vb_command_demo },
+};
+
+static const struct command *running;
+
+const char *vb_own_option(const char *flag, const char *fallback)
+{
+	for (struct vb_own_option *option = running->options; option && option->flag; option++)
+		if (!strcmp(option->flag, flag) && option->value)
+			return option->value;
+	return fallback;
+}
+
+int vb_complain(int status, const char *format, ...)
+{
+	va_list arguments;
+
+	fputs("verbatim: ", stderr);
+	va_start(arguments, format);
+	vfprintf(stderr, format, arguments);
+	va_end(arguments);
+	fputc('\n', stderr);
+	return status;
+}
+
+static void print_usage(FILE *out, const struct command *command)
+{
+	fprintf(out, "  verbatim %s%s%s\n      %s\n", command->name, *command->arguments ? " " : "",
+		command->arguments, command->help);
+}
+
+static void command_help(const struct command *command)
+{
+	puts("Usage:");
+	print_usage(stdout, command);
+	puts("\nOptions:");
+	vb_own_options_help(stdout, command->options);
+	vb_settings_help(stdout);
+}
+
+static void help(FILE *out)
+{
+	fputs("verbatim gives unmodified programs an RDMA device, with no hardware, module or "
+	      "root.\n\nCommands:\n",
+	      out);
+	for (size_t i = 0; i < VB_COUNT(commands); i++)
+		print_usage(out, &commands[i]);
+	fputs("  verbatim --help | --version\n\nOptions, each with the variable that sets it "
+	      "too:\n",
+	      out);
+	vb_settings_help(out);
+}
+
+static bool asks_for_help(const char *word)
+{
+	return !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
+static int unknown_command(const char *name)
+{
+	fprintf(stderr, "verbatim: '%s' is not a command: the commands are", name);
+	for (size_t i = 0; i < VB_COUNT(commands); i++)
+		fprintf(stderr, "%s %s", i ? "," : "", commands[i].name);
+	fputs(name[0] == '-' ? "; options follow the command\n" : "\n", stderr);
+	return VB_EXIT_USAGE;
+}
+
+/* Applies the options, and moves the other words to the front for the command. */
+static int start(const struct command *command, char **words)
+{
+	bool options_ended = false;
+	char complaint[256];
+	int count = 0;
+
+	for (char **word = words; *word;) {
+		if (options_ended || (*word)[0] != '-') {
+			words[count++] = *word++;
+			options_ended = options_ended || command->takes_program;
+		} else if (!strcmp(*word, "--")) {
+			options_ended = true;
+			word++;
+		} else if (asks_for_help(*word)) {
+			command_help(command);
+			return 0;
+		} else {
+			int taken = vb_option_apply(word, command->options);
+
+			if (!taken)
+				return VB_EXIT_USAGE;
+			word += taken;
+		}
+	}
+	words[count] = NULL;
+	if (!vb_settings_check_environment(complaint, sizeof(complaint)))
+		return vb_complain(VB_EXIT_USAGE, "%s", complaint);
+	running = command;
+	return command->run(count, words);
+}
+
+static int dispatch(char **words)
+{
+	if (!*words) {
+		help(stderr);
+		return VB_EXIT_USAGE;
+	}
+	if (asks_for_help(*words) || !strcmp(*words, "help")) {
+		help(stdout);
+		return 0;
+	}
+	if (!strcmp(*words, "--version")) {
+		puts("verbatim " VB_VERSION);
+		return 0;
+	}
+	for (size_t i = 0; i < VB_COUNT(commands); i++)
+		if (!strcmp(*words, commands[i].name))
+			return start(&commands[i], words + 1);
+	return unknown_command(*words);
+}
+
+int main(int argc, char **argv)
+{
+	int status = dispatch(argv + (argc > 0));
+
+	if (fflush(stdout) && !status)
+		return vb_complain(VB_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
+	return status;
+}
