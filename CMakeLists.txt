@@ -106,6 +106,7 @@ endif()
 
 if(VERBATIM_TESTS)
 	add_subdirectory(examples)
+	add_subdirectory(bench)
 	enable_testing()
 	add_subdirectory(tests)
 endif()

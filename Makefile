@@ -6,6 +6,7 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 FUZZ_SECONDS ?= 180
 
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 CTEST = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 export VERBATIM_BUILD := $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
@@ -31,9 +32,9 @@ test-apps: all ## rdma-core's suite, UCX, libfabric, Open MPI, fio and more
 	@$(CTEST) -L apps
 
 interop: all ## against Linux's own rxe and siw, in QEMU; needs root
-	@scripts/packages test interop
-	@scripts/kernel-peer setup
-	@$(CTEST) -L interop --parallel 1
+	@scripts/packages test
+	@$(AS_ROOT) scripts/kernel-peer setup
+	@$(AS_ROOT) sh -c '$(CTEST) -L interop --parallel 1'
 
 bench: all ## speed beside TCP, UDP, UCX and libfabric; ROWS="..." picks rows
 	@scripts/packages bench

@@ -134,6 +134,14 @@ twins() {
 	pair "$@" --- "${@:3}" "${ADDR:-127.0.0.1}"
 }
 
+# perftest PROGRAM [OPTION...]: both ends of a perftest program, which must report every iteration.
+perftest() {
+	local kind=tcp
+	[[ " $* " != *' -R '* ]] || kind=rdma
+	twins "$kind" 18515 "$@" -d "$DEVICE" -F -n 100
+	expect client '^ +[0-9]+ +[0-9]+00 '
+}
+
 end_test() {
 	local status=$? log
 	((${#job_pid[@]} == 0)) || kill "${job_pid[@]}" 2>/dev/null || true

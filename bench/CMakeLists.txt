@@ -1,0 +1,16 @@
+# bench/*.c use the stock libraries and run under `verbatim run`; bench/native/*.c use our own API.
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(bench_support STATIC ${support})
+target_link_libraries(bench_support PUBLIC rdmacm ibverbs Threads::Threads)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c native/*.c)
+foreach(source ${sources})
+	get_filename_component(name ${source} NAME_WE)
+	add_executable(bench_${name} ${source})
+	set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name})
+	if(source MATCHES "/native/[^/]*$")
+		target_link_libraries(bench_${name} PRIVATE verbatim::verbatim Threads::Threads)
+	else()
+		target_link_libraries(bench_${name} PRIVATE bench_support)
+	endif()
+endforeach()
