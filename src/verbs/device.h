@@ -4,6 +4,7 @@
 
 #include "base/address.h"
 #include "base/flag.h"
+#include "base/fork.h"
 #include "base/hash.h"
 #include "verbs/keys.h"
 
@@ -19,6 +20,11 @@ struct vb_gid {
 	uint32_t interface_index;
 	char interface[IF_NAMESIZE];
 };
+
+static inline bool vb_gid_in_use(const struct vb_gid *entry)
+{
+	return entry->gid.global.subnet_prefix || entry->gid.global.interface_id;
+}
 
 struct vb_port {
 	struct ibv_port_attr attr; /* gid_tbl_len and pkey_tbl_len bound the tables */
@@ -59,9 +65,13 @@ struct vb_device {
 	struct vb_list contexts;
 	struct vb_list port_observers;
 	struct {
-		int pds, regions, windows, cqs, srqs, ahs;
+		int pds, regions, windows, cqs, srqs, ahs, attachments;
 	} in_use;
+	uint64_t memory_in_use; /* device memory, in bytes */
 	uint32_t last_handle;
+	struct vb_hash xrc_srqs; /* by number */
+	struct vb_list xrc_domains;
+	struct vb_fork_hook fork_hook;
 };
 
 struct vb_context {
@@ -97,6 +107,14 @@ void vb_port_changed(struct vb_device *device, enum ibv_event_type event);
 /* Each returns the index, or -ENOENT. */
 int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid);
 int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey);
+
+/* 0, or -EINVAL for an address that this port cannot send to. */
+int vb_port_check_address(const struct vb_port *port, const struct ibv_ah_attr *address);
+
+static inline bool vb_device_is_iwarp(const struct vb_device *device)
+{
+	return device->ibv.transport_type == IBV_TRANSPORT_IWARP;
+}
 
 int vb_context_open(struct vb_device *device, struct vb_context **context);
 /* Destroys whatever the program left on it. */

@@ -5,19 +5,34 @@
 #include "base/lock.h"
 #include "verbs/device.h"
 
+struct vb_object;
+
+struct vb_object_type {
+	const char *name;
+	/* Destroys an object that the program left behind, once nothing uses it. */
+	void (*reclaim)(struct vb_object *object);
+};
+
+struct vb_event {
+	struct ibv_async_event ibv;
+	struct vb_object *object;
+	struct vb_list in_context, in_object;
+};
+
 struct vb_object {
+	const struct vb_object_type *type;
 	struct vb_context *context;
 	struct vb_list node;
-	/* Frees an object that the program left behind. */
-	void (*reclaim)(struct vb_object *object);
 	uint32_t users;		 /* objects that depend on this one */
 	uint32_t unacknowledged; /* events handed to the program */
 	struct vb_condition acknowledged;
+	struct vb_list events;	     /* not yet fetched */
+	struct vb_event spare_event; /* so that a failure is reported even with no memory left */
 };
 
 /* Returns a handle that no other object of the device has. */
 uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
-		       void (*reclaim)(struct vb_object *object));
+		       const struct vb_object_type *type);
 /* Withdraws the events not yet fetched, and waits, unlocked, until the others are acknowledged. */
 void vb_object_remove(struct vb_object *object);
 void vb_object_acknowledge(struct vb_object *object, uint32_t count);

@@ -2,9 +2,10 @@
 #ifndef VB_VERBS_QP_H
 #define VB_VERBS_QP_H
 
-#include "base/fork.h"
-#include "verbs/object.h"
+#include "base/loop.h"
+#include "verbs/pd.h"
 
+struct vb_batch;
 struct vb_cq;
 struct vb_srq;
 struct vb_xrcd;
@@ -55,7 +56,7 @@ struct vb_recv {
 
 /* A ring of requests. The counters run freely and wrap: reaped <= done <= posted. */
 struct vb_queue {
-	uint8_t *slots;
+	struct vb_buffer slots;
 	uint32_t stride, mask;
 	uint32_t capacity;
 	uint32_t posted;
@@ -65,7 +66,7 @@ struct vb_queue {
 
 static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)
 {
-	return queue->slots + (size_t)(index & queue->mask) * queue->stride;
+	return (uint8_t *)queue->slots.at + (size_t)(index & queue->mask) * queue->stride;
 }
 
 /* A transport embeds this as its first member. */
@@ -92,6 +93,7 @@ struct vb_qp {
 	struct vb_batch *batch;	     /* for the ibv_wr_* calls */
 	struct vb_list groups;	     /* multicast attachments */
 	struct vb_list windows;	     /* type 2 windows bound through it */
+	struct vb_work overrun;	     /* fails it after it met a CQ that is in error */
 	struct vb_hash_node by_number;
 	struct vb_object object;
 };
@@ -128,7 +130,12 @@ void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_
 int vb_qp_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 int vb_qp_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 
+/* Makes the QPs of a forked child's device inert. */
+void vb_qps_disown(struct vb_device *device);
+
 int vb_qp_post_send(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+/* Posts the whole chain, or none of it. */
+int vb_qp_post_all(struct vb_qp *qp, struct ibv_send_wr *wr);
 int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 #endif

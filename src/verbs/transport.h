@@ -9,8 +9,9 @@
 
 /* Callbacks marked "optional" may be NULL. None is called for an inherited QP. */
 struct vb_transport {
-	size_t qp_size;	   /* of the struct that starts with a vb_qp; it arrives zeroed */
-	uint32_t qp_types; /* one bit for each enum ibv_qp_type */
+	size_t qp_size;		  /* of the struct that starts with a vb_qp; it arrives zeroed */
+	uint32_t qp_types;	  /* one bit for each enum ibv_qp_type */
+	uint32_t missing_opcodes; /* one bit for each enum ibv_wr_opcode that RC lacks here */
 	/* Which attributes each change of state takes: vb_ib_transition or vb_iwarp_transition. */
 	bool (*transition_allowed)(enum ibv_qp_type type, enum ibv_qp_state from,
 				   enum ibv_qp_state to, int mask);

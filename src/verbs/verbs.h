@@ -24,6 +24,9 @@
 #define VB_MAX_SGE 32
 #define VB_MAX_INLINE 1024
 #define VB_MAX_RD_ATOMIC 16
+#define VB_MAX_GROUPS 8192
+#define VB_MAX_DEVICE_MEMORY (1U << 20)
+#define VB_QPN_MASK 0xffffffU
 #define VB_MAX_MESSAGE 0x80000000U
 
 #endif

@@ -1,0 +1,69 @@
+#include "base/alloc.h"
+#include "verbs/cq.h"
+
+static void reclaim_channel(struct vb_object *object)
+{
+	vb_channel_destroy(vb_container_of(object, struct vb_channel, object));
+}
+
+static const struct vb_object_type channel_type = { "completion channel", reclaim_channel };
+
+int vb_channel_create(struct vb_context *context, struct vb_channel **channel)
+{
+	struct vb_channel *created = vb_alloc(sizeof(*created));
+	int err = created ? vb_flag_open(&created->flag) : -ENOMEM;
+
+	if (err) {
+		vb_free(created);
+		return err;
+	}
+	created->ibv.context = &context->verbs.context;
+	created->ibv.fd = created->flag.fd;
+	vb_list_init(&created->announced);
+	vb_object_add(&created->object, context, &channel_type);
+	*channel = created;
+	return 0;
+}
+
+int vb_channel_destroy(struct vb_channel *channel)
+{
+	if (channel->object.users)
+		return -EBUSY;
+	vb_flag_close(&channel->flag);
+	vb_object_remove(&channel->object);
+	vb_free(channel);
+	return 0;
+}
+
+void vb_channel_announce(struct vb_cq *cq)
+{
+	struct vb_channel *channel = vb_channel_of(cq->ibv.channel);
+
+	if (cq->events++ == 0)
+		vb_list_append(&channel->announced, &cq->in_channel);
+	vb_flag_set(&channel->flag, true);
+}
+
+struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
+{
+	struct vb_list *node = vb_list_pop(&channel->announced);
+	struct vb_cq *cq;
+
+	if (!node)
+		return NULL;
+	cq = vb_container_of(node, struct vb_cq, in_channel);
+	cq->object.unacknowledged++;
+	if (--cq->events)
+		vb_list_append(&channel->announced, node);
+	vb_flag_set(&channel->flag, !vb_list_empty(&channel->announced));
+	return cq;
+}
+
+void vb_channel_withdraw(struct vb_cq *cq)
+{
+	struct vb_channel *channel = vb_channel_of(cq->ibv.channel);
+
+	cq->events = 0;
+	vb_list_remove(&cq->in_channel);
+	vb_flag_set(&channel->flag, !vb_list_empty(&channel->announced));
+}

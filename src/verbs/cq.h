@@ -1,0 +1,87 @@
+/* Completion queues, and the channels that announce them. */
+#ifndef VB_VERBS_CQ_H
+#define VB_VERBS_CQ_H
+
+#include <stdatomic.h>
+
+#include "verbs/pd.h"
+
+struct vb_qp;
+
+struct vb_channel {
+	struct ibv_comp_channel ibv;
+	struct vb_flag flag;
+	struct vb_list announced; /* CQs with events to fetch */
+	struct vb_object object;
+};
+
+struct vb_completion {
+	struct ibv_wc wc;
+	uint64_t timestamp;
+	/* Polling it frees the work queue's slots up to here. NULL for a shared receive. */
+	uint32_t *reaped;
+	uint32_t reap_to;
+};
+
+enum vb_arming {
+	VB_UNARMED,
+	VB_ARMED_SOLICITED,
+	VB_ARMED,
+};
+
+struct vb_cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct vb_buffer ring; /* ibv.cqe completions */
+	uint32_t first;
+	atomic_uint count; /* read without the lock, to skip a poll */
+	enum vb_arming arming;
+	bool timestamps, ignores_overrun, overrun;
+
+	uint32_t events; /* announced, and not yet fetched */
+	struct vb_list in_channel;
+	struct vb_pd *parent_domain;
+	struct vb_completion current; /* for the ibv_wc_read_* calls */
+	struct vb_object object;
+};
+
+static inline struct vb_cq *vb_cq_of(struct ibv_cq *cq)
+{
+	return vb_container_of(cq, struct vb_cq, ibv);
+}
+
+static inline struct vb_channel *vb_channel_of(struct ibv_comp_channel *channel)
+{
+	return vb_container_of(channel, struct vb_channel, ibv);
+}
+
+static inline uint32_t vb_cq_count(const struct vb_cq *cq)
+{
+	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+}
+
+int vb_channel_create(struct vb_context *context, struct vb_channel **channel);
+int vb_channel_destroy(struct vb_channel *channel);
+/* The CQ of the oldest event, which then awaits its acknowledgement; or NULL. */
+struct vb_cq *vb_channel_fetch(struct vb_channel *channel);
+void vb_channel_announce(struct vb_cq *cq);
+void vb_channel_withdraw(struct vb_cq *cq);
+
+int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *init,
+		 struct vb_cq **cq);
+int vb_cq_destroy(struct vb_cq *cq);
+int vb_cq_resize(struct vb_cq *cq, int entries);
+void vb_cq_arm(struct vb_cq *cq, bool solicited_only);
+
+/* Removes the oldest completion, which stays readable until the next is added; or NULL. */
+const struct vb_completion *vb_cq_take(struct vb_cq *cq);
+/* Adds an entry for the caller to fill in; NULL when the CQ has overrun. */
+struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited);
+/* Puts the CQ in error, as an overrun does. */
+void vb_cq_overrun(struct vb_cq *cq);
+/* Removes a QP's completions, as adapters do when it is reset or destroyed. */
+void vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp);
+
+#endif

@@ -1,0 +1,101 @@
+/* ibv_modify_qp: every value is checked before any is stored. */
+#include <string.h>
+
+#include "verbs/queue.h"
+#include "verbs/transport.h"
+
+#define PSN_MASK 0xffffffU
+#define LONGEST_TIMER 31
+#define MOST_RETRIES 7
+
+#define FIELD(bit, name)                                                                           \
+	{                                                                                          \
+		bit, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name)   \
+	}
+
+static const struct {
+	int bit;
+	size_t offset, size;
+} fields[] = {
+	FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
+	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
+	FIELD(IBV_QP_PKEY_INDEX, pkey_index),
+	FIELD(IBV_QP_PORT, port_num),
+	FIELD(IBV_QP_QKEY, qkey),
+	FIELD(IBV_QP_AV, ah_attr),
+	FIELD(IBV_QP_PATH_MTU, path_mtu),
+	FIELD(IBV_QP_TIMEOUT, timeout),
+	FIELD(IBV_QP_RETRY_CNT, retry_cnt),
+	FIELD(IBV_QP_RNR_RETRY, rnr_retry),
+	FIELD(IBV_QP_RQ_PSN, rq_psn),
+	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
+	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
+	FIELD(IBV_QP_SQ_PSN, sq_psn),
+	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+	FIELD(IBV_QP_DEST_QPN, dest_qp_num),
+};
+
+/* The attributes, named by their mask bits, whose values are out of range. */
+static int bad_values(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	const struct vb_device *device = qp->device;
+	const struct ibv_port_attr *port = &device->port.attr;
+	int bad = 0;
+
+#define REFUSE(bit, condition) (bad |= mask & (bit) && (condition) ? (bit) : 0)
+	REFUSE(IBV_QP_CUR_STATE, attr->cur_qp_state != qp->state);
+	REFUSE(IBV_QP_PKEY_INDEX, attr->pkey_index >= port->pkey_tbl_len);
+	REFUSE(IBV_QP_PORT, attr->port_num != VB_PORT);
+	REFUSE(IBV_QP_AV, vb_port_check_address(&device->port, &attr->ah_attr));
+	REFUSE(IBV_QP_PATH_MTU, attr->path_mtu < IBV_MTU_256 || attr->path_mtu > port->max_mtu);
+	REFUSE(IBV_QP_TIMEOUT, attr->timeout > LONGEST_TIMER);
+	REFUSE(IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer > LONGEST_TIMER);
+	REFUSE(IBV_QP_RETRY_CNT, attr->retry_cnt > MOST_RETRIES);
+	REFUSE(IBV_QP_RNR_RETRY, attr->rnr_retry > MOST_RETRIES);
+	REFUSE(IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic > device->attr.max_qp_init_rd_atom);
+	REFUSE(IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic > device->attr.max_qp_rd_atom);
+	REFUSE(IBV_QP_DEST_QPN, attr->dest_qp_num > VB_QPN_MASK);
+	REFUSE(IBV_QP_PATH_MIG_STATE, attr->path_mig_state != IBV_MIG_MIGRATED);
+	REFUSE(IBV_QP_CAP, true);
+#undef REFUSE
+	return bad;
+}
+
+static int check(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state to)
+{
+	const struct vb_transport *transport = qp->device->transport;
+
+	if (to > IBV_QPS_ERR ||
+	    !transport->transition_allowed(qp->ibv.qp_type, qp->state, to, mask) ||
+	    bad_values(qp, attr, mask))
+		return -EINVAL;
+	if (mask & (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT))
+		return -EOPNOTSUPP;
+	if (vb_qp_inherited(qp))
+		return to == IBV_QPS_ERR || to == IBV_QPS_SQD ? 0 : -EACCES;
+	return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
+}
+
+int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
+	int err = check(qp, attr, mask, to);
+
+	if (err || !mask)
+		return err;
+	/* With no connection to close gracefully, only the flush is left. */
+	if (to == IBV_QPS_SQD && qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD)
+		to = IBV_QPS_ERR;
+	if (to == IBV_QPS_SQD && qp->state == IBV_QPS_RTS)
+		qp->attr.en_sqd_async_notify = 0;
+	for (size_t i = 0; i < VB_COUNT(fields); i++)
+		if (mask & fields[i].bit)
+			memcpy((uint8_t *)&qp->attr + fields[i].offset,
+			       (const uint8_t *)attr + fields[i].offset, fields[i].size);
+	qp->attr.rq_psn &= PSN_MASK;
+	qp->attr.sq_psn &= PSN_MASK;
+	vb_qp_change(qp, to, mask);
+	if (mask & IBV_QP_STATE)
+		qp->ibv.state = to;
+	return 0;
+}

@@ -1,0 +1,82 @@
+#include "verbs/object.h"
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/timer.h"
+
+uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
+		       const struct vb_object_type *type)
+{
+	object->type = type;
+	object->context = context;
+	vb_list_init(&object->events);
+	vb_list_append(&context->objects, &object->node);
+	return ++context->device->last_handle;
+}
+
+static void drop_event(struct vb_context *context, struct vb_event *event)
+{
+	vb_list_remove(&event->in_context);
+	vb_list_remove(&event->in_object);
+	if (!event->object || event != &event->object->spare_event)
+		vb_free(event);
+	vb_flag_set(&context->event_flag, !vb_list_empty(&context->events));
+}
+
+void vb_object_remove(struct vb_object *object)
+{
+	struct vb_list *node;
+
+	while ((node = vb_list_pop(&object->events)))
+		drop_event(object->context, vb_container_of(node, struct vb_event, in_object));
+	vb_list_remove(&object->node);
+	while (object->unacknowledged)
+		vb_wait(&object->acknowledged, VB_NEVER);
+}
+
+void vb_object_acknowledge(struct vb_object *object, uint32_t count)
+{
+	object->unacknowledged -= VB_MIN(count, object->unacknowledged);
+	if (!object->unacknowledged)
+		vb_wake_all(&object->acknowledged);
+}
+
+void vb_event_raise(struct vb_context *context, struct vb_object *object,
+		    const struct ibv_async_event *event)
+{
+	bool spare_is_free = object && !vb_list_linked(&object->spare_event.in_context);
+	struct vb_event *queued = spare_is_free ? &object->spare_event : vb_alloc(sizeof(*queued));
+
+	if (!queued) {
+		vb_warn("out of memory: an asynchronous event of type %d is lost",
+			event->event_type);
+		return;
+	}
+	queued->ibv = *event;
+	queued->object = object;
+	vb_list_append(&context->events, &queued->in_context);
+	if (object)
+		vb_list_append(&object->events, &queued->in_object);
+	vb_flag_set(&context->event_flag, true);
+}
+
+bool vb_event_fetch(struct vb_context *context, struct ibv_async_event *event)
+{
+	struct vb_event *first = vb_list_first(&context->events, struct vb_event, in_context);
+
+	if (!first)
+		return false;
+	*event = first->ibv;
+	if (first->object)
+		first->object->unacknowledged++;
+	drop_event(context, first);
+	return true;
+}
+
+void vb_events_discard(struct vb_context *context)
+{
+	struct vb_list *node;
+
+	while ((node = vb_list_pop(&context->events)))
+		drop_event(context, vb_container_of(node, struct vb_event, in_context));
+}

@@ -1,0 +1,123 @@
+#include "verbs/pd.h"
+
+#include "base/alloc.h"
+
+static void reclaim_pd(struct vb_object *object)
+{
+	vb_pd_destroy(vb_container_of(object, struct vb_pd, object));
+}
+
+static const struct vb_object_type pd_type = { "protection domain", reclaim_pd };
+
+int vb_pd_create(struct vb_context *context, struct vb_pd **pd)
+{
+	struct vb_device *device = context->device;
+	struct vb_pd *created;
+
+	if (device->in_use.pds >= device->attr.max_pd)
+		return -ENOMEM;
+	created = vb_alloc(sizeof(*created));
+	if (!created)
+		return -ENOMEM;
+	device->in_use.pds++;
+	created->ibv.context = &context->verbs.context;
+	created->number = created->ibv.handle = vb_object_add(&created->object, context, &pd_type);
+	*pd = created;
+	return 0;
+}
+
+int vb_pd_create_parent(struct vb_context *context, const struct ibv_parent_domain_init_attr *attr,
+			struct vb_pd **pd)
+{
+	const uint32_t known =
+		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+	bool allocates = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
+	struct ibv_parent_domain_init_attr *kept;
+	int err;
+
+	if (attr->comp_mask & ~known || !attr->pd || (allocates && (!attr->alloc || !attr->free)))
+		return -EINVAL;
+	err = vb_pd_create(context, pd);
+	if (err)
+		return err;
+	kept = &(*pd)->parent;
+	*kept = (struct ibv_parent_domain_init_attr){ .pd = attr->pd, .td = attr->td };
+	if (allocates) {
+		kept->alloc = attr->alloc;
+		kept->free = attr->free;
+	}
+	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+		kept->pd_context = attr->pd_context;
+	(*pd)->number = vb_pd_of(attr->pd)->number;
+	vb_pd_of(attr->pd)->object.users++;
+	if (attr->td)
+		vb_td_of(attr->td)->object.users++;
+	return 0;
+}
+
+int vb_pd_destroy(struct vb_pd *pd)
+{
+	if (pd->object.users)
+		return -EBUSY;
+	if (pd->parent.pd)
+		vb_pd_of(pd->parent.pd)->object.users--;
+	if (pd->parent.td)
+		vb_td_of(pd->parent.td)->object.users--;
+	pd->object.context->device->in_use.pds--;
+	vb_object_remove(&pd->object);
+	vb_free(pd);
+	return 0;
+}
+
+static void reclaim_td(struct vb_object *object)
+{
+	vb_td_destroy(vb_container_of(object, struct vb_td, object));
+}
+
+static const struct vb_object_type td_type = { "thread domain", reclaim_td };
+
+int vb_td_create(struct vb_context *context, struct vb_td **td)
+{
+	*td = vb_alloc(sizeof(**td));
+	if (!*td)
+		return -ENOMEM;
+	(*td)->ibv.context = &context->verbs.context;
+	vb_object_add(&(*td)->object, context, &td_type);
+	return 0;
+}
+
+int vb_td_destroy(struct vb_td *td)
+{
+	if (td->object.users)
+		return -EBUSY;
+	vb_object_remove(&td->object);
+	vb_free(td);
+	return 0;
+}
+
+/* The resource type's top half names a kernel driver, and we are none. */
+#define QUEUE_RESOURCE 0
+
+int vb_buffer_alloc(struct vb_buffer *buffer, struct vb_pd *pd, size_t size)
+{
+	if (pd && pd->parent.alloc && size) {
+		buffer->at = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, VB_CACHE_LINE,
+					      QUEUE_RESOURCE);
+		buffer->supplier = pd;
+		if ((intptr_t)buffer->at != -1) /* IBV_ALLOCATOR_USE_DEFAULT */
+			return buffer->at ? 0 : -ENOMEM;
+	}
+	*buffer = (struct vb_buffer){ .at = vb_alloc(size) };
+	return buffer->at ? 0 : -ENOMEM;
+}
+
+void vb_buffer_free(struct vb_buffer *buffer)
+{
+	struct vb_pd *pd = buffer->supplier;
+
+	if (!pd)
+		vb_free(buffer->at);
+	else if (buffer->at)
+		pd->parent.free(&pd->ibv, pd->parent.pd_context, buffer->at, QUEUE_RESOURCE);
+	buffer->at = NULL;
+}

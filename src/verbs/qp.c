@@ -1,0 +1,247 @@
+/* Creating, querying and destroying QPs. */
+#include "base/alloc.h"
+#include "verbs/batch.h"
+#include "verbs/cq.h"
+#include "verbs/memory.h"
+#include "verbs/queue.h"
+#include "verbs/srq.h"
+#include "verbs/transport.h"
+
+#define OPCODE(name) (1U << IBV_WR_##name)
+#define DATAGRAM_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
+#define UNRELIABLE_OPCODES                                                                         \
+	(DATAGRAM_OPCODES | OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) | OPCODE(LOCAL_INV) | \
+	 OPCODE(BIND_MW))
+#define RELIABLE_OPCODES                                                                           \
+	(UNRELIABLE_OPCODES | OPCODE(SEND_WITH_INV) | OPCODE(RDMA_READ) |                          \
+	 OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD))
+#define KNOWN_FIELDS                                                                               \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+
+static void reclaim_qp(struct vb_object *object)
+{
+	struct vb_qp *qp = vb_container_of(object, struct vb_qp, object);
+
+	vb_qp_detach_all(qp);
+	vb_qp_destroy(qp);
+}
+
+static const struct vb_object_type qp_type = { "queue pair", reclaim_qp };
+
+/* The IBV_QP_EX_WITH_* flags are these same bits. */
+static uint32_t opcodes_of(const struct vb_device *device, enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_UD:
+		return DATAGRAM_OPCODES;
+	case IBV_QPT_UC:
+		return UNRELIABLE_OPCODES;
+	case IBV_QPT_XRC_RECV:
+		return 0;
+	default:
+		return RELIABLE_OPCODES & ~device->transport->missing_opcodes;
+	}
+}
+
+static int check_features(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init)
+{
+	uint32_t type = init->qp_type;
+
+	if (type != IBV_QPT_DRIVER && (type < IBV_QPT_RC || type > IBV_QPT_XRC_RECV))
+		return -EINVAL;
+	if (type == IBV_QPT_DRIVER || !(device->transport->qp_types & 1U << type) ||
+	    init->comp_mask & ~(uint32_t)KNOWN_FIELDS ||
+	    (init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && init->create_flags))
+		return -EOPNOTSUPP;
+	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
+	    init->send_ops_flags & ~(uint64_t)opcodes_of(device, init->qp_type))
+		return -EOPNOTSUPP;
+	return 0;
+}
+
+static int check_objects(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+{
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd ? 0 : -EINVAL;
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context ||
+	    !init->send_cq || init->send_cq->context != context)
+		return -EINVAL;
+	if (init->qp_type == IBV_QPT_XRC_SEND)
+		return 0;
+	if (init->srq && (init->srq->context != context || vb_srq_of(init->srq)->xrcd))
+		return -EINVAL;
+	return init->recv_cq && init->recv_cq->context == context ? 0 : -EINVAL;
+}
+
+/* No more is granted than was asked for, so a program that relies on slack fails here too. */
+static int grant_capacities(const struct vb_device *device, const struct ibv_qp_init_attr_ex *init,
+			    struct ibv_qp_cap *cap)
+{
+	*cap = init->qp_type == IBV_QPT_XRC_RECV ? (struct ibv_qp_cap){ 0 } : init->cap;
+	if (init->srq || init->qp_type == IBV_QPT_XRC_SEND)
+		cap->max_recv_wr = cap->max_recv_sge = 0;
+	if (VB_MAX(cap->max_send_wr, cap->max_recv_wr) > (uint32_t)device->attr.max_qp_wr ||
+	    VB_MAX(cap->max_send_sge, cap->max_recv_sge) > (uint32_t)device->attr.max_sge ||
+	    cap->max_inline_data > VB_MAX_INLINE)
+		return -EINVAL;
+	if (cap->max_send_wr && !cap->max_send_sge)
+		cap->max_send_sge = 1;
+	if (cap->max_recv_wr && !cap->max_recv_sge)
+		cap->max_recv_sge = 1;
+	return 0;
+}
+
+static void link_objects(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *init)
+{
+	if (init->qp_type == IBV_QPT_XRC_RECV) {
+		qp->xrcd = vb_xrcd_of(init->xrcd);
+		return;
+	}
+	qp->ibv.pd = init->pd;
+	qp->ibv.send_cq = init->send_cq;
+	qp->pd = qp->recv_pd = vb_pd_of(init->pd)->number;
+	qp->send_cq = vb_cq_of(init->send_cq);
+	if (init->qp_type == IBV_QPT_XRC_SEND)
+		return;
+	qp->ibv.recv_cq = init->recv_cq;
+	qp->ibv.srq = init->srq;
+	qp->recv_cq = vb_cq_of(init->recv_cq);
+	if (init->srq) {
+		qp->srq = vb_srq_of(init->srq);
+		qp->recv_pd = qp->srq->pd;
+	}
+}
+
+/* An XRC target borrows an SRQ and its CQ for one message at a time, and is no user of them. */
+static void count_as_user(struct vb_qp *qp, int change)
+{
+	if (qp->xrcd) {
+		qp->xrcd->object.users += change;
+		return;
+	}
+	vb_pd_of(qp->ibv.pd)->object.users += change;
+	qp->send_cq->object.users += change;
+	if (qp->recv_cq)
+		qp->recv_cq->object.users += change;
+	if (qp->srq)
+		qp->srq->object.users += change;
+}
+
+static int allocate_queues(struct vb_qp *qp, bool with_batch)
+{
+	const struct ibv_qp_cap *cap = &qp->attr.cap;
+	struct vb_pd *pd = qp->ibv.pd ? vb_pd_of(qp->ibv.pd) : NULL;
+	size_t data_size = VB_MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
+	int err = vb_queue_init(&qp->sq, pd, cap->max_send_wr, sizeof(struct vb_send) + data_size);
+
+	if (!err)
+		err = vb_queue_init(&qp->rq, pd, cap->max_recv_wr, vb_recv_size(cap->max_recv_sge));
+	if (!err && (qp->srq || qp->xrcd)) {
+		qp->shared_recv = vb_alloc(vb_recv_size(qp->srq ? qp->srq->max_sge : VB_MAX_SGE));
+		err = qp->shared_recv ? 0 : -ENOMEM;
+	}
+	return !err && with_batch ? vb_batch_create(qp, data_size) : err;
+}
+
+static void free_qp(struct vb_qp *qp)
+{
+	vb_free(qp->batch);
+	vb_free(qp->shared_recv);
+	vb_queue_fini(&qp->rq);
+	vb_queue_fini(&qp->sq);
+	vb_free(qp);
+}
+
+int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp)
+{
+	struct vb_device *device = context->device;
+	struct vb_qp *created;
+	struct ibv_qp_cap cap;
+	int err = check_features(device, init);
+
+	if (!err)
+		err = check_objects(&context->verbs.context, init);
+	if (!err)
+		err = grant_capacities(device, init, &cap);
+	if (!err)
+		err = device->qps.count < (uint32_t)device->attr.max_qp ? vb_loop_start() : -ENOMEM;
+	if (err)
+		return err;
+	created = vb_alloc(device->transport->qp_size);
+	if (!created)
+		return -ENOMEM;
+	created->ibv.context = &context->verbs.context;
+	created->ibv.qp_context = init->qp_context;
+	created->ibv.qp_type = init->qp_type;
+	created->device = device;
+	created->attr.cap = cap;
+	created->opcodes = opcodes_of(device, init->qp_type);
+	created->signal_all = init->sq_sig_all;
+	created->generation = vb_fork_generation;
+	created->overrun.run = vb_qp_fail_after_overrun;
+	vb_list_init(&created->groups);
+	vb_list_init(&created->windows);
+	link_objects(created, init);
+	err = allocate_queues(created, init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+	if (!err)
+		err = device->transport->qp_create(created);
+	if (err) {
+		free_qp(created);
+		return err;
+	}
+	created->ibv.handle = vb_object_add(&created->object, context, &qp_type);
+	count_as_user(created, 1);
+	vb_hash_insert(&device->qps, &created->by_number, created->ibv.qp_num);
+	init->cap = cap;
+	*qp = created;
+	return 0;
+}
+
+int vb_qp_destroy(struct vb_qp *qp)
+{
+	if (!vb_list_empty(&qp->groups) || qp->object.users)
+		return -EBUSY;
+	if (!vb_qp_inherited(qp)) {
+		qp->device->transport->qp_destroy(qp);
+		vb_hash_remove(&qp->device->qps, &qp->by_number);
+	}
+	vb_windows_unbind(qp);
+	vb_qp_discard(qp);
+	vb_object_remove(&qp->object);
+	count_as_user(qp, -1);
+	free_qp(qp);
+	return 0;
+}
+
+void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+{
+	const struct vb_transport *transport = qp->device->transport;
+
+	*attr = qp->attr;
+	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
+	if (transport->qp_query && !vb_qp_inherited(qp))
+		transport->qp_query(qp, attr);
+	*init = (struct ibv_qp_init_attr){ .qp_context = qp->ibv.qp_context,
+					   .send_cq = qp->ibv.send_cq,
+					   .recv_cq = qp->ibv.recv_cq,
+					   .srq = qp->ibv.srq,
+					   .cap = qp->attr.cap,
+					   .qp_type = qp->ibv.qp_type,
+					   .sq_sig_all = qp->signal_all };
+}
+
+void vb_qps_disown(struct vb_device *device)
+{
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&device->qps, node));) {
+		struct vb_qp *qp = vb_container_of(node, struct vb_qp, by_number);
+
+		vb_qp_discard(qp);
+		qp->state = IBV_QPS_ERR;
+		if (qp->xrcd) {
+			qp->srq = NULL;
+			qp->recv_cq = NULL;
+		}
+	}
+	vb_hash_clear(&device->qps);
+}

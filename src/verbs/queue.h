@@ -1,0 +1,34 @@
+/* What the files behind qp.h and srq.h share. */
+#ifndef VB_VERBS_QUEUE_H
+#define VB_VERBS_QUEUE_H
+
+#include "verbs/qp.h"
+
+/* queue.c */
+int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, size_t slot_size);
+void vb_queue_fini(struct vb_queue *queue);
+/* Appends receives until one is refused, which it returns in `bad_wr`. */
+int vb_queue_post_recv(struct vb_queue *queue, uint32_t max_sge, struct ibv_recv_wr *wr,
+		       struct ibv_recv_wr **bad_wr);
+
+static inline size_t vb_recv_size(uint32_t num_sge)
+{
+	return sizeof(struct vb_recv) + num_sge * sizeof(struct ibv_sge);
+}
+
+/* post.c */
+int vb_qp_post_type_1_bind(struct vb_qp *qp, struct ibv_send_wr *wr);
+
+/* complete.c */
+/* vb_qp_enter, telling the transport which attributes changed too. */
+void vb_qp_change(struct vb_qp *qp, enum ibv_qp_state state, int mask);
+/* Flushes what the present state does not let through. */
+void vb_qp_flush(struct vb_qp *qp);
+/* Forgets every request, and every completion not yet polled. */
+void vb_qp_discard(struct vb_qp *qp);
+void vb_qp_fail_after_overrun(struct vb_work *work);
+
+/* groups.c */
+void vb_qp_detach_all(struct vb_qp *qp);
+
+#endif

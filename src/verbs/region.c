@@ -1,0 +1,157 @@
+#include "base/alloc.h"
+#include "verbs/memory.h"
+#include "verbs/transport.h"
+
+static void reclaim_region(struct vb_object *object)
+{
+	vb_region_destroy(vb_container_of(object, struct vb_region, object));
+}
+
+static const struct vb_object_type region_type = { "memory region", reclaim_region };
+
+static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
+{
+	struct vb_key *entry = region->entry;
+
+	pd->object.users++;
+	region->ibv.pd = &pd->ibv;
+	region->ibv.addr = extent->address;
+	region->ibv.length = extent->length;
+	entry->pd = pd->number;
+	entry->access = extent->access;
+	entry->iova = extent->access & IBV_ACCESS_ZERO_BASED ? 0 : extent->iova;
+	entry->length = extent->length;
+	entry->address = (uintptr_t)extent->address;
+	entry->kind = VB_KEY_REGION;
+}
+
+void vb_key_revoke(struct vb_device *device, struct vb_key *entry)
+{
+	bool was_shared = entry->kind >= VB_KEY_REGION && entry->access & VB_REMOTE_RIGHTS;
+
+	entry->kind = VB_KEY_INVALID;
+	if (was_shared && device->transport->key_revoked)
+		device->transport->key_revoked(device, entry);
+}
+
+static void revoke_region(struct vb_region *region)
+{
+	vb_key_revoke(region->object.context->device, region->entry);
+	vb_pd_of(region->ibv.pd)->object.users--;
+}
+
+int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb_region **region)
+{
+	struct vb_context *context = pd->object.context;
+	struct vb_device *device = context->device;
+	struct vb_region *created;
+
+	if (extent->length > device->attr.max_mr_size)
+		return -EINVAL;
+	created = device->in_use.regions < device->attr.max_mr ? vb_alloc(sizeof(*created)) : NULL;
+	if (!created)
+		return -ENOMEM;
+	created->entry = vb_key_claim(&device->keys, &created->object);
+	if (!created->entry) {
+		vb_free(created);
+		return -ENOMEM;
+	}
+	vb_guard_install();
+	device->in_use.regions++;
+	created->ibv.context = pd->ibv.context;
+	created->ibv.handle = vb_object_add(&created->object, context, &region_type);
+	created->ibv.lkey = created->ibv.rkey = created->entry->key;
+	grant(created, pd, extent);
+	*region = created;
+	return 0;
+}
+
+int vb_region_create_null(struct vb_pd *pd, struct vb_region **region)
+{
+	const struct vb_extent everything = { .length = SIZE_MAX,
+					      .access = IBV_ACCESS_LOCAL_WRITE };
+	int err;
+
+	if (!vb_null_bytes(false) || !vb_null_bytes(true))
+		return -ENOMEM;
+	err = vb_region_create(pd, &everything, region);
+	if (!err)
+		(*region)->entry->kind = VB_KEY_NULL_REGION;
+	return err;
+}
+
+int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t length,
+			   uint32_t access, struct vb_region **region)
+{
+	const struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access };
+	int err;
+
+	if (!extent.address || !length || vb_access_check(access) ||
+	    (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
+		return -EINVAL;
+	err = vb_region_create(pd, &extent, region);
+	if (err)
+		return err;
+	(*region)->ibv.addr = NULL;
+	(*region)->dm = dm;
+	dm->object.users++;
+	return 0;
+}
+
+int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
+{
+	if (region->object.users)
+		return -EBUSY;
+	if (region->dm || region->entry->kind == VB_KEY_NULL_REGION ||
+	    pd->object.context != region->object.context)
+		return -EINVAL;
+	revoke_region(region);
+	grant(region, pd, extent);
+	return 0;
+}
+
+int vb_region_destroy(struct vb_region *region)
+{
+	struct vb_device *device = region->object.context->device;
+
+	if (region->object.users)
+		return -EBUSY;
+	revoke_region(region);
+	vb_key_release(&device->keys, region->entry);
+	device->in_use.regions--;
+	if (region->dm)
+		region->dm->object.users--;
+	vb_object_remove(&region->object);
+	vb_free(region);
+	return 0;
+}
+
+struct vb_region *vb_region_find(const struct vb_device *device, uint32_t key)
+{
+	struct vb_object *owner = device->keys.owners[vb_key_slot(device->keys.secret, key)];
+
+	if (!owner || owner->type != &region_type || vb_key_entry(&device->keys, key)->key != key)
+		return NULL;
+	return vb_container_of(owner, struct vb_region, object);
+}
+
+int vb_region_advised_pages(const struct vb_pd *pd, const struct ibv_sge *sge, bool writable,
+			    void **address)
+{
+	const struct vb_key *entry = vb_key_entry(&pd->object.context->device->keys, sge->lkey);
+	const struct vb_access access = { .key = sge->lkey,
+					  .pd = pd->number,
+					  .rights = writable ? IBV_ACCESS_LOCAL_WRITE : 0,
+					  .iova = sge->addr,
+					  .length = sge->length };
+	enum vb_denial denial = vb_key_check(entry, &access);
+
+	if (denial == VB_DENIED_KEY)
+		return -ENOENT;
+	if (denial == VB_DENIED_PD || denial == VB_DENIED_RIGHTS)
+		return -EPERM;
+	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
+		return -EINVAL;
+	*address = vb_pointer(entry->address + (sge->addr - entry->iova));
+	return denial ? -EFAULT : 0;
+}

@@ -1,0 +1,190 @@
+#include "verbs/srq.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "verbs/cq.h"
+#include "verbs/queue.h"
+#include "verbs/transport.h"
+
+#define XRC_FIELDS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
+
+static void reclaim_srq(struct vb_object *object)
+{
+	vb_srq_destroy(vb_container_of(object, struct vb_srq, object));
+}
+
+static const struct vb_object_type srq_type = { "shared receive queue", reclaim_srq };
+
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
+{
+	return init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
+}
+
+static int check_init(const struct vb_device *device, const struct ibv_srq_init_attr_ex *init)
+{
+	if (type_of(init) == IBV_SRQT_TM)
+		return -EOPNOTSUPP;
+	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED ||
+	    !(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || type_of(init) > IBV_SRQT_TM)
+		return -EINVAL;
+	if (type_of(init) == IBV_SRQT_XRC &&
+	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq))
+		return -EINVAL;
+	if (init->attr.max_wr < 1 || init->attr.max_wr > (uint32_t)device->attr.max_srq_wr ||
+	    init->attr.max_sge > (uint32_t)device->attr.max_srq_sge)
+		return -EINVAL;
+	return device->in_use.srqs < device->attr.max_srq ? 0 : -ENOMEM;
+}
+
+static void join_domain(struct vb_srq *srq, struct vb_device *device,
+			const struct ibv_srq_init_attr_ex *init)
+{
+	uint32_t number;
+
+	do {
+		number = vb_random32() & VB_QPN_MASK;
+	} while (!number || vb_hash_find(&device->xrc_srqs, number));
+	vb_hash_insert(&device->xrc_srqs, &srq->by_number, number);
+	srq->xrcd = vb_xrcd_of(init->xrcd);
+	srq->cq = vb_cq_of(init->cq);
+	srq->xrcd->object.users++;
+	srq->cq->object.users++;
+}
+
+static void leave_domain(struct vb_srq *srq, struct vb_device *device)
+{
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&device->qps, node));) {
+		struct vb_qp *qp = vb_container_of(node, struct vb_qp, by_number);
+
+		if (qp->srq != srq)
+			continue;
+		if (qp->receiving)
+			vb_qp_enter(qp, IBV_QPS_ERR);
+		qp->srq = NULL;
+		qp->recv_cq = NULL;
+	}
+	vb_hash_remove(&device->xrc_srqs, &srq->by_number);
+	srq->xrcd->object.users--;
+	srq->cq->object.users--;
+}
+
+struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn)
+{
+	struct vb_hash_node *node = vb_hash_find(&qp->device->xrc_srqs, srqn);
+	struct vb_srq *srq = node ? vb_container_of(node, struct vb_srq, by_number) : NULL;
+
+	return srq && qp->xrcd && srq->xrcd->domain == qp->xrcd->domain ? srq : NULL;
+}
+
+int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
+		  struct vb_srq **srq)
+{
+	int err = check_init(context->device, init);
+	struct vb_srq *created;
+
+	if (err)
+		return err;
+	created = vb_alloc(sizeof(*created));
+	if (!created)
+		return -ENOMEM;
+	created->max_sge = init->attr.max_sge = VB_MAX(init->attr.max_sge, 1);
+	err = vb_queue_init(&created->queue, vb_pd_of(init->pd), init->attr.max_wr,
+			    vb_recv_size(created->max_sge));
+	if (err) {
+		vb_free(created);
+		return err;
+	}
+	created->ibv = (struct ibv_srq){
+		.context = &context->verbs.context,
+		.srq_context = init->srq_context,
+		.pd = init->pd,
+		.handle = vb_object_add(&created->object, context, &srq_type),
+	};
+	created->pd = vb_pd_of(init->pd)->number;
+	vb_pd_of(init->pd)->object.users++;
+	if (type_of(init) == IBV_SRQT_XRC)
+		join_domain(created, context->device, init);
+	context->device->in_use.srqs++;
+	*srq = created;
+	return 0;
+}
+
+int vb_srq_destroy(struct vb_srq *srq)
+{
+	struct vb_device *device = srq->object.context->device;
+
+	if (srq->object.users)
+		return -EBUSY;
+	if (srq->xrcd)
+		leave_domain(srq, device);
+	device->in_use.srqs--;
+	vb_object_remove(&srq->object);
+	vb_queue_fini(&srq->queue);
+	vb_pd_of(srq->ibv.pd)->object.users--;
+	vb_free(srq);
+	return 0;
+}
+
+static int resize(struct vb_srq *srq, uint32_t capacity)
+{
+	struct vb_queue resized;
+	int err = vb_queue_init(&resized, vb_pd_of(srq->ibv.pd), capacity, srq->queue.stride);
+
+	if (err)
+		return err;
+	for (uint32_t i = srq->queue.done; i != srq->queue.posted; i++)
+		memcpy(vb_queue_at(&resized, resized.posted++), vb_queue_at(&srq->queue, i),
+		       resized.stride);
+	vb_queue_fini(&srq->queue);
+	srq->queue = resized;
+	return 0;
+}
+
+int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	uint32_t capacity = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->queue.capacity;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
+	int err;
+
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || capacity < 1 || limit > capacity ||
+	    capacity > (uint32_t)srq->object.context->device->attr.max_srq_wr ||
+	    capacity < srq->queue.posted - srq->queue.done)
+		return -EINVAL;
+	err = capacity == srq->queue.capacity ? 0 : resize(srq, capacity);
+	if (!err)
+		srq->limit = limit;
+	return err;
+}
+
+int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr)
+{
+	*attr = (struct ibv_srq_attr){ srq->queue.capacity, srq->max_sge, srq->limit };
+	return 0;
+}
+
+int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return vb_queue_post_recv(&srq->queue, srq->max_sge, wr, bad_wr);
+}
+
+bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to)
+{
+	struct vb_queue *queue = &srq->queue;
+	const struct vb_recv *oldest;
+
+	if (queue->done == queue->posted)
+		return false;
+	oldest = vb_queue_at(queue, queue->done);
+	memcpy(to, oldest, vb_recv_size(oldest->num_sge));
+	queue->reaped = ++queue->done;
+	if (vb_unlikely(queue->posted - queue->done < srq->limit)) {
+		struct ibv_async_event event = { .element.srq = &srq->ibv,
+						 .event_type = IBV_EVENT_SRQ_LIMIT_REACHED };
+
+		srq->limit = 0;
+		vb_event_raise(srq->object.context, &srq->object, &event);
+	}
+	return true;
+}
