@@ -25,6 +25,8 @@
 /* A peer that is running answers sooner; one that is not may need our core. */
 #define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
 #define POLLS_PER_CLOCK_READ 16
+#define ROUNDS_OF_A_STREAM 4
+#define LINGER (30 * VB_MICROSECOND)
 #define THREAD_SLICE (100 * VB_MICROSECOND)
 
 static struct {
@@ -36,6 +38,7 @@ static struct {
 	uint64_t tick;
 	uint64_t penalty, no_lease_until;
 	uint64_t batches_at_tick;
+	uint64_t busy_rounds, last_busy; /* of the thread, since it last slept */
 } loop;
 
 static void tick_expired(struct vb_timer *timer);
@@ -139,7 +142,7 @@ bool vb_loop_progress(void)
 	if (moved)
 		vb_work_run(true);
 	moved |= vb_sources_poll();
-	moved |= vb_watches_poll_data();
+	moved |= vb_likely(loop.started) ? vb_watches_poll_data() : vb_watches_serve_all();
 	if (!vb_list_empty(&vb_deferred_work))
 		vb_work_run(false);
 	if (++loop.polls >= POLLS_TO_LEASE && !loop.leased)
@@ -194,17 +197,32 @@ static void ask_for_short_slice(void)
 	vb_sys(SYS_sched_setattr, 0, &attr);
 }
 
+/*
+ * In a stream, the next piece comes sooner than the thread could be woken for it. After a single
+ * message it sleeps at once, since the program may need the core to answer.
+ */
+static bool lingers(bool moved)
+{
+	if (moved) {
+		loop.busy_rounds++;
+		loop.last_busy = vb_now();
+	} else if (loop.busy_rounds < ROUNDS_OF_A_STREAM || vb_now() - loop.last_busy > LINGER) {
+		loop.busy_rounds = 0;
+	}
+	return loop.busy_rounds > 0;
+}
+
 /* Returns whether the thread may sleep. */
 static bool serve_once(const struct epoll_event *events, int count)
 {
 	/* Lazy work that the program queued is its own to come back for, unless we add to it. */
 	bool flush = vb_list_empty(&vb_lazy_work);
+	bool moved;
 
 	flush |= vb_watches_dispatch(events, count);
-	if (!loop.leased)
-		flush |= vb_sources_poll();
-	vb_work_run(flush);
-	return loop.leased || vb_sources_arm();
+	moved = !loop.leased && vb_sources_poll();
+	vb_work_run(flush || moved);
+	return loop.leased || (!lingers(moved) && vb_sources_arm());
 }
 
 static void *serve(void *unused)

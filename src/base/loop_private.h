@@ -57,7 +57,9 @@ void vb_watches_wake_thread(bool wake);
 bool vb_watches_dispatch(const struct epoll_event *events, int count);
 /* Serves every data watch that is ready. */
 bool vb_watches_serve_data(void);
-/* The same for a polling loop, where it saves system calls by guessing. */
+/* Control watches too, for simulations, which have no thread. */
+bool vb_watches_serve_all(void);
+/* As vb_watches_serve_data, for a polling loop, where it saves system calls by guessing. */
 bool vb_watches_poll_data(void);
 
 /* work.c */

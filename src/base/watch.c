@@ -204,6 +204,18 @@ bool vb_watches_poll_data(void)
 	return vb_watches_serve_data();
 }
 
+bool vb_watches_serve_all(void)
+{
+	struct epoll_event events[VB_EVENT_BATCH];
+	long count;
+
+	if (sets[VB_WATCH_CONTROL] < 0)
+		return false;
+	count = vb_sys(SYS_epoll_pwait, sets[VB_WATCH_CONTROL], events, VB_EVENT_BATCH, 0);
+	vb_watches_dispatch(events, (int)count);
+	return count > 0;
+}
+
 bool vb_watches_dispatch(const struct epoll_event *events, int count)
 {
 	bool moved = false;

@@ -1,0 +1,36 @@
+#include "abi/devices.h"
+
+#include "base/log.h"
+#include "base/settings.h"
+
+int vb_roce_device_create(struct vb_device **device) __attribute__((weak));
+int vb_iwarp_device_create(struct vb_device **device) __attribute__((weak));
+int vb_ib_device_create(struct vb_device **device) __attribute__((weak));
+
+static int (*const creators[])(struct vb_device **device) = {
+	[VB_DEVICE_ROCE] = vb_roce_device_create,
+	[VB_DEVICE_IWARP] = vb_iwarp_device_create,
+	[VB_DEVICE_IB] = vb_ib_device_create,
+};
+
+int vb_process_device(struct vb_device **device)
+{
+	static struct vb_device *existing;
+	char complaint[256];
+	int err;
+
+	if (existing) {
+		*device = existing;
+		return 0;
+	}
+	if (!vb_settings_check_environment(complaint, sizeof(complaint))) {
+		vb_warn("%s", complaint);
+		return -EINVAL;
+	}
+	if (!creators[vb_setting_choice(VB_SET_DEVICE)])
+		return -ENODEV;
+	err = creators[vb_setting_choice(VB_SET_DEVICE)](device);
+	if (!err)
+		existing = *device;
+	return err;
+}

@@ -1,0 +1,44 @@
+/*
+ * The verbs_*.c files are libibverbs' entry points. Each takes the lock, calls the verbs core, and
+ * gives the answer in the convention that its manual page states.
+ */
+#ifndef VB_ABI_VERBS_CALLS_H
+#define VB_ABI_VERBS_CALLS_H
+
+#include "base/lock.h"
+#include "verbs/device.h"
+
+/* Evaluates a call into the core, under the lock, to its negative errno. */
+#define VB_LOCKED(call)                                                                            \
+	({                                                                                         \
+		vb_lock();                                                                         \
+		int locked_result = (call);                                                        \
+		vb_unlock();                                                                       \
+		locked_result;                                                                     \
+	})
+
+/* "0, or the value of errno". Programs report it with perror, so errno is set as well. */
+static inline int vb_errno_value(int err)
+{
+	if (vb_unlikely(err))
+		errno = -err;
+	return -err;
+}
+
+/* "-1 on error". */
+static inline int vb_minus_one(int err)
+{
+	return vb_errno_value(err) ? -1 : 0;
+}
+
+/* "A pointer, or NULL if the request fails". */
+#define VB_CREATED(err, object) (vb_errno_value(err) ? NULL : &(object)->ibv)
+
+/* The calls that the header's inline functions make through the context. */
+void vb_install_cq_calls(struct verbs_context *verbs);
+void vb_install_memory_calls(struct verbs_context *verbs);
+void vb_install_qp_calls(struct verbs_context *verbs);
+void vb_install_query_calls(struct verbs_context *verbs);
+void vb_install_srq_calls(struct verbs_context *verbs);
+
+#endif

@@ -1,0 +1,120 @@
+/* Finding and opening the device, and its asynchronous events. */
+#include "abi/devices.h"
+#include "abi/verbs_calls.h"
+#include "base/alloc.h"
+#include "verbs/cq.h"
+#include "verbs/srq.h"
+
+#undef ibv_get_device_list
+
+VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	struct ibv_device **list = vb_alloc_array(2, sizeof(void *));
+	struct vb_device *device = NULL;
+	int err = list ? VB_LOCKED(vb_process_device(&device)) : -ENOMEM;
+
+	if (num_devices)
+		*num_devices = !err;
+	if (err) {
+		vb_free(list);
+		errno = -err;
+		return NULL;
+	}
+	list[0] = &device->ibv;
+	return list;
+}
+
+VB_EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	vb_free(list);
+}
+
+VB_EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return vb_device_of(device)->attr.node_guid;
+}
+
+/* "The kernel does not support indexes", which keeps programs from asking it by netlink. */
+VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}
+
+VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct vb_context *context = NULL;
+
+	if (vb_errno_value(VB_LOCKED(vb_context_open(vb_device_of(device), &context))))
+		return NULL;
+	vb_install_cq_calls(&context->verbs);
+	vb_install_memory_calls(&context->verbs);
+	vb_install_qp_calls(&context->verbs);
+	vb_install_query_calls(&context->verbs);
+	vb_install_srq_calls(&context->verbs);
+	return &context->verbs.context;
+}
+
+VB_EXPORT int ibv_close_device(struct ibv_context *context)
+{
+	vb_lock();
+	vb_context_close(vb_context_of(context));
+	vb_unlock();
+	return 0;
+}
+
+VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int fd = context->async_fd;
+	int err = 0;
+
+	/* No hand-over: the thread that waits here is rarely the one that polls. */
+	while (!err) {
+		bool fetched;
+
+		vb_lock();
+		fetched = vb_event_fetch(vb_context_of(context), event);
+		vb_unlock();
+		if (fetched)
+			return 0;
+		err = vb_flag_wait(fd);
+	}
+	return vb_minus_one(err);
+}
+
+static struct vb_object *subject_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return &vb_cq_of(event->element.cq)->object;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return &vb_qp_of(event->element.qp)->object;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &vb_srq_of(event->element.srq)->object;
+	default:
+		return NULL;
+	}
+}
+
+VB_EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct vb_object *subject = subject_of(event);
+
+	if (!subject)
+		return;
+	vb_lock();
+	vb_object_acknowledge(subject, 1);
+	vb_unlock();
+}
