@@ -37,9 +37,12 @@ struct vb_ib_port_ops {
 	 * included, before the flush), or it is being destroyed, and then `alive` is false.
 	 */
 	void (*qp_changed)(struct vb_ib_port *port, struct vb_qp *qp, bool alive);
-	/* Optional; as in struct vb_transport. */
-	void (*key_revoked)(struct vb_ib_port *port, const struct vb_key *entry);
-	int (*open)(struct vb_ib_port *port);
+};
+
+/* What a port has sent to one LID, and read from it directly. Other processes may watch it. */
+struct vb_lid_traffic {
+	_Atomic uint64_t sent_packets, sent_bytes;
+	_Atomic uint64_t fetched_packets, fetched_bytes;
 };
 
 struct vb_ib_port {
@@ -49,11 +52,11 @@ struct vb_ib_port {
 	 */
 	struct vb_device device;
 	struct vb_link_sink sink;
+	struct vb_lid_traffic *traffic; /* optional: 65536 entries, by destination LID */
 
 	/* The rest is the transport's own. */
 	const struct vb_ib_port_ops *ops;
-	struct vb_list groups;
-	struct vb_list unrouted; /* QPs that wait for a link to be set up */
+	struct vb_list memberships; /* of QPs in multicast groups */
 };
 
 /* Calls vb_device_init too. */
@@ -67,5 +70,8 @@ void vb_ib_port_fini(struct vb_ib_port *port);
  * not from inside a link or port operation. It takes time in proportion to the number of QPs.
  */
 void vb_ib_routes_changed(struct vb_ib_port *port);
+
+/* The link that leads to a connected QP's peer, or NULL. May call find_link. */
+struct vb_link *vb_ib_qp_link(struct vb_qp *qp);
 
 #endif

@@ -69,7 +69,7 @@ struct vb_link_ops {
 	/* The packet is complete. The link may show it to the peer now, or hold it until flush().
 	 */
 	void (*commit)(struct vb_link *link, size_t len);
-	/* Ends a batch: the place for the system call, or for waking a peer that sleeps. */
+	/* Ends a batch, all for one QP: time for the system call, or to wake a sleeping peer. */
 	void (*flush)(struct vb_link *link);
 
 	/*
@@ -88,10 +88,10 @@ struct vb_link_ops {
 /* The transport's bookkeeping for one link, shared by the QPs that use it. */
 struct vb_link_usage {
 	struct vb_list waiters; /* QPs held up by a full link or window */
+	struct vb_list served; /* the same, after sending something */
 	unsigned int routes;	/* QPs whose route names this link */
 	uint32_t in_flight;	/* unacknowledged bytes, counted only where there is a window */
 	uint32_t withheld;	/* how far loss has narrowed the window */
-	uint32_t round_trip_ns;
 };
 
 struct vb_link {
@@ -119,6 +119,13 @@ static inline void vb_link_init(struct vb_link *link, const struct vb_link_ops *
 {
 	*link = (struct vb_link){ .ops = ops };
 	vb_list_init(&link->usage.waiters);
+	vb_list_init(&link->usage.served);
+}
+
+/* What a packet takes of a window. The kernel rounds its buffer up to a power of two. */
+static inline uint32_t vb_link_packet_cost(uint32_t payload_len)
+{
+	return 2 * payload_len + 832;
 }
 
 #endif

@@ -1,0 +1,207 @@
+/* The one place where packets leave and arrive. */
+#include "ib/qp.h"
+
+enum {
+	ACK_LEN = VB_BTH_LEN + VB_AETH_LEN,
+	PKEY_FULL_MEMBER = 0x8000,
+	PKEY_PARTITION = 0x7fff,
+};
+
+static void address(const struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len)
+{
+	headers->pkey = vb_ib_pkey(qp);
+	headers->dest_qpn = qp->dest_qpn;
+	headers->pad = -payload_len & 3;
+}
+
+/* In a ping-pong the acknowledgement and the answer then cross in one cache line. */
+static bool can_carry_ack(const struct vb_ib_qp *qp, uint8_t opcode)
+{
+	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.fault &&
+	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE);
+}
+
+bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
+			struct vb_outbound *packet)
+{
+	struct vb_link *link = qp->route.link;
+	uint32_t headers_len = vb_ib_opcodes[headers->opcode].headers_len;
+
+	address(qp, headers, payload_len);
+	packet->carries_ack = can_carry_ack(qp, headers->opcode);
+	packet->size = (packet->carries_ack ? ACK_LEN : 0) + headers_len + payload_len + headers->pad;
+
+	uint8_t *p = link->ops->reserve(link, &qp->route, packet->size);
+
+	if (!p) {
+		vb_ib_wait_for_link(qp);
+		return false;
+	}
+	if (headers->pad)
+		memset(p + packet->size - 4, 0, 4);
+	if (packet->carries_ack) {
+		struct vb_ib_headers ack;
+
+		vb_ack_headers(qp, &ack);
+		address(qp, &ack, 0);
+		vb_ib_headers_encode(p, &ack);
+		p += ACK_LEN;
+	}
+	vb_ib_headers_encode(p, headers);
+	packet->payload = p + headers_len;
+	return true;
+}
+
+/* There is one writer, so this needs no locked instruction. */
+static void add_shared(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes)
+{
+	struct vb_ib_port *port = vb_ib_port_of(qp);
+	struct vb_counters *counters = &port->device.counters;
+
+	*(sent ? &counters->sent_packets : &counters->received_packets) += packets;
+	*(sent ? &counters->sent_bytes : &counters->received_bytes) += bytes;
+	if (!port->traffic)
+		return;
+
+	struct vb_lid_traffic *traffic = &port->traffic[qp->route.path.dlid];
+
+	add_shared(sent ? &traffic->sent_packets : &traffic->fetched_packets, packets);
+	add_shared(sent ? &traffic->sent_bytes : &traffic->fetched_bytes, bytes);
+}
+
+void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)
+{
+	qp->route.link->ops->commit(qp->route.link, packet->size);
+	qp->needs_flush = true;
+	if (packet->carries_ack)
+		qp->responder.ack_due = false;
+	vb_ib_count(qp, true, 1U + packet->carries_ack, packet->size);
+}
+
+void vb_ib_flush(struct vb_ib_qp *qp)
+{
+	if (!qp->needs_flush)
+		return;
+	qp->needs_flush = false;
+	qp->route.link->ops->flush(qp->route.link);
+}
+
+static void report_if_drained(struct vb_ib_qp *qp)
+{
+	if (!qp->requester.draining || qp->base.sq.done != qp->requester.started)
+		return;
+	qp->requester.draining = false;
+	if (qp->base.attr.en_sqd_async_notify)
+		vb_qp_raise(&qp->base, IBV_EVENT_SQ_DRAINED);
+}
+
+void vb_ib_transmit(struct vb_ib_qp *qp)
+{
+	vb_list_remove(&qp->waiter);
+	vb_work_cancel(&qp->work);
+	if (qp->responder.reply_count)
+		vb_replies_send(qp);
+	if (qp->service == VB_IB_UD)
+		vb_datagram_send(qp);
+	else
+		vb_requester_run(qp);
+	/* Last, because a request may have carried it, and only a batch's last packet may be short. */
+	if (qp->responder.ack_due && !qp->responder.reply_count)
+		vb_ack_send(qp);
+	vb_ib_flush(qp);
+	report_if_drained(qp);
+}
+
+bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
+{
+	uint16_t own = vb_ib_pkey(qp);
+
+	if (!vb_ib_receiving(qp) || (headers->opcode & VB_IB_SERVICE_MASK) != qp->service)
+		return false;
+	if ((own ^ headers->pkey) & PKEY_PARTITION || !(own & PKEY_PARTITION) ||
+	    !((own | headers->pkey) & PKEY_FULL_MEMBER)) {
+		qp->base.device->port.attr.bad_pkey_cntr++;
+		return false;
+	}
+	return true;
+}
+
+static bool comes_from_peer(struct vb_ib_qp *qp, const struct vb_packet *packet)
+{
+	const struct vb_ib_path *own = &qp->route.path;
+
+	/* Without a link we could not answer, and may not know the size of a full packet. */
+	if (vb_ib_route(qp) || (packet->link && packet->link != qp->route.link))
+		return false;
+	return !packet->path || (!memcmp(packet->path->sgid, own->dgid, VB_GID_LEN) &&
+				 !memcmp(packet->path->dgid, own->sgid, VB_GID_LEN));
+}
+
+static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from,
+		     struct vb_inbound *packet)
+{
+	if (packet->traits & VB_HAS_DETH)
+		return vb_datagram_receive(port, packet, from->path);
+
+	struct vb_qp *base = vb_qp_find(&port->device, packet->headers.dest_qpn);
+
+	if (!base)
+		return false;
+
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
+	if (qp->service == VB_IB_UD || !vb_ib_admits(qp, &packet->headers) ||
+	    !comes_from_peer(qp, from))
+		return false;
+	if (packet->traits & VB_IS_RESPONSE)
+		vb_completer_receive(qp, packet);
+	else
+		vb_responder_receive(qp, packet);
+	return true;
+}
+
+/* Returns how many of the bytes it took: fewer than all if a request follows an acknowledgement. */
+static size_t receive_one(struct vb_ib_port *port, const struct vb_packet *from, size_t offset)
+{
+	struct vb_inbound packet;
+	size_t len = from->len - offset;
+	int headers_len = vb_ib_headers_decode(&packet.headers, from->data + offset, len);
+
+	port->device.counters.received_packets++;
+	if (headers_len == -EOPNOTSUPP) {
+		/* A reliable responder owes an unknown opcode a NAK. */
+		packet.traits = 0;
+		packet.payload = NULL;
+		packet.len = 0;
+	} else if (headers_len < 0 || len % 4) {
+		port->device.counters.dropped_packets++;
+		return len;
+	} else {
+		if ((packet.headers.opcode & VB_OP_MASK) == VB_OP_ACK && !offset && from->link &&
+		    from->link->payload_size && !packet.headers.pad)
+			len = ACK_LEN;
+		packet.traits = vb_ib_opcodes[packet.headers.opcode].traits;
+		packet.payload = from->data + offset + headers_len;
+		packet.len = (uint32_t)(len - (size_t)headers_len - packet.headers.pad);
+	}
+	if (!dispatch(port, from, &packet))
+		port->device.counters.dropped_packets++;
+	return len;
+}
+
+void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+{
+	struct vb_ib_port *port = vb_container_of(sink, struct vb_ib_port, sink);
+	size_t offset = 0;
+
+	port->device.counters.received_bytes += packet->len;
+	do
+		offset += receive_one(port, packet, offset);
+	while (offset < packet->len);
+}

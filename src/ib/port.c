@@ -1,0 +1,177 @@
+/* The verbs transport: a QP's life and changes of state. */
+#include "ib/qp.h"
+
+static enum vb_ib_service service_of(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_UC:
+		return VB_IB_UC;
+	case IBV_QPT_UD:
+		return VB_IB_UD;
+	default:
+		return VB_IB_RC;
+	}
+}
+
+static void transmit_later(struct vb_work *work)
+{
+	vb_ib_transmit(vb_container_of(work, struct vb_ib_qp, work));
+}
+
+static int qp_create(struct vb_qp *base)
+{
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+	struct vb_ib_port *port = vb_ib_port_of(qp);
+	int err = vb_loop_start();
+
+	if (err)
+		return err;
+	qp->service = service_of(base->ibv.qp_type);
+	qp->route.acknowledged = vb_ib_reliable(qp);
+	qp->work.run = transmit_later;
+	return port->ops->claim_qpn(port, &base->ibv.qp_num);
+}
+
+static void tell_port(struct vb_ib_qp *qp, bool alive)
+{
+	struct vb_ib_port *port = vb_ib_port_of(qp);
+
+	if (qp->service == VB_IB_RC && port->ops->qp_changed)
+		port->ops->qp_changed(port, &qp->base, alive);
+}
+
+/* The program may have seen a message whose acknowledgement was put off: the peer is owed it. */
+static void pay_last_ack(struct vb_ib_qp *qp)
+{
+	if (!qp->responder.ack_due || qp->responder.fault || qp->responder.reply_count)
+		return;
+	vb_ack_send(qp);
+}
+
+static void stop(struct vb_ib_qp *qp)
+{
+	pay_last_ack(qp);
+	vb_ib_route_forget(qp);
+	vb_work_cancel(&qp->work);
+	vb_timer_cancel(&qp->requester.timer);
+	qp->requester.draining = false;
+	qp->responder.ack_due = false;
+	qp->responder.reply_count = 0;
+	qp->responder.fault = VB_FAULT_NONE;
+}
+
+static void qp_destroy(struct vb_qp *base)
+{
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+	struct vb_ib_port *port = vb_ib_port_of(qp);
+
+	tell_port(qp, false);
+	stop(qp);
+	port->ops->release_qpn(port, base->ibv.qp_num);
+}
+
+static void start_receiving(struct vb_ib_qp *qp)
+{
+	qp->responder = (struct vb_responder){ .expected_psn = qp->base.attr.rq_psn & VB_PSN_MASK };
+	qp->payload_size = 0;
+}
+
+static void aim(struct vb_ib_qp *qp)
+{
+	vb_ib_route_set(qp, &qp->base.attr.ah_attr, qp->base.attr.dest_qp_num & VB_PSN_MASK);
+	/* Setting up a link takes time, so begin now; a failure shows when there is work. */
+	(void)vb_ib_route(qp);
+}
+
+static void enter(struct vb_ib_qp *qp, enum ibv_qp_state from)
+{
+	switch (qp->base.state) {
+	case IBV_QPS_RESET:
+		stop(qp);
+		qp->requester = (struct vb_requester){ 0 };
+		qp->responder = (struct vb_responder){ 0 };
+		break;
+	case IBV_QPS_ERR:
+		stop(qp);
+		break;
+	case IBV_QPS_RTR:
+		start_receiving(qp);
+		break;
+	case IBV_QPS_RTS:
+		if (from == IBV_QPS_RTR)
+			vb_requester_start(qp, qp->base.attr.sq_psn & VB_PSN_MASK);
+		else if (from == IBV_QPS_SQE)
+			vb_requester_start(qp, qp->requester.next_psn);
+		else
+			vb_work_defer(&qp->work);
+		qp->requester.draining = false;
+		break;
+	case IBV_QPS_SQD:
+		qp->requester.draining = true;
+		vb_work_defer(&qp->work);
+		break;
+	default:
+		break;
+	}
+}
+
+static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
+{
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
+	if (base->state != from)
+		enter(qp, from);
+	if (mask & IBV_QP_PKEY_INDEX)
+		vb_ib_route_forget(qp);
+	if (mask & (IBV_QP_AV | IBV_QP_PKEY_INDEX) && qp->service != VB_IB_UD &&
+	    vb_ib_receiving(qp))
+		aim(qp);
+	tell_port(qp, true);
+}
+
+static void qp_query(struct vb_qp *base, struct ibv_qp_attr *attr)
+{
+	const struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
+	if (vb_ib_receiving(qp) && qp->service != VB_IB_UD)
+		attr->rq_psn = qp->responder.expected_psn;
+	if (vb_ib_sending(qp))
+		attr->sq_psn = qp->requester.sent_end;
+	attr->sq_draining = qp->requester.draining;
+}
+
+static void send_posted(struct vb_qp *base)
+{
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
+	qp->responder.conversing = true;
+	/* A QP that waits for its link keeps its place in the line. */
+	if (!vb_list_linked(&qp->waiter))
+		vb_ib_transmit(qp);
+}
+
+static const struct vb_transport transport = {
+	.qp_size = sizeof(struct vb_ib_qp),
+	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD,
+	.transition_allowed = vb_ib_transition,
+	.qp_create = qp_create,
+	.qp_destroy = qp_destroy,
+	.qp_changed = qp_changed,
+	.qp_query = qp_query,
+	.send_posted = send_posted,
+	.attach = vb_datagram_attach,
+	.detach = vb_datagram_detach,
+};
+
+int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops)
+{
+	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive, .space = vb_ib_link_has_space };
+	port->ops = ops;
+	vb_list_init(&port->memberships);
+	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);
+}
+
+void vb_ib_port_fini(struct vb_ib_port *port)
+{
+	vb_device_fini(&port->device);
+}

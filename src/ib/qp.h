@@ -1,0 +1,289 @@
+/*
+ * The transport's half of a QP, shared by the files of ib/:
+ *
+ *   port.c       the verbs transport: a QP's life and changes of state
+ *   packet.c     the one place where packets leave and arrive
+ *   route.c      which link a QP uses, and its turn at that link's space and window
+ *   requester.c  turns send requests into packets
+ *   completer.c  takes the answers, completes requests, and retries
+ *   responder.c  carries out the peer's requests
+ *   replies.c    sends acknowledgements, read data and atomic results
+ *   datagram.c   UD and multicast
+ */
+#ifndef VB_IB_QP_H
+#define VB_IB_QP_H
+
+#include "base/loop.h"
+#include "base/timer.h"
+#include "ib/ib.h"
+#include "verbs/transport.h"
+#include "wire/transport.h"
+
+/* Half of the PSNs: those this far or further ahead of the expected one are really behind it. */
+#define VB_PSN_HALF 0x800000U
+
+/* PSNs run oldest <= next <= sent_end, and requests sq.done <= next_request <= started. */
+struct vb_requester {
+	uint32_t oldest_psn; /* the first that is not acknowledged */
+	uint32_t next_psn;   /* goes back on a retry */
+	uint32_t sent_end;   /* one past the last ever sent */
+	uint32_t next_request;
+	uint32_t started; /* the first request that has no PSNs yet */
+	uint8_t reads_in_flight;
+	uint8_t retries_used, rnr_retries_used;
+
+	bool rnr_waiting;
+	bool recovering; /* gone back once; further signs of the same loss are ignored */
+	bool cautious;	 /* the peer is silent or not ready: one packet at a time */
+	bool progressed; /* since the timer was set */
+	bool draining;
+	struct vb_timer timer;
+	uint64_t timer_interval;
+	uint64_t silence;
+
+	/* On a link that loses packets, a probe goes out long before the QP's own timeout. */
+	uint64_t probe_interval;
+	uint64_t timed_at; /* when the packet before `timed_end` left; 0 if no packet is being timed */
+	uint32_t timed_end;
+};
+
+/* Read data or an atomic's result, waiting to be sent. */
+struct vb_reply {
+	union {
+		uint64_t addr;
+		uint64_t original;
+	};
+	uint32_t rkey;
+	uint32_t remaining;
+	uint32_t psn;
+	uint32_t msn;
+	bool is_atomic;
+	bool begun;
+	bool repeated;
+};
+
+/* What ends a connection at the responder. */
+enum vb_fault {
+	VB_FAULT_NONE,
+	VB_FAULT_OPCODE,    /* reserved, out of sequence, or not enabled on this QP */
+	VB_FAULT_MALFORMED, /* a wrong length, a misaligned atomic, or one read too many */
+	VB_FAULT_TOO_LONG,  /* for the receive */
+	VB_FAULT_ACCESS,
+	VB_FAULT_RECEIVE_BUFFER,
+	VB_FAULT_NOT_READY, /* no receive is posted; the only one that is not fatal */
+};
+
+struct vb_responder {
+	uint32_t expected_psn;
+	uint32_t msn;
+
+	uint16_t message; /* VB_IS_SEND or VB_IS_WRITE while one is part received, else 0 */
+	uint32_t received;
+	uint32_t write_len, write_rkey;
+	uint64_t write_addr;
+
+	bool ack_due;
+	uint32_t ack_psn;
+	uint8_t syndrome;  /* of the acknowledgement that is due */
+	bool nak_standing; /* requests are ignored until the expected one comes */
+	bool conversing;   /* the program posted a send after the last message came */
+	bool established;
+	enum vb_fault fault; /* takes effect once its NAK is out, after the earlier replies */
+
+	uint8_t first_reply, reply_count;
+	uint8_t next_atomic, atomic_count;
+	struct vb_reply replies[VB_MAX_RD_ATOMIC];
+	struct {
+		uint64_t original;
+		uint32_t psn;
+	} atomics[VB_MAX_RD_ATOMIC]; /* the latest results, for answering duplicates */
+};
+
+struct vb_ib_qp {
+	struct vb_qp base;
+	enum vb_ib_service service;
+	uint32_t dest_qpn;
+	uint32_t payload_size; /* of a full packet; fixed by the first link */
+	bool splits_reads; /* likewise: nothing else would pace the replies on a lossy link */
+	struct vb_route route; /* its link is NULL until found */
+	uint32_t window_share; /* what it has added to the link's in_flight */
+	bool needs_flush;
+	struct vb_list waiter; /* in line for its link */
+	struct vb_work work;   /* vb_ib_transmit */
+	struct vb_requester requester;
+	struct vb_responder responder;
+};
+
+/* A packet that has arrived. */
+struct vb_inbound {
+	struct vb_ib_headers headers;
+	unsigned int traits;
+	const uint8_t *payload;
+	uint32_t len;
+};
+
+/* A packet that is being built. */
+struct vb_outbound {
+	uint8_t *payload;
+	uint32_t size; /* of all that was reserved */
+	bool carries_ack;
+};
+
+static inline struct vb_ib_qp *vb_ib_qp_of(struct vb_qp *qp)
+{
+	return vb_container_of(qp, struct vb_ib_qp, base);
+}
+
+static inline struct vb_ib_port *vb_ib_port_of(const struct vb_ib_qp *qp)
+{
+	return vb_container_of(qp->base.device, struct vb_ib_port, device);
+}
+
+static inline uint16_t vb_ib_pkey(const struct vb_ib_qp *qp)
+{
+	return qp->base.device->port.pkeys[qp->base.attr.pkey_index];
+}
+
+static inline bool vb_ib_reliable(const struct vb_ib_qp *qp)
+{
+	return qp->service == VB_IB_RC || qp->service == VB_IB_XRC;
+}
+
+static inline bool vb_ib_sending(const struct vb_ib_qp *qp)
+{
+	return qp->base.state == IBV_QPS_RTS || qp->base.state == IBV_QPS_SQD;
+}
+
+static inline bool vb_ib_receiving(const struct vb_ib_qp *qp)
+{
+	return qp->base.state >= IBV_QPS_RTR && qp->base.state <= IBV_QPS_SQE;
+}
+
+static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
+
+/* A message of no bytes still takes one. */
+static inline uint32_t vb_ib_packets_for(const struct vb_ib_qp *qp, uint32_t len)
+{
+	return len <= qp->payload_size ? 1 : (len - 1) / qp->payload_size + 1;
+}
+
+/* A started request keeps its PSNs in its scratch words. */
+static inline uint32_t vb_send_first_psn(const struct vb_send *send)
+{
+	return send->scratch[0];
+}
+
+static inline uint32_t vb_send_packets(const struct vb_send *send)
+{
+	return send->scratch[1];
+}
+
+static inline bool vb_send_is_atomic(const struct vb_send *send)
+{
+	return send->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	       send->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+static inline bool vb_send_awaits_reply(const struct vb_send *send)
+{
+	return send->opcode == IBV_WR_RDMA_READ || vb_send_is_atomic(send);
+}
+
+/* packet.c */
+
+/* Sends all that the QP can send now. */
+void vb_ib_transmit(struct vb_ib_qp *qp);
+/*
+ * Lays out a packet on the QP's link, filling in the P_Key, destination and padding, and leaves
+ * the payload to the caller. False if the link is full: the QP then waits its turn.
+ */
+bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
+			struct vb_outbound *packet);
+void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet);
+/* Counts what was sent, or else fetched by a direct copy. */
+void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes);
+void vb_ib_flush(struct vb_ib_qp *qp);
+void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
+/* Whether the QP is in a state and a partition to take a packet with these headers. */
+bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers);
+
+/* route.c */
+
+/* Aims the QP at a destination; keeps its link if that is the same as before. */
+void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uint32_t dest_qpn);
+int vb_ib_route_find(struct vb_ib_qp *qp);
+void vb_ib_route_forget(struct vb_ib_qp *qp);
+
+/* 0 if the QP has a link; -EINPROGRESS if it now waits for one; otherwise it is unreachable. */
+static inline int vb_ib_route(struct vb_ib_qp *qp)
+{
+	return vb_likely(qp->route.link) ? 0 : vb_ib_route_find(qp);
+}
+
+void vb_ib_wait_for_link(struct vb_ib_qp *qp);
+void vb_ib_link_has_space(struct vb_link_sink *sink, struct vb_link *link);
+
+static inline bool vb_ib_windowed(const struct vb_ib_qp *qp)
+{
+	return qp->route.link && qp->route.link->window && qp->route.acknowledged;
+}
+
+/* These are for a QP that is vb_ib_windowed. How many more packets it may have in flight: */
+uint32_t vb_ib_window_room(const struct vb_ib_qp *qp);
+/* Brings the link's count in line with the QP's PSNs, and lets others use what that frees. */
+void vb_ib_window_settle(struct vb_ib_qp *qp);
+void vb_ib_window_widen(struct vb_ib_qp *qp, uint32_t packets_acknowledged);
+void vb_ib_window_narrow(struct vb_ib_qp *qp);
+
+/* requester.c */
+
+void vb_requester_start(struct vb_ib_qp *qp, uint32_t psn);
+void vb_requester_run(struct vb_ib_qp *qp);
+/* Makes the oldest unacknowledged packet the next to go. */
+void vb_requester_rewind(struct vb_ib_qp *qp);
+/* How many reply packets a read asks for at once, starting with its packet `index`. */
+uint32_t vb_read_span(const struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index);
+
+/* completer.c */
+
+void vb_completer_start(struct vb_ib_qp *qp);
+void vb_completer_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet);
+/* Something is unanswered: makes sure that the timer runs. */
+void vb_completer_watch(struct vb_ib_qp *qp);
+
+/* responder.c */
+
+void vb_responder_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet);
+/* Completes the receive that a message's last packet has filled or consumed. */
+void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc);
+
+/* replies.c */
+
+/* Each of these makes an answer due, and sees to its sending. */
+void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait);
+void vb_reply_nak(struct vb_ib_qp *qp, uint8_t syndrome);
+void vb_reply_fault(struct vb_ib_qp *qp, enum vb_fault fault);
+void vb_reply_queue(struct vb_ib_qp *qp, const struct vb_reply *reply);
+/* Whether a new read or atomic is within the QP's responder resources. */
+bool vb_replies_within_limit(const struct vb_ib_qp *qp);
+/* Withdraws the replies from `psn` on, which the peer is asking for anew. */
+void vb_replies_withdraw(struct vb_ib_qp *qp, uint32_t psn);
+void vb_replies_send(struct vb_ib_qp *qp);
+void vb_ack_send(struct vb_ib_qp *qp);
+void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers);
+/* Ends the connection as `fault` demands, sending nothing. */
+void vb_fault_take_effect(struct vb_ib_qp *qp, enum vb_fault fault);
+
+/* datagram.c */
+
+void vb_datagram_send(struct vb_ib_qp *qp);
+/* False if no QP took it. */
+bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
+			 const struct vb_ib_path *path);
+int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+
+#endif

@@ -1,0 +1,200 @@
+/* Sends what a reliable responder owes, in PSN order: read data and atomic results, then an ACK. */
+#include "ib/qp.h"
+
+/* A fault shows on the receive that was in use, or else as an event. */
+static const struct {
+	uint8_t syndrome;
+	enum ibv_wc_status status;
+	enum ibv_event_type event;
+} faults[] = {
+	[VB_FAULT_OPCODE] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR },
+	[VB_FAULT_MALFORMED] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
+				 IBV_EVENT_QP_ACCESS_ERR },
+	[VB_FAULT_TOO_LONG] = { VB_NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR },
+	[VB_FAULT_ACCESS] = { VB_NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	[VB_FAULT_RECEIVE_BUFFER] = { VB_NAK_REMOTE_OPERATION, IBV_WC_LOC_PROT_ERR,
+				      IBV_EVENT_QP_FATAL },
+};
+
+void vb_fault_take_effect(struct vb_ib_qp *qp, enum vb_fault fault)
+{
+	if (qp->base.receiving) {
+		vb_recv_fail(&qp->base, faults[fault].status);
+		return;
+	}
+	vb_qp_raise(&qp->base, faults[fault].event);
+	vb_qp_enter(&qp->base, IBV_QPS_ERR);
+}
+
+static void make_due(struct vb_responder *resp, uint8_t syndrome, uint32_t psn)
+{
+	resp->ack_due = true;
+	resp->syndrome = syndrome;
+	resp->ack_psn = psn & VB_PSN_MASK;
+}
+
+/* One acknowledgement covers a whole batch of packets, or waits to travel with the answer. */
+void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait)
+{
+	make_due(&qp->responder, VB_AETH_ACK | VB_ACK_NO_CREDITS, qp->responder.expected_psn - 1);
+	if (may_wait)
+		vb_work_defer_lazily(&qp->work);
+	else
+		vb_work_defer(&qp->work);
+}
+
+void vb_reply_nak(struct vb_ib_qp *qp, uint8_t syndrome)
+{
+	make_due(&qp->responder, syndrome, qp->responder.expected_psn);
+	qp->responder.nak_standing = true;
+	vb_work_defer(&qp->work);
+}
+
+void vb_reply_fault(struct vb_ib_qp *qp, enum vb_fault fault)
+{
+	qp->responder.fault = fault;
+	vb_reply_nak(qp, faults[fault].syndrome);
+}
+
+void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers)
+{
+	headers->opcode = (uint8_t)(qp->service | VB_OP_ACK);
+	headers->solicited = false;
+	headers->ack_request = false;
+	headers->psn = qp->responder.ack_psn;
+	headers->syndrome = qp->responder.syndrome;
+	headers->msn = qp->responder.msn;
+}
+
+void vb_ack_send(struct vb_ib_qp *qp)
+{
+	struct vb_ib_headers headers;
+	struct vb_outbound packet;
+	int err = vb_ib_route(qp);
+
+	if (err == -EINPROGRESS)
+		return;
+	if (!err) {
+		vb_ack_headers(qp, &headers);
+		if (!vb_ib_packet_begin(qp, &headers, 0, &packet))
+			return;
+		vb_ib_packet_end(qp, &packet);
+	}
+	qp->responder.ack_due = false;
+	if (qp->responder.fault)
+		vb_fault_take_effect(qp, qp->responder.fault);
+}
+
+static unsigned int slot(const struct vb_responder *resp, unsigned int position)
+{
+	return (resp->first_reply + position) % VB_MAX_RD_ATOMIC;
+}
+
+bool vb_replies_within_limit(const struct vb_ib_qp *qp)
+{
+	const struct vb_responder *resp = &qp->responder;
+	unsigned int unanswered = 0;
+
+	for (unsigned int i = 0; i < resp->reply_count; i++)
+		unanswered += !resp->replies[slot(resp, i)].repeated;
+	return unanswered < qp->base.attr.max_dest_rd_atomic;
+}
+
+void vb_replies_withdraw(struct vb_ib_qp *qp, uint32_t psn)
+{
+	struct vb_responder *resp = &qp->responder;
+
+	while (resp->reply_count) {
+		const struct vb_reply *newest = &resp->replies[slot(resp, resp->reply_count - 1U)];
+		uint32_t last_psn = newest->psn + vb_ib_packets_for(qp, newest->remaining) - 1;
+
+		if (vb_psn_distance(psn, last_psn) >= VB_PSN_HALF)
+			break;
+		resp->reply_count--;
+	}
+}
+
+static void drop_first(struct vb_responder *resp)
+{
+	resp->first_reply = (uint8_t)slot(resp, 1);
+	resp->reply_count--;
+}
+
+void vb_reply_queue(struct vb_ib_qp *qp, const struct vb_reply *reply)
+{
+	struct vb_responder *resp = &qp->responder;
+
+	/* Only repeats can fill the queue, and the peer has moved on from the oldest of those. */
+	if (resp->reply_count == VB_MAX_RD_ATOMIC)
+		drop_first(resp);
+	resp->replies[slot(resp, resp->reply_count++)] = *reply;
+	/* A reply acknowledges all that came before its request. */
+	if (!reply->repeated)
+		resp->ack_due = false;
+	vb_work_defer(&qp->work);
+}
+
+static uint8_t reply_operation(const struct vb_reply *reply, bool last)
+{
+	if (reply->is_atomic)
+		return VB_OP_ATOMIC_ACK;
+	if (reply->begun)
+		return last ? VB_OP_READ_LAST : VB_OP_READ_MIDDLE;
+	return last ? VB_OP_READ_ONLY : VB_OP_READ_FIRST;
+}
+
+/* The region went away after the request was accepted. */
+static void abandon_read(struct vb_ib_qp *qp, const struct vb_reply *reply)
+{
+	if (reply->repeated) {
+		drop_first(&qp->responder);
+		return;
+	}
+	qp->responder.expected_psn = reply->psn;
+	qp->responder.reply_count = 0;
+	vb_reply_fault(qp, VB_FAULT_ACCESS);
+}
+
+/* False if the link is full. */
+static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
+{
+	uint32_t len = VB_MIN(reply->remaining, qp->payload_size);
+	bool last = len == reply->remaining;
+	struct vb_ib_headers headers = {
+		.opcode = (uint8_t)(qp->service | reply_operation(reply, last)),
+		.psn = reply->psn,
+		.syndrome = VB_AETH_ACK | VB_ACK_NO_CREDITS,
+		.msn = reply->msn,
+		.original = reply->original,
+	};
+	struct vb_outbound packet;
+	void *at;
+
+	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
+		return false;
+	if (len && (vb_remote_map(&qp->base, reply->rkey, reply->addr, len, IBV_ACCESS_REMOTE_READ,
+				  &at) != VB_GRANTED ||
+		    !vb_copy(packet.payload, at, len))) {
+		abandon_read(qp, reply);
+		return true;
+	}
+	vb_ib_packet_end(qp, &packet);
+	reply->begun = true;
+	reply->addr += len;
+	reply->remaining -= len;
+	reply->psn = vb_psn_add(reply->psn, 1);
+	if (last)
+		drop_first(&qp->responder);
+	return true;
+}
+
+void vb_replies_send(struct vb_ib_qp *qp)
+{
+	struct vb_responder *resp = &qp->responder;
+	int err = vb_ib_route(qp);
+
+	if (err && err != -EINPROGRESS)
+		resp->reply_count = 0;
+	while (!err && resp->reply_count && send_reply_packet(qp, &resp->replies[resp->first_reply]))
+		continue;
+}

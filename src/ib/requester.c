@@ -1,0 +1,321 @@
+/* Turns the send requests of a connected QP into packets. */
+#include "ib/qp.h"
+
+enum {
+	/* Neither the packets in flight nor one read may span more, so together they fit half. */
+	MAX_PSN_SPAN = VB_PSN_HALF / 2,
+	SPLIT_READ_BYTES = 128 * 1024,
+	SPLIT_READ_PACKETS = 64,
+	/* Within a long message, so that the window keeps moving. A power of two. */
+	PACKETS_PER_ACK_REQUEST = 16,
+};
+
+enum position {
+	FIRST,
+	MIDDLE,
+	LAST,
+	ONLY,
+};
+
+static const uint8_t operations[][4] = {
+	[IBV_WR_SEND] = { VB_OP_SEND_FIRST, VB_OP_SEND_MIDDLE, VB_OP_SEND_LAST, VB_OP_SEND_ONLY },
+	[IBV_WR_SEND_WITH_IMM] = { VB_OP_SEND_FIRST, VB_OP_SEND_MIDDLE, VB_OP_SEND_LAST_IMM,
+				   VB_OP_SEND_ONLY_IMM },
+	[IBV_WR_SEND_WITH_INV] = { VB_OP_SEND_FIRST, VB_OP_SEND_MIDDLE, VB_OP_SEND_LAST_INVALIDATE,
+				   VB_OP_SEND_ONLY_INVALIDATE },
+	[IBV_WR_RDMA_WRITE] = { VB_OP_WRITE_FIRST, VB_OP_WRITE_MIDDLE, VB_OP_WRITE_LAST,
+				VB_OP_WRITE_ONLY },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { VB_OP_WRITE_FIRST, VB_OP_WRITE_MIDDLE, VB_OP_WRITE_LAST_IMM,
+					 VB_OP_WRITE_ONLY_IMM },
+	[IBV_WR_RDMA_READ] = { [ONLY] = VB_OP_READ_REQUEST },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { [ONLY] = VB_OP_COMPARE_SWAP },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { [ONLY] = VB_OP_FETCH_ADD },
+};
+
+void vb_requester_start(struct vb_ib_qp *qp, uint32_t psn)
+{
+	qp->requester = (struct vb_requester){
+		.oldest_psn = psn,
+		.next_psn = psn,
+		.sent_end = psn,
+		.next_request = qp->base.sq.done,
+		.started = qp->base.sq.done,
+	};
+	vb_completer_start(qp);
+}
+
+void vb_requester_rewind(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+
+	req->next_psn = req->oldest_psn;
+	req->next_request = qp->base.sq.done;
+	req->reads_in_flight = 0;
+	req->timed_at = 0;
+}
+
+/* A split read's parts begin at fixed places, so that a retry repeats a request already seen. */
+uint32_t vb_read_span(const struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index)
+{
+	uint32_t part = MAX_PSN_SPAN;
+
+	if (qp->splits_reads)
+		part = VB_MIN(SPLIT_READ_BYTES / qp->payload_size, SPLIT_READ_PACKETS);
+	return VB_MIN(part - index % part, vb_send_packets(send) - index);
+}
+
+static bool is_oldest(const struct vb_ib_qp *qp)
+{
+	return qp->requester.next_request == qp->base.sq.done;
+}
+
+/* Completes the oldest request, which needs no packets. */
+static void finish_unsent(struct vb_ib_qp *qp)
+{
+	qp->requester.started = ++qp->requester.next_request;
+	vb_send_complete(&qp->base);
+}
+
+static bool copy_directly(struct vb_ib_qp *qp, const struct vb_send *send)
+{
+	struct vb_link *link = qp->route.link;
+	struct vb_spans spans;
+
+	if (vb_send_map(&qp->base, send, 0, send->length, &spans) != VB_GRANTED)
+		return false;
+
+	struct vb_direct_copy copy = {
+		.write = send->opcode == IBV_WR_RDMA_WRITE,
+		.source_qpn = qp->base.ibv.qp_num,
+		.dest_qpn = qp->dest_qpn,
+		.rkey = send->remote.rkey,
+		.remote_addr = send->remote.address,
+		.len = send->length,
+		.local = spans.at,
+		.local_count = (unsigned int)spans.count,
+		.queued_behind = qp->base.sq.posted - qp->base.sq.done - 1,
+	};
+
+	if (!link->ops->copy_directly(link, &copy))
+		return false;
+	vb_ib_count(qp, copy.write, vb_ib_packets_for(qp, send->length), send->length);
+	return true;
+}
+
+static bool may_copy_directly(const struct vb_ib_qp *qp, const struct vb_send *send)
+{
+	return (send->opcode == IBV_WR_RDMA_WRITE || send->opcode == IBV_WR_RDMA_READ) &&
+	       qp->route.link->ops->copy_directly && qp->service == VB_IB_RC && send->length &&
+	       is_oldest(qp);
+}
+
+/* With no link, an unreliable request is as good as sent, and a reliable one as good as lost. */
+static bool do_without_link(struct vb_ib_qp *qp, int why)
+{
+	if (why == -EINPROGRESS)
+		return false;
+	if (vb_ib_reliable(qp)) {
+		vb_completer_watch(qp);
+		return false;
+	}
+	finish_unsent(qp);
+	return true;
+}
+
+static bool start_local(struct vb_ib_qp *qp, struct vb_send *send)
+{
+	if (!is_oldest(qp))
+		return false;
+	send->status = (uint8_t)vb_send_run_local(&qp->base, send);
+	if (send->status == IBV_WC_SUCCESS)
+		finish_unsent(qp);
+	return true;
+}
+
+/* Gives the next request its PSNs, or settles it some other way. False if it has to wait. */
+static bool start_request(struct vb_ib_qp *qp, struct vb_send *send)
+{
+	struct vb_requester *req = &qp->requester;
+
+	if (qp->base.state != IBV_QPS_RTS || (send->flags & IBV_SEND_FENCE && req->reads_in_flight))
+		return false;
+	if (vb_unlikely(vb_send_is_local(send)))
+		return start_local(qp, send);
+
+	int err = vb_ib_route(qp);
+
+	/* Filling a lone packet is check enough, since it does not leave if that fails. */
+	if ((err || send->length > qp->payload_size || vb_send_awaits_reply(send)) &&
+	    vb_send_check(&qp->base, send) != VB_GRANTED) {
+		send->status = IBV_WC_LOC_PROT_ERR;
+		return true;
+	}
+	if (err)
+		return do_without_link(qp, err);
+	if (may_copy_directly(qp, send) && copy_directly(qp, send)) {
+		finish_unsent(qp);
+		return true;
+	}
+	send->scratch[0] = req->next_psn;
+	send->scratch[1] = vb_ib_packets_for(qp, send->length);
+	req->started++;
+	return true;
+}
+
+static void describe(const struct vb_ib_qp *qp, const struct vb_send *send, enum position position,
+		     struct vb_ib_headers *headers)
+{
+	headers->opcode = (uint8_t)(qp->service | operations[send->opcode][position]);
+	headers->psn = qp->requester.next_psn;
+
+	unsigned int traits = vb_ib_opcodes[headers->opcode].traits;
+
+	headers->solicited = send->flags & IBV_SEND_SOLICITED && traits & VB_IS_LAST &&
+			     traits & (VB_IS_SEND | VB_HAS_IMMEDIATE);
+	headers->srqn = send->remote_srqn;
+	headers->immediate = traits & VB_HAS_IETH ? send->invalidate_rkey : be32toh(send->imm_data);
+	headers->addr = send->remote.address;
+	headers->rkey = send->remote.rkey;
+	headers->dma_len = send->length;
+}
+
+static void start_timing(struct vb_requester *req)
+{
+	req->timed_at = vb_now();
+	req->timed_end = req->next_psn;
+}
+
+static void advance(struct vb_ib_qp *qp, uint32_t psns, bool request_ends)
+{
+	struct vb_requester *req = &qp->requester;
+	uint32_t sent_before = vb_psn_distance(req->next_psn, req->sent_end);
+
+	req->next_psn = vb_psn_add(req->next_psn, psns);
+	if (sent_before)
+		qp->base.device->counters.retransmissions++;
+	else if (qp->route.link->window && !req->timed_at)
+		start_timing(req);
+	if (psns > sent_before)
+		req->sent_end = req->next_psn;
+	req->next_request += request_ends;
+	if (vb_ib_reliable(qp))
+		return;
+	req->oldest_psn = req->next_psn;
+	if (request_ends)
+		vb_send_complete(&qp->base);
+}
+
+/* These two return whether the packet left. */
+static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index, uint32_t room)
+{
+	bool last = index + 1 == vb_send_packets(send);
+	uint32_t offset = index * qp->payload_size;
+	uint32_t len = last ? send->length - offset : qp->payload_size;
+	struct vb_ib_headers headers;
+	struct vb_outbound packet;
+
+	describe(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST), &headers);
+	headers.ack_request = vb_ib_reliable(qp) &&
+			      (last || room == 1 || (index + 1) % PACKETS_PER_ACK_REQUEST == 0);
+	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
+		return false;
+	if (vb_send_gather(&qp->base, send, offset, packet.payload, len) != VB_GRANTED) {
+		send->status = IBV_WC_LOC_PROT_ERR;
+		return false;
+	}
+	vb_ib_packet_end(qp, &packet);
+	advance(qp, 1, last);
+	return true;
+}
+
+static bool ask_for_reply(struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index)
+{
+	uint32_t span = vb_read_span(qp, send, index);
+	uint32_t offset = index * qp->payload_size;
+	bool last = index + span == vb_send_packets(send);
+	bool swaps = send->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+	struct vb_ib_headers headers;
+	struct vb_outbound packet;
+
+	/* Like hardware, which keeps the limit as a power of two, take 0 to mean 1. */
+	if (qp->requester.reads_in_flight >= VB_MAX(qp->base.attr.max_rd_atomic, 1))
+		return false;
+	describe(qp, send, ONLY, &headers);
+	headers.ack_request = true;
+	headers.addr += offset;
+	headers.dma_len = last ? send->length - offset : span * qp->payload_size;
+	headers.swap_add = swaps ? send->remote.swap : send->remote.compare_add;
+	headers.compare = swaps ? send->remote.compare_add : 0;
+	if (!vb_ib_packet_begin(qp, &headers, 0, &packet))
+		return false;
+	vb_ib_packet_end(qp, &packet);
+	qp->requester.reads_in_flight++;
+	advance(qp, span, last);
+	return true;
+}
+
+/* How many more packets may be in flight. With none, the QP runs again when that changes. */
+static uint32_t room_in_flight(struct vb_ib_qp *qp)
+{
+	const struct vb_requester *req = &qp->requester;
+	uint32_t in_flight = vb_psn_distance(req->oldest_psn, req->next_psn);
+
+	if (vb_unlikely(req->cautious))
+		return !in_flight;
+	if (!vb_ib_windowed(qp))
+		return in_flight < MAX_PSN_SPAN ? MAX_PSN_SPAN - in_flight : 0;
+
+	vb_ib_window_settle(qp);
+
+	uint32_t room = vb_ib_window_room(qp);
+
+	if (!room)
+		vb_ib_wait_for_link(qp);
+	return room;
+}
+
+/* False if the request has to wait. */
+static bool continue_request(struct vb_ib_qp *qp, struct vb_send *send)
+{
+	int err = vb_ib_route(qp);
+
+	if (vb_unlikely(err))
+		return do_without_link(qp, err);
+
+	uint32_t index = vb_psn_distance(vb_send_first_psn(send), qp->requester.next_psn);
+	uint32_t room = room_in_flight(qp);
+
+	if (!room)
+		return false;
+	if (vb_send_awaits_reply(send))
+		return ask_for_reply(qp, send, index);
+	return send_data(qp, send, index, room) || send->status != IBV_WC_SUCCESS;
+}
+
+static bool step(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+	struct vb_send *send = vb_send_at(&qp->base, req->next_request);
+
+	if (vb_unlikely(send->status != IBV_WC_SUCCESS)) {
+		if (is_oldest(qp))
+			vb_send_fail(&qp->base, req->next_request, send->status);
+		return false;
+	}
+	return req->next_request == req->started ? start_request(qp, send) :
+						   continue_request(qp, send);
+}
+
+void vb_requester_run(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+
+	while (vb_ib_sending(qp) && req->next_request != qp->base.sq.posted && !req->rnr_waiting &&
+	       step(qp))
+		continue;
+	if (!vb_ib_sending(qp) || req->oldest_psn == req->sent_end)
+		return;
+	if (vb_ib_windowed(qp))
+		vb_ib_window_settle(qp);
+	vb_completer_watch(qp);
+}

@@ -1,0 +1,286 @@
+/* Carries out the requests that reach a connected QP. */
+#include "ib/qp.h"
+
+void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc)
+{
+	wc->opcode = packet->traits & VB_IS_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+	if (packet->traits & VB_HAS_IMMEDIATE) {
+		wc->wc_flags |= IBV_WC_WITH_IMM;
+		wc->imm_data = htobe32(packet->headers.immediate);
+	} else if (packet->traits & VB_HAS_IETH) {
+		wc->wc_flags |= IBV_WC_WITH_INV;
+		wc->invalidated_rkey = packet->headers.immediate;
+	}
+	vb_recv_complete(&qp->base, wc, packet->headers.solicited);
+}
+
+static bool enabled(const struct vb_ib_qp *qp, unsigned int right)
+{
+	return qp->base.attr.qp_access_flags & right;
+}
+
+static enum vb_fault place_send(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	const struct vb_recv *recv = vb_recv_take(&qp->base);
+	uint32_t offset = qp->responder.received;
+
+	if (!recv)
+		return VB_FAULT_NOT_READY;
+	if (packet->len > VB_MIN(recv->length, VB_MAX_MESSAGE) - offset)
+		return VB_FAULT_TOO_LONG;
+	if (vb_recv_scatter(&qp->base, offset, packet->payload, packet->len) != VB_GRANTED)
+		return VB_FAULT_RECEIVE_BUFFER;
+	if (packet->traits & VB_HAS_IETH &&
+	    vb_remote_invalidate(&qp->base, packet->headers.immediate) != VB_GRANTED)
+		return VB_FAULT_ACCESS;
+	return VB_FAULT_NONE;
+}
+
+static enum vb_fault place_write(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	struct vb_responder *resp = &qp->responder;
+	bool last = packet->traits & VB_IS_LAST;
+	void *at;
+
+	if (!enabled(qp, IBV_ACCESS_REMOTE_WRITE))
+		return VB_FAULT_OPCODE;
+	if (packet->traits & VB_IS_FIRST) {
+		resp->write_addr = packet->headers.addr;
+		resp->write_rkey = packet->headers.rkey;
+		resp->write_len = packet->headers.dma_len;
+	}
+	if (packet->traits & VB_HAS_IMMEDIATE && !vb_recv_take(&qp->base))
+		return VB_FAULT_NOT_READY;
+
+	uint32_t left = resp->write_len - resp->received;
+
+	if (resp->write_len > VB_MAX_MESSAGE || (last ? packet->len != left : packet->len >= left))
+		return VB_FAULT_MALFORMED;
+	/* All that is left, so that the first packet checks the whole message. */
+	if (vb_remote_map(&qp->base, resp->write_rkey, resp->write_addr + resp->received, left,
+			  IBV_ACCESS_REMOTE_WRITE, &at) != VB_GRANTED)
+		return VB_FAULT_ACCESS;
+	if (packet->len && !(last ? vb_place : vb_copy)(at, packet->payload, packet->len))
+		return VB_FAULT_ACCESS;
+	return VB_FAULT_NONE;
+}
+
+static void pass_psns(struct vb_responder *resp, uint32_t count, bool message_ends)
+{
+	resp->expected_psn = vb_psn_add(resp->expected_psn, count);
+	resp->msn += message_ends;
+}
+
+static enum vb_fault take_data(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	struct vb_responder *resp = &qp->responder;
+	bool last = packet->traits & VB_IS_LAST;
+	bool delivers = last && packet->traits & (VB_IS_SEND | VB_HAS_IMMEDIATE);
+
+	if (last ? packet->len > qp->payload_size : packet->len != qp->payload_size)
+		return VB_FAULT_MALFORMED;
+	if (packet->traits & VB_IS_FIRST)
+		resp->received = 0;
+
+	enum vb_fault fault =
+		packet->traits & VB_IS_SEND ? place_send(qp, packet) : place_write(qp, packet);
+
+	if (fault)
+		return fault;
+	resp->received += packet->len;
+	resp->message = last ? 0 : packet->traits & (VB_IS_SEND | VB_IS_WRITE);
+	pass_psns(resp, 1, last);
+	if (vb_ib_reliable(qp) && (packet->headers.ack_request || last))
+		vb_reply_ack(qp, delivers && resp->conversing);
+	if (delivers) {
+		struct ibv_wc wc = { .byte_len = resp->received, .src_qp = qp->dest_qpn };
+
+		resp->conversing = false;
+		vb_responder_deliver(qp, packet, &wc);
+	}
+	return VB_FAULT_NONE;
+}
+
+static enum vb_fault check_read(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	const struct vb_ib_headers *headers = &packet->headers;
+	void *at;
+
+	if (!enabled(qp, IBV_ACCESS_REMOTE_READ))
+		return VB_FAULT_OPCODE;
+	if (packet->len || headers->dma_len > VB_MAX_MESSAGE)
+		return VB_FAULT_MALFORMED;
+	if (vb_remote_map(&qp->base, headers->rkey, headers->addr, headers->dma_len,
+			  IBV_ACCESS_REMOTE_READ, &at) != VB_GRANTED)
+		return VB_FAULT_ACCESS;
+	return VB_FAULT_NONE;
+}
+
+static void answer_read(struct vb_ib_qp *qp, const struct vb_ib_headers *request, bool repeated)
+{
+	vb_reply_queue(qp, &(struct vb_reply){ .addr = request->addr,
+					       .rkey = request->rkey,
+					       .remaining = request->dma_len,
+					       .psn = request->psn,
+					       .msn = qp->responder.msn,
+					       .repeated = repeated });
+}
+
+static void answer_atomic(struct vb_ib_qp *qp, uint32_t psn, uint64_t original, bool repeated)
+{
+	vb_reply_queue(qp, &(struct vb_reply){ .original = original,
+					       .psn = psn,
+					       .msn = qp->responder.msn,
+					       .is_atomic = true,
+					       .repeated = repeated });
+}
+
+static enum vb_fault take_read(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	enum vb_fault fault = check_read(qp, packet);
+
+	if (fault)
+		return fault;
+	pass_psns(&qp->responder, vb_ib_packets_for(qp, packet->headers.dma_len), true);
+	answer_read(qp, &packet->headers, false);
+	return VB_FAULT_NONE;
+}
+
+static enum vb_fault take_atomic(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	const struct vb_ib_headers *headers = &packet->headers;
+	struct vb_responder *resp = &qp->responder;
+	bool swaps = (headers->opcode & VB_OP_MASK) == VB_OP_COMPARE_SWAP;
+	struct vb_atomic atomic = {
+		.is_swap = swaps,
+		.operand = headers->swap_add,
+		.operand_mask = swaps ? UINT64_MAX : 0,
+		.compare = headers->compare,
+		.compare_mask = UINT64_MAX,
+	};
+	uint64_t original;
+
+	if (!enabled(qp, IBV_ACCESS_REMOTE_ATOMIC))
+		return VB_FAULT_OPCODE;
+	if (packet->len || headers->addr % sizeof(original))
+		return VB_FAULT_MALFORMED;
+	if (vb_remote_atomic(&qp->base, headers->rkey, headers->addr, &atomic, &original) !=
+	    VB_GRANTED)
+		return VB_FAULT_ACCESS;
+	resp->atomics[resp->next_atomic].psn = headers->psn;
+	resp->atomics[resp->next_atomic].original = original;
+	resp->next_atomic = (resp->next_atomic + 1) % VB_MAX_RD_ATOMIC;
+	resp->atomic_count += resp->atomic_count < VB_MAX_RD_ATOMIC;
+	pass_psns(resp, 1, true);
+	answer_atomic(qp, headers->psn, original, false);
+	return VB_FAULT_NONE;
+}
+
+/* For the packet that was expected next. */
+static enum vb_fault execute(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	unsigned int message = qp->responder.message;
+
+	if (packet->traits & VB_IS_FIRST ? message : !(packet->traits & message))
+		return VB_FAULT_OPCODE;
+	if (packet->traits & (VB_IS_SEND | VB_IS_WRITE))
+		return take_data(qp, packet);
+	if (!vb_replies_within_limit(qp))
+		return VB_FAULT_MALFORMED;
+	return packet->traits & VB_IS_READ ? take_read(qp, packet) : take_atomic(qp, packet);
+}
+
+static void repeat_atomic(struct vb_ib_qp *qp, uint32_t psn)
+{
+	const struct vb_responder *resp = &qp->responder;
+
+	for (unsigned int age = 1; age <= resp->atomic_count; age++) {
+		unsigned int slot = (resp->next_atomic + VB_MAX_RD_ATOMIC - age) % VB_MAX_RD_ATOMIC;
+
+		if (resp->atomics[slot].psn == psn) {
+			vb_replies_withdraw(qp, psn);
+			answer_atomic(qp, psn, resp->atomics[slot].original, true);
+			return;
+		}
+	}
+}
+
+/* A duplicate that no longer makes sense may be a stray from long ago, so it is only ignored. */
+static void take_duplicate(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	const struct vb_ib_headers *headers = &packet->headers;
+
+	if (packet->traits & VB_IS_ATOMIC) {
+		repeat_atomic(qp, headers->psn);
+	} else if (!(packet->traits & VB_IS_READ)) {
+		if (!qp->responder.ack_due)
+			vb_reply_ack(qp, false);
+	} else if (!check_read(qp, packet) &&
+		   vb_ib_packets_for(qp, headers->dma_len) <=
+			   vb_psn_distance(headers->psn, qp->responder.expected_psn)) {
+		vb_replies_withdraw(qp, headers->psn);
+		answer_read(qp, headers, true);
+	}
+}
+
+static void receive_reliably(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	struct vb_responder *resp = &qp->responder;
+	uint32_t ahead = vb_psn_distance(resp->expected_psn, packet->headers.psn);
+
+	if (resp->fault)
+		return;
+	if (ahead >= VB_PSN_HALF) {
+		take_duplicate(qp, packet);
+		return;
+	}
+	if (ahead) {
+		if (!resp->nak_standing)
+			vb_reply_nak(qp, VB_NAK_SEQUENCE);
+		return;
+	}
+	if (vb_unlikely(resp->nak_standing)) {
+		/* If the NAK has not left yet, it is no longer true. */
+		resp->nak_standing = false;
+		if (resp->ack_due)
+			vb_reply_ack(qp, false);
+	}
+
+	enum vb_fault fault = execute(qp, packet);
+
+	if (fault == VB_FAULT_NOT_READY)
+		vb_reply_nak(qp, VB_AETH_RNR | (qp->base.attr.min_rnr_timer & VB_AETH_VALUE_MASK));
+	else if (fault)
+		vb_reply_fault(qp, fault);
+}
+
+/* UC drops a message that lost a packet or cannot be taken, and keeps its receive for the next. */
+static void receive_unreliably(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	struct vb_responder *resp = &qp->responder;
+
+	if (packet->traits & VB_IS_FIRST || packet->headers.psn != resp->expected_psn)
+		resp->message = 0;
+	resp->expected_psn = packet->headers.psn;
+
+	enum vb_fault fault = execute(qp, packet);
+
+	if (fault == VB_FAULT_TOO_LONG || fault == VB_FAULT_RECEIVE_BUFFER) {
+		vb_fault_take_effect(qp, fault);
+	} else if (fault) {
+		resp->message = 0;
+		qp->base.device->counters.dropped_packets++;
+	}
+}
+
+void vb_responder_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	if (qp->base.state == IBV_QPS_RTR && !qp->responder.established) {
+		qp->responder.established = true;
+		vb_qp_raise(&qp->base, IBV_EVENT_COMM_EST);
+	}
+	if (vb_ib_reliable(qp))
+		receive_reliably(qp, packet);
+	else
+		receive_unreliably(qp, packet);
+}

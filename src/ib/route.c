@@ -1,0 +1,179 @@
+/* Which link a QP uses, and its turn at that link's space and window. */
+#include "ib/qp.h"
+
+enum {
+	/* Loss never narrows a window below this part of it. */
+	NARROWEST_FRACTION = 4,
+	/* It regains one packet for this many acknowledged. */
+	PACKETS_PER_WIDENING = 8,
+};
+
+static void path_from_address(struct vb_ib_path *path, const struct vb_port *port,
+			      const struct ibv_ah_attr *address)
+{
+	memset(path, 0, sizeof(*path));
+	path->slid = port->attr.lid | (address->src_path_bits & ((1U << port->attr.lmc) - 1));
+	path->dlid = address->dlid;
+	path->sl = address->sl;
+	path->global = address->is_global;
+	if (!path->global)
+		return;
+	memcpy(path->sgid, port->gids[address->grh.sgid_index % VB_MAX_GIDS].gid.raw, VB_GID_LEN);
+	memcpy(path->dgid, address->grh.dgid.raw, VB_GID_LEN);
+	path->flow_label = address->grh.flow_label;
+	path->traffic_class = address->grh.traffic_class;
+	path->hop_limit = address->grh.hop_limit;
+}
+
+static bool same_ends(const struct vb_ib_path *a, const struct vb_ib_path *b)
+{
+	return a->slid == b->slid && a->dlid == b->dlid && a->sl == b->sl &&
+	       !memcmp(a->sgid, b->sgid, VB_GID_LEN) && !memcmp(a->dgid, b->dgid, VB_GID_LEN);
+}
+
+void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uint32_t dest_qpn)
+{
+	struct vb_ib_path path;
+
+	path_from_address(&path, &qp->base.device->port, address);
+	if (dest_qpn != qp->dest_qpn || !same_ends(&path, &qp->route.path))
+		vb_ib_route_forget(qp);
+	qp->route.path = path;
+	qp->dest_qpn = dest_qpn;
+}
+
+/* PSNs count packets, so a connection cannot move to a link with packets of another size. */
+static bool fix_payload_size(struct vb_ib_qp *qp, const struct vb_link *link)
+{
+	uint32_t size = link->payload_size ? link->payload_size :
+					     vb_mtu_bytes(qp->base.attr.path_mtu);
+
+	if (!qp->payload_size) {
+		qp->payload_size = size;
+		qp->splits_reads = link->window != 0;
+	}
+	return qp->payload_size == size;
+}
+
+int vb_ib_route_find(struct vb_ib_qp *qp)
+{
+	struct vb_ib_port *port = vb_ib_port_of(qp);
+	struct vb_link *link;
+	int err = port->ops->find_link(port, &qp->route.path, vb_ib_pkey(qp), qp->dest_qpn, &link);
+
+	if (err)
+		return err;
+	if (qp->service != VB_IB_UD && !fix_payload_size(qp, link))
+		return -EHOSTUNREACH;
+	qp->route.link = link;
+	link->usage.routes++;
+	return 0;
+}
+
+struct vb_link *vb_ib_qp_link(struct vb_qp *qp)
+{
+	struct vb_ib_qp *ib = vb_ib_qp_of(qp);
+
+	return vb_ib_receiving(ib) && !vb_ib_route(ib) ? ib->route.link : NULL;
+}
+
+/* They run in turn, and those that got nothing out last time go first. */
+static void wake_waiters(struct vb_link *link)
+{
+	vb_list_splice(&link->usage.waiters, &link->usage.served);
+	for (struct vb_list *node; (node = vb_list_pop(&link->usage.waiters));)
+		vb_work_defer(&vb_container_of(node, struct vb_ib_qp, waiter)->work);
+}
+
+void vb_ib_link_has_space(struct vb_link_sink *sink, struct vb_link *link)
+{
+	(void)sink;
+	wake_waiters(link);
+}
+
+void vb_ib_wait_for_link(struct vb_ib_qp *qp)
+{
+	struct vb_link_usage *usage = &qp->route.link->usage;
+
+	if (!vb_list_linked(&qp->waiter))
+		vb_list_append(qp->needs_flush ? &usage->served : &usage->waiters, &qp->waiter);
+}
+
+static void set_window_share(struct vb_ib_qp *qp, uint32_t share)
+{
+	struct vb_link *link = qp->route.link;
+	bool freed = share < qp->window_share;
+
+	link->usage.in_flight += share - qp->window_share;
+	qp->window_share = share;
+	if (freed)
+		wake_waiters(link);
+}
+
+void vb_ib_route_forget(struct vb_ib_qp *qp)
+{
+	if (!qp->route.link)
+		return;
+	vb_ib_flush(qp);
+	vb_list_remove(&qp->waiter);
+	set_window_share(qp, 0);
+	qp->route.link->usage.routes--;
+	qp->route.link = NULL;
+}
+
+void vb_ib_routes_changed(struct vb_ib_port *port)
+{
+	const struct vb_hash *qps = &port->device.qps;
+
+	for (struct vb_hash_node *node = vb_hash_next(qps, NULL); node;
+	     node = vb_hash_next(qps, node)) {
+		struct vb_ib_qp *qp = vb_ib_qp_of(vb_container_of(node, struct vb_qp, by_number));
+
+		if (vb_qp_inherited(&qp->base))
+			continue;
+		vb_ib_route_forget(qp);
+		if (qp->base.sq.done != qp->base.sq.posted || qp->responder.ack_due ||
+		    qp->responder.reply_count)
+			vb_work_defer(&qp->work);
+	}
+}
+
+static uint32_t packet_cost(const struct vb_ib_qp *qp)
+{
+	return vb_link_packet_cost(qp->payload_size);
+}
+
+uint32_t vb_ib_window_room(const struct vb_ib_qp *qp)
+{
+	const struct vb_link *link = qp->route.link;
+	uint32_t open = link->window - link->usage.withheld;
+
+	if (!link->usage.in_flight)
+		return VB_MAX(open / packet_cost(qp), 1);
+	return open > link->usage.in_flight ? (open - link->usage.in_flight) / packet_cost(qp) : 0;
+}
+
+void vb_ib_window_settle(struct vb_ib_qp *qp)
+{
+	const struct vb_requester *req = &qp->requester;
+	uint32_t packets = vb_psn_distance(req->oldest_psn, req->next_psn);
+
+	/* A QP whose peer has gone quiet must not hold up the others. */
+	set_window_share(qp, req->cautious ? 0 : packets * packet_cost(qp));
+}
+
+void vb_ib_window_widen(struct vb_ib_qp *qp, uint32_t packets_acknowledged)
+{
+	struct vb_link_usage *usage = &qp->route.link->usage;
+	uint32_t gain = packets_acknowledged * (packet_cost(qp) / PACKETS_PER_WIDENING);
+
+	usage->withheld -= VB_MIN(gain, usage->withheld);
+}
+
+void vb_ib_window_narrow(struct vb_ib_qp *qp)
+{
+	struct vb_link *link = qp->route.link;
+	uint32_t open = link->window - link->usage.withheld;
+
+	link->usage.withheld = link->window - VB_MAX(open / 2, link->window / NARROWEST_FRACTION);
+}
