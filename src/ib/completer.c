@@ -3,8 +3,8 @@
 
 enum {
 	/*
-	 * The shortest acknowledgement timeout we honour, 67 ms: a peer in software can lose the CPU
-	 * for a good part of that. Adapters have such a floor too.
+	 * The shortest acknowledgement timeout we honour, 67 ms: a peer in software can lose the
+	 * CPU for a good part of that. Adapters have such a floor too.
 	 */
 	SHORTEST_TIMEOUT = 14,
 	RNR_RETRY_FOREVER = 7,
@@ -205,7 +205,8 @@ static void pass(struct vb_ib_qp *qp, const struct vb_send *send, uint32_t count
 		vb_send_complete(&qp->base);
 }
 
-/* Takes all before `psn` as acknowledged. False if that skips a reply, which must have been lost. */
+/* Takes all before `psn` as acknowledged. False if that skips a reply, which must have been lost.
+ */
 static bool acknowledge_before(struct vb_ib_qp *qp, uint32_t psn)
 {
 	struct vb_requester *req = &qp->requester;

@@ -46,7 +46,8 @@ static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 		return -EAGAIN;
 	if (path_len)
 		vb_ib_path_encode(packet.payload, &qp->route.path);
-	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length) != VB_GRANTED)
+	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length) !=
+	    VB_GRANTED)
 		return -EFAULT;
 	vb_ib_packet_end(qp, &packet);
 	return 0;
@@ -64,7 +65,8 @@ void vb_datagram_send(struct vb_ib_qp *qp)
 		if (err == -EAGAIN)
 			return;
 		if (err || status != IBV_WC_SUCCESS) {
-			vb_send_fail(&qp->base, qp->base.sq.done, err ? IBV_WC_LOC_PROT_ERR : status);
+			vb_send_fail(&qp->base, qp->base.sq.done,
+				     err ? IBV_WC_LOC_PROT_ERR : status);
 			return;
 		}
 		req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);
@@ -127,7 +129,8 @@ static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,
 
 static bool in_group(const struct membership *member, const uint8_t gid[VB_GID_LEN])
 {
-	return !memcmp(member->gid.raw, gid, VB_GID_LEN) && member->generation == vb_fork_generation;
+	return !memcmp(member->gid.raw, gid, VB_GID_LEN) &&
+	       member->generation == vb_fork_generation;
 }
 
 static bool deliver_to_group(struct vb_ib_port *port, const struct vb_inbound *packet,
@@ -192,7 +195,9 @@ int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 			return err;
 		}
 	}
-	*member = (struct membership){ .qp = qp, .gid = *gid, .lid = lid, .generation = vb_fork_generation };
+	*member = (struct membership){
+		.qp = qp, .gid = *gid, .lid = lid, .generation = vb_fork_generation
+	};
 	vb_list_append(&port->memberships, &member->node);
 	return 0;
 }

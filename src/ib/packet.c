@@ -29,7 +29,8 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 
 	address(qp, headers, payload_len);
 	packet->carries_ack = can_carry_ack(qp, headers->opcode);
-	packet->size = (packet->carries_ack ? ACK_LEN : 0) + headers_len + payload_len + headers->pad;
+	packet->size =
+		(packet->carries_ack ? ACK_LEN : 0) + headers_len + payload_len + headers->pad;
 
 	uint8_t *p = link->ops->reserve(link, &qp->route, packet->size);
 
@@ -111,7 +112,8 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 		vb_datagram_send(qp);
 	else
 		vb_requester_run(qp);
-	/* Last, because a request may have carried it, and only a batch's last packet may be short. */
+	/* Last, because a request may have carried it, and only a batch's last packet may be short.
+	 */
 	if (qp->responder.ack_due && !qp->responder.reply_count)
 		vb_ack_send(qp);
 	vb_ib_flush(qp);

@@ -165,7 +165,8 @@ static const struct vb_transport transport = {
 
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops)
 {
-	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive, .space = vb_ib_link_has_space };
+	port->sink =
+		(struct vb_link_sink){ .receive = vb_ib_receive, .space = vb_ib_link_has_space };
 	port->ops = ops;
 	vb_list_init(&port->memberships);
 	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);

@@ -43,7 +43,8 @@ struct vb_requester {
 
 	/* On a link that loses packets, a probe goes out long before the QP's own timeout. */
 	uint64_t probe_interval;
-	uint64_t timed_at; /* when the packet before `timed_end` left; 0 if no packet is being timed */
+	uint64_t timed_at; /* when the packet before `timed_end` left; 0 if no packet is being timed
+			    */
 	uint32_t timed_end;
 };
 
@@ -104,7 +105,7 @@ struct vb_ib_qp {
 	enum vb_ib_service service;
 	uint32_t dest_qpn;
 	uint32_t payload_size; /* of a full packet; fixed by the first link */
-	bool splits_reads; /* likewise: nothing else would pace the replies on a lossy link */
+	bool splits_reads;     /* likewise: nothing else would pace the replies on a lossy link */
 	struct vb_route route; /* its link is NULL until found */
 	uint32_t window_share; /* what it has added to the link's in_flight */
 	bool needs_flush;

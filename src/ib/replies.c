@@ -7,11 +7,13 @@ static const struct {
 	enum ibv_wc_status status;
 	enum ibv_event_type event;
 } faults[] = {
-	[VB_FAULT_OPCODE] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR },
+	[VB_FAULT_OPCODE] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
+			      IBV_EVENT_QP_REQ_ERR },
 	[VB_FAULT_MALFORMED] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
 				 IBV_EVENT_QP_ACCESS_ERR },
 	[VB_FAULT_TOO_LONG] = { VB_NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR },
-	[VB_FAULT_ACCESS] = { VB_NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	[VB_FAULT_ACCESS] = { VB_NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR,
+			      IBV_EVENT_QP_ACCESS_ERR },
 	[VB_FAULT_RECEIVE_BUFFER] = { VB_NAK_REMOTE_OPERATION, IBV_WC_LOC_PROT_ERR,
 				      IBV_EVENT_QP_FATAL },
 };
@@ -195,6 +197,7 @@ void vb_replies_send(struct vb_ib_qp *qp)
 
 	if (err && err != -EINPROGRESS)
 		resp->reply_count = 0;
-	while (!err && resp->reply_count && send_reply_packet(qp, &resp->replies[resp->first_reply]))
+	while (!err && resp->reply_count &&
+	       send_reply_packet(qp, &resp->replies[resp->first_reply]))
 		continue;
 }

@@ -25,8 +25,8 @@ static const uint8_t operations[][4] = {
 				   VB_OP_SEND_ONLY_INVALIDATE },
 	[IBV_WR_RDMA_WRITE] = { VB_OP_WRITE_FIRST, VB_OP_WRITE_MIDDLE, VB_OP_WRITE_LAST,
 				VB_OP_WRITE_ONLY },
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = { VB_OP_WRITE_FIRST, VB_OP_WRITE_MIDDLE, VB_OP_WRITE_LAST_IMM,
-					 VB_OP_WRITE_ONLY_IMM },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { VB_OP_WRITE_FIRST, VB_OP_WRITE_MIDDLE,
+					 VB_OP_WRITE_LAST_IMM, VB_OP_WRITE_ONLY_IMM },
 	[IBV_WR_RDMA_READ] = { [ONLY] = VB_OP_READ_REQUEST },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { [ONLY] = VB_OP_COMPARE_SWAP },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { [ONLY] = VB_OP_FETCH_ADD },
@@ -302,8 +302,8 @@ static bool step(struct vb_ib_qp *qp)
 			vb_send_fail(&qp->base, req->next_request, send->status);
 		return false;
 	}
-	return req->next_request == req->started ? start_request(qp, send) :
-						   continue_request(qp, send);
+	return req->next_request == req->started ? start_request(qp, send)
+						 : continue_request(qp, send);
 }
 
 void vb_requester_run(struct vb_ib_qp *qp)

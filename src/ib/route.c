@@ -45,8 +45,8 @@ void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uin
 /* PSNs count packets, so a connection cannot move to a link with packets of another size. */
 static bool fix_payload_size(struct vb_ib_qp *qp, const struct vb_link *link)
 {
-	uint32_t size = link->payload_size ? link->payload_size :
-					     vb_mtu_bytes(qp->base.attr.path_mtu);
+	uint32_t size =
+		link->payload_size ? link->payload_size : vb_mtu_bytes(qp->base.attr.path_mtu);
 
 	if (!qp->payload_size) {
 		qp->payload_size = size;

@@ -88,7 +88,7 @@ struct vb_link_ops {
 /* The transport's bookkeeping for one link, shared by the QPs that use it. */
 struct vb_link_usage {
 	struct vb_list waiters; /* QPs held up by a full link or window */
-	struct vb_list served; /* the same, after sending something */
+	struct vb_list served;	/* the same, after sending something */
 	unsigned int routes;	/* QPs whose route names this link */
 	uint32_t in_flight;	/* unacknowledged bytes, counted only where there is a window */
 	uint32_t withheld;	/* how far loss has narrowed the window */

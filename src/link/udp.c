@@ -61,8 +61,8 @@ static int size_window(struct vb_udp *udp, int fd)
 
 	int err = (int)vb_sys(SYS_getsockopt, fd, SOL_SOCKET, SO_RCVBUF, &granted, &len);
 	/* The kernel frees what has been read only once that is a quarter of the buffer. */
-	uint32_t usable = (uint32_t)(udp->options.loopback ? granted : VB_MIN(granted, STOCK_BUFFER)) /
-			  4 * 3;
+	uint32_t usable =
+		(uint32_t)(udp->options.loopback ? granted : VB_MIN(granted, STOCK_BUFFER)) / 4 * 3;
 
 	udp->window = VB_MIN(usable, LARGEST_WINDOW);
 	return err;

@@ -22,7 +22,7 @@ struct vb_udp_options {
 	/* Leave false where other hosts' packets for different members of a port may be merged. */
 	bool gro;
 	uint32_t interface_index; /* for link-local and multicast destinations, or 0 */
-	double loss; /* the share of outgoing packets to drop, 0 to 1 */
+	double loss;		  /* the share of outgoing packets to drop, 0 to 1 */
 };
 
 /*

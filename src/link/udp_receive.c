@@ -29,7 +29,8 @@ static int control_int(const struct cmsghdr *control)
 static void read_ipv4_control(struct vb_ib_path *path, const struct cmsghdr *control)
 {
 	if (control->cmsg_type == IP_PKTINFO)
-		memcpy(path->dgid + 12, CMSG_DATA(control) + offsetof(struct in_pktinfo, ipi_addr), 4);
+		memcpy(path->dgid + 12, CMSG_DATA(control) + offsetof(struct in_pktinfo, ipi_addr),
+		       4);
 	else if (control->cmsg_type == IP_TOS)
 		path->traffic_class = *CMSG_DATA(control);
 	else if (control->cmsg_type == IP_TTL)

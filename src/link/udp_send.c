@@ -19,7 +19,9 @@ struct message {
 
 static void add_control(struct message *message, int level, int type, const void *value, size_t len)
 {
-	struct cmsghdr header = { .cmsg_len = CMSG_LEN(len), .cmsg_level = level, .cmsg_type = type };
+	struct cmsghdr header = { .cmsg_len = CMSG_LEN(len),
+				  .cmsg_level = level,
+				  .cmsg_type = type };
 	uint8_t *at = message->control + message->header.msg_controllen;
 
 	memcpy(at, &header, sizeof(header));
@@ -154,7 +156,8 @@ static uint8_t *reserve(struct vb_link *base, const struct vb_route *route, size
 	struct vb_udp_link *link = vb_udp_link_of(base);
 	struct vb_udp *udp = link->udp;
 	struct vb_udp_batch *batch = &udp->batch;
-	const struct vb_ib_path *path = udp->options.loopback ? &vb_udp_loopback_path : &route->path;
+	const struct vb_ib_path *path =
+		udp->options.loopback ? &vb_udp_loopback_path : &route->path;
 
 	batch->paced = udp->options.loopback && !route->acknowledged;
 	if (batch->paced && !vb_udp_pace_allows(link))
