@@ -163,6 +163,8 @@ void vb_mad_cancel(struct vb_mad_send *send);
 int vb_mad_post(struct vb_mad_agent *agent, const struct vb_mad_addr *to, const uint8_t *data,
 		size_t len);
 
+bool vb_mad_same_peer(const struct vb_mad_addr *a, const struct vb_mad_addr *b);
+
 /* Whether it was registered under the port's present owner. */
 static inline bool vb_mad_agent_is_current(const struct vb_mad_agent *agent)
 {

@@ -65,6 +65,7 @@ static const struct vb_bitfield rep_layout[] = {
 	BOTH_IDS,
 	FIELD(qkey, 8, 0, 32),
 	FIELD(qpn, 12, 0, 24),
+	FIELD(xrc_qpn, 16, 0, 24),
 	FIELD(starting_psn, 20, 0, 24),
 	FIELD(responder_resources, 24, 0, 8),
 	FIELD(initiator_depth, 25, 0, 8),

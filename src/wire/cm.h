@@ -8,6 +8,7 @@
 #define VB_CM_MAX_PRIVATE_LEN 224
 #define VB_CM_REJECT_INFO_LEN 72
 #define VB_CM_IP_HEADER_LEN 36
+#define VB_CM_PERMISSIVE_LID 0xffff
 
 /* The MAD's attribute. */
 enum vb_cm_kind {
@@ -32,22 +33,20 @@ enum vb_cm_subject {
 enum vb_cm_transport {
 	VB_CM_TRANSPORT_RC,
 	VB_CM_TRANSPORT_UC,
-	VB_CM_TRANSPORT_RD
+	VB_CM_TRANSPORT_RD,
+	VB_CM_TRANSPORT_EXTENDED,
 };
 
-#define VB_CM_EXTENDED_XRC 1 /* with VB_CM_TRANSPORT_RD */
+#define VB_CM_EXTENDED_XRC 1 /* with VB_CM_TRANSPORT_EXTENDED */
 
 enum vb_cm_reject_reason {
-	VB_CM_REJ_NO_RESOURCES = 3,
 	VB_CM_REJ_TIMEOUT = 4,
 	VB_CM_REJ_INVALID_COMM_ID = 6,
 	VB_CM_REJ_INVALID_SERVICE_ID = 8,
 	VB_CM_REJ_INVALID_TRANSPORT = 9,
 	VB_CM_REJ_STALE_CONNECTION = 10,
-	VB_CM_REJ_INVALID_GID = 12,
 	VB_CM_REJ_INVALID_MTU = 26,
 	VB_CM_REJ_CONSUMER = 28,
-	VB_CM_REJ_VENDOR_OPTION = 35,
 };
 
 enum vb_sidr_status {
@@ -84,7 +83,8 @@ struct vb_cm_message {
 	uint32_t remote_id; /* in a SIDR_REP, the request ID */
 	uint64_t service_id;
 	uint64_t ca_guid;
-	uint32_t qpn; /* the author's, but in a DREQ the receiver's */
+	uint32_t qpn;	  /* the author's, but in a DREQ the receiver's */
+	uint32_t xrc_qpn; /* in a REP, where an XRC target's number goes instead */
 	uint32_t qkey;
 	uint32_t starting_psn; /* the first that the author expects to receive */
 	uint32_t vendor_id;
