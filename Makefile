@@ -5,13 +5,14 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 FUZZ_SECONDS ?= 180
+export SOAK_SECONDS ?= 60
 
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 CTEST = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 export VERBATIM_BUILD := $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all demo test test-apps interop bench fuzz lint install package clean help
+.PHONY: all demo test test-apps test-install test-cross interop soak bench fuzz lint install package clean help
 
 all: ## build, optimised; leaves build/bin/verbatim
 	@scripts/packages build
@@ -24,17 +25,28 @@ demo: all ## stock rping and perftest on each device
 
 test: all ## unit tests, and stock programs on each device
 	@scripts/packages test
-	@$(CTEST) -LE 'apps|interop'
+	@$(CTEST) -LE 'apps|interop|install|soak'
 
 test-apps: all ## rdma-core's suite, UCX, libfabric, Open MPI, fio and more
 	@scripts/packages test apps
 	@scripts/conda-env $(BUILD)/conda
 	@$(CTEST) -L apps
 
+test-install: package ## the packages, and a build from a clone; needs root
+	@scripts/packages demo install
+	@$(AS_ROOT) sh -c '$(CTEST) -L install'
+
+test-cross: ## the unit tests on aarch64, under qemu-user
+	@scripts/cross-test
+
 interop: all ## against Linux's own rxe and siw, in QEMU; needs root
 	@scripts/packages test
 	@$(AS_ROOT) scripts/kernel-peer setup
 	@$(AS_ROOT) sh -c '$(CTEST) -L interop --parallel 1'
+
+soak: all ## kills, stops and packet loss under load, for SOAK_SECONDS on each device
+	@scripts/packages test
+	@$(CTEST) -L soak --parallel 1
 
 bench: all ## speed beside TCP, UDP, UCX and libfabric; ROWS="..." picks rows
 	@scripts/packages bench
@@ -59,4 +71,4 @@ clean: ## remove the build folder
 	rm -rf $(BUILD)
 
 help: ## this list
-	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile

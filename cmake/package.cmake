@@ -3,13 +3,23 @@ include(CMakePackageConfigHelpers)
 
 # Our libibverbs.so.1 stays in a private folder, where it cannot shadow the system's.
 install(TARGETS verbs EXPORT verbatim DESTINATION lib/verbatim INCLUDES DESTINATION include)
-install(TARGETS verbs_alias verbatim-hub DESTINATION lib/verbatim OPTIONAL)
+install(TARGETS verbs_alias verbatim-hub DESTINATION lib/verbatim)
 install(TARGETS verbatim DESTINATION bin)
 install(FILES ${VERBATIM_PRIVATE}/libverbatim.so DESTINATION lib/verbatim)
 install(PROGRAMS ${VERBATIM_PRIVATE}/demo DESTINATION lib/verbatim)
 install(DIRECTORY include/verbatim DESTINATION include)
-install(DIRECTORY docs examples DESTINATION share/doc/verbatim)
+install(DIRECTORY docs examples DESTINATION share/doc/verbatim PATTERN CMakeLists.txt EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/verbatim)
+
+install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions
+	RENAME verbatim)
+
+if(NOT CMAKE_CROSSCOMPILING)
+	add_custom_command(OUTPUT verbatim.1 DEPENDS verbatim packaging/make-manual
+		COMMAND ${PROJECT_SOURCE_DIR}/packaging/make-manual $<TARGET_FILE:verbatim> verbatim.1)
+	add_custom_target(manual ALL DEPENDS verbatim.1)
+	install(FILES ${CMAKE_BINARY_DIR}/verbatim.1 DESTINATION share/man/man1)
+endif()
 
 install(EXPORT verbatim DESTINATION lib/cmake/verbatim NAMESPACE verbatim::
 	FILE verbatim-config.cmake)

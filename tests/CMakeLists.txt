@@ -79,7 +79,7 @@ foreach(suite unit programs native)
 	add_suite_programs(${suite})
 endforeach()
 
-foreach(suite stock apps interop)
+foreach(suite stock apps interop install soak)
 	file(GLOB scripts CONFIGURE_DEPENDS ${suite}/*_test.sh)
 	foreach(script ${scripts})
 		add_harness_test(${suite} ${script} ${script})

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# The rest of rsockets: riostream, udpong, and an ordinary TCP program under librspreload.
+# devices: iwarp roce wire ib
+# shellcheck source=apps.sh
+. "$TOP/tests/apps/apps.sh"
+
+options=(-S 4096 -C 10 -I 2 -T v)
+pair rdma 7471 riostream "${options[@]}" --- riostream -s "$ADDR" "${options[@]}"
+expect client '^custom '
+
+if [[ $CONFIG != iwarp ]]; then
+	start server udpong -b "$ADDR"
+	await_rdma 7174
+	run client udpong -s "$ADDR" -S 256 -C 50 -T echo
+	expect client '^custom '
+	stop server
+fi
+
+preload=$(dpkg --listfiles librdmacm1 | grep -m1 'librspreload\.so')
+head -c 2000000 /dev/urandom >original
+export LD_PRELOAD=$preload
+start server sh -c "exec nc -d -l $ADDR 7479 >copy"
+await_rdma 7479
+vb nc -N "$ADDR" 7479 <original
+finish server
+cmp original copy

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Stock programs between vb_iwarp0 and Linux's siw, with each side as the server.
+# devices: iwarp
+# needs: root
+# timeout: 600
+# shellcheck source=peer.sh
+. "$TOP/tests/interop/peer.sh"
+
+rping_both_roles
+both_roles 7471 'ucmatose -b @ -c 4' 'ucmatose -s @ -c 4' 'return status 0'
+for program in ib_{send,write,read}_{lat,bw}; do
+	perftest_both_roles "$program -R"
+done
+
+for setting in VERBATIM_MPA_CRC=off VERBATIM_MPA_REVISION=1; do
+	(
+		export "${setting?}"
+		kernel_serves 7174 'rping -s -C 3 -V' "rping -c -a $THEIRS -C 3 -V"
+	)
+done
+
+run_failing refused rping -c -a "$THEIRS" -p 9 -C 1
+expect refused RDMA_CM_EVENT_REJECTED
