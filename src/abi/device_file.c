@@ -49,7 +49,7 @@ static bool inherited(const struct vb_file *file)
 /* A child of vfork shares our memory, but the descriptors that it closes are its own. */
 static bool in_vfork_child(const struct vb_file *file)
 {
-	return file->owner != getpid();
+	return !inherited(file) && file->owner != getpid();
 }
 
 static void release(struct vb_file *file, int fd)
@@ -78,25 +78,10 @@ struct vb_file *vb_file_find(int fd)
 {
 	struct vb_file *file = recorded(fd);
 
-	if (!file || file->inode == inode_of(fd))
+	if (!file || file->flag.inode == inode_of(fd))
 		return file;
 	release_stale(fd);
 	return NULL;
-}
-
-/* Each flag now has a socket pair of the child's own. */
-static void adopt_files(struct vb_fork_hook *hook)
-{
-	for (int page = 0; page < PAGES; page++) {
-		for (int i = 0; pages[page] && i < PAGE_FILES; i++) {
-			struct vb_file *file = pages[page]->files[i];
-
-			if (file) {
-				file->inode = inode_of(file->flag.fd);
-				file->owner = getpid();
-			}
-		}
-	}
 }
 
 static int make_room(int fd)
@@ -111,7 +96,6 @@ static int make_room(int fd)
 
 static int open_locked(struct vb_file *file, struct vb_device *device, int flags)
 {
-	static struct vb_fork_hook fork_hook = { .in_child = adopt_files };
 	int error = vb_flag_open(&file->flag);
 	int fd = file->flag.fd;
 
@@ -126,11 +110,9 @@ static int open_locked(struct vb_file *file, struct vb_device *device, int flags
 	}
 	if (flags & O_NONBLOCK)
 		vb_sys(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
-	file->inode = inode_of(fd);
 	file->owner = getpid();
 	file->generation = vb_fork_generation;
 	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = file;
-	vb_fork_hook_add(&fork_hook);
 	return fd;
 }
 
@@ -205,10 +187,10 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 
 		vb_lock();
 		file = vb_file_find(fd);
-		if (file && (!awaited || awaited == file->inode))
+		if (file && (!awaited || awaited == file->flag.inode))
 			result = attempt(file, transfer);
 		if (file && result == -EAGAIN) {
-			awaited = file->inode;
+			awaited = file->flag.inode;
 			vb_loop_hand_over();
 		}
 		vb_unlock();

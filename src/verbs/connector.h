@@ -78,6 +78,15 @@ struct vb_path {
 	uint8_t hop_limit, traffic_class, sl, mtu, rate, packet_lifetime;
 };
 
+struct vb_conn_options {
+	bool outgoing; /* bound only in order to connect, so nobody will listen on the port */
+	bool reuse_address;
+	bool ipv6_only;
+	bool has_ack_timeout;
+	uint8_t ack_timeout;
+	uint8_t type_of_service;
+};
+
 /* A connector embeds this. The owner sets the options before the call that uses them. */
 struct vb_conn {
 	struct vb_connector *connector;
@@ -91,13 +100,7 @@ struct vb_conn {
 	/* Not 0: listen on it, or connect to it at path.dgid, with no IP addressing header. */
 	uint64_t service_id;
 
-	struct {
-		bool reuse_address;
-		bool ipv6_only;
-		bool has_ack_timeout;
-		uint8_t ack_timeout;
-		uint8_t type_of_service;
-	} options;
+	struct vb_conn_options options;
 };
 
 /* A call in the wrong state is -EINVAL, as is too much private data. Some are NULL on iWARP. */

@@ -1,0 +1,53 @@
+/*
+ * Hooks that keep the guard's handlers for SIGSEGV and SIGBUS in place. The guard records what the
+ * program asks for, reports it back, and calls it for every fault that is not its own.
+ */
+#include "abi/hook.h"
+
+#include <signal.h>
+
+#include "base/guard.h"
+
+static bool is_guarded(int number)
+{
+	return number == SIGSEGV || number == SIGBUS;
+}
+
+VB_EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+	if (is_guarded(number) && vb_guard_sigaction(number, action, old))
+		return 0;
+	return NEXT(sigaction)(number, action, old);
+}
+
+/* libc's variants of signal call sigaction by an internal name, which the hook above misses. */
+static bool kept_by_guard(int number, sighandler_t handler, int flags, sighandler_t *previous)
+{
+	struct sigaction action = { .sa_handler = handler, .sa_flags = flags }, old;
+
+	if (!is_guarded(number) || handler == SIG_ERR || !vb_guard_sigaction(number, &action, &old))
+		return false;
+	*previous = old.sa_handler;
+	return true;
+}
+
+VB_EXPORT sighandler_t signal(int number, sighandler_t handler)
+{
+	sighandler_t previous;
+
+	if (kept_by_guard(number, handler, SA_RESTART, &previous))
+		return previous;
+	return NEXT(signal)(number, handler);
+}
+ALSO_AS(signal, bsd_signal);
+
+/* What signal means to a program compiled as strict ISO C. */
+VB_EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler)
+{
+	sighandler_t previous;
+
+	if (kept_by_guard(number, handler, SA_RESETHAND | SA_NODEFER, &previous))
+		return previous;
+	return NEXT(__sysv_signal)(number, handler);
+}
+ALSO_AS(__sysv_signal, sysv_signal);

@@ -1,0 +1,166 @@
+/*
+ * /dev/infiniband/rdma_cm: the kernel's interface to librdmacm, translated onto endpoint/.
+ * rdma_cm.c decodes commands and keeps the IDs; the other rdma_cm_*.c files serve a topic each.
+ */
+#ifndef VB_ABI_RDMA_CM_H
+#define VB_ABI_RDMA_CM_H
+
+#include "endpoint/endpoint.h"
+
+#include <infiniband/ib.h>
+#include <infiniband/sa.h>
+#include <rdma/rdma_user_cm.h>
+
+#include "abi/device_file.h"
+
+/* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
+enum vb_cm_event_type {
+	VB_CM_ADDR_RESOLVED,
+	VB_CM_ADDR_ERROR,
+	VB_CM_ROUTE_RESOLVED,
+	VB_CM_ROUTE_ERROR,
+	VB_CM_CONNECT_REQUEST,
+	VB_CM_CONNECT_RESPONSE,
+	VB_CM_CONNECT_ERROR,
+	VB_CM_UNREACHABLE,
+	VB_CM_REJECTED,
+	VB_CM_ESTABLISHED,
+	VB_CM_DISCONNECTED,
+	VB_CM_DEVICE_REMOVAL,
+	VB_CM_MULTICAST_JOIN,
+	VB_CM_MULTICAST_ERROR,
+	VB_CM_ADDR_CHANGE,
+	VB_CM_TIMEWAIT_EXIT,
+	VB_CM_ADDRINFO_RESOLVED,
+	VB_CM_ADDRINFO_ERROR,
+	VB_CM_USER,
+	VB_CM_INTERNAL,
+};
+
+/* The last command, which older kernel headers lack. */
+struct vb_cm_write_event {
+	uint32_t id;
+	uint32_t reserved;
+	uint32_t event;
+	uint32_t status;
+	union {
+		struct rdma_ucm_ud_param largest;
+		uint64_t argument;
+	};
+};
+
+struct vb_cm_channel {
+	struct vb_file file;
+	struct vb_list ids;
+	struct vb_list events;
+};
+
+struct vb_cm_event {
+	struct vb_list in_channel, in_id;
+	struct vb_cm_id *id;
+	struct vb_cm_group *group;
+	struct vb_endpoint *request; /* still the listener's, until this is fetched */
+	struct rdma_ucm_event_resp body;
+};
+
+struct vb_cm_id {
+	struct vb_hash_node by_handle;
+	struct vb_list node;
+	struct vb_cm_channel *channel;
+	struct vb_endpoint *endpoint;
+	uint64_t uid; /* librdmacm's name for it; 0 for a request not yet accepted */
+	struct vb_list events;
+	uint32_t events_reported;
+	bool disconnect_reported;
+	uint64_t own_service_id; /* of an AF_IB address; the connection's becomes the peer's */
+	struct vb_list groups;
+	struct vb_cm_event spare; /* so that a shortage of memory does not lose DISCONNECTED */
+};
+
+struct vb_cm_group {
+	struct vb_hash_node by_handle;
+	struct vb_list node;
+	struct vb_cm_id *id;
+	uint64_t uid;
+	uint32_t events_reported;
+};
+
+/* One write to the file. */
+struct vb_cm_command {
+	struct vb_cm_channel *channel;
+	struct vb_cm_id *id; /* for the commands that name one of the channel's */
+	size_t in, out;	     /* the sizes of the arguments, and of the room for the reply */
+	/* What a shorter, older version of a command lacks is zero. */
+	union {
+		struct rdma_ucm_create_id create;
+		struct rdma_ucm_destroy_id destroy;
+		struct rdma_ucm_migrate_id migrate;
+		struct rdma_ucm_bind_ip bind_ip;
+		struct rdma_ucm_bind bind;
+		struct rdma_ucm_resolve_ip resolve_ip;
+		struct rdma_ucm_resolve_addr resolve_addr;
+		struct rdma_ucm_resolve_route resolve_route;
+		struct rdma_ucm_query query;
+		struct rdma_ucm_connect connect;
+		struct rdma_ucm_listen listen;
+		struct rdma_ucm_accept accept;
+		struct rdma_ucm_reject reject;
+		struct rdma_ucm_disconnect disconnect;
+		struct rdma_ucm_init_qp_attr qp_attr;
+		struct rdma_ucm_get_event get_event;
+		struct rdma_ucm_set_option option;
+		struct rdma_ucm_notify notify;
+		struct rdma_ucm_join_ip_mcast join_ip;
+		struct rdma_ucm_join_mcast join;
+		struct vb_cm_write_event write_event;
+	};
+};
+
+/* rdma_cm.c */
+/* Gives `node` a key that no other in the table has. */
+uint32_t vb_cm_new_handle(struct vb_hash *table, struct vb_hash_node *node);
+/* Takes over the endpoint, unless it returns NULL. */
+struct vb_cm_id *vb_cm_id_create(struct vb_cm_channel *channel, struct vb_endpoint *endpoint);
+/* Copies as much of the reply as the program has room for. */
+int vb_cm_reply(const struct vb_cm_command *command, uint64_t to, const void *reply, size_t size);
+
+/* rdma_cm_event.c */
+vb_endpoint_handler vb_cm_on_event;
+/* Queues an event, for the caller to fill in further; NULL if it had to be dropped. */
+struct vb_cm_event *vb_cm_raise(struct vb_cm_id *id, enum vb_cm_event_type type, int status);
+/* Those of `group`, or with NULL all of the ID's. */
+void vb_cm_drop_events(struct vb_cm_id *id, const struct vb_cm_group *group);
+void vb_cm_move_events(struct vb_cm_id *id, struct vb_cm_channel *to);
+int vb_cm_get_event(struct vb_cm_command *command);
+int vb_cm_write_event(struct vb_cm_command *command);
+
+/* rdma_cm_address.c */
+int vb_cm_bind_ip(struct vb_cm_command *command);
+int vb_cm_bind(struct vb_cm_command *command);
+int vb_cm_resolve_ip(struct vb_cm_command *command);
+int vb_cm_resolve_addr(struct vb_cm_command *command);
+int vb_cm_resolve_route(struct vb_cm_command *command);
+int vb_cm_set_option(struct vb_cm_command *command);
+/* Whether `size` is that of the address's family. */
+bool vb_cm_address_fits(const void *address, size_t size);
+
+/* rdma_cm_query.c */
+int vb_cm_query_route(struct vb_cm_command *command);
+int vb_cm_query(struct vb_cm_command *command);
+int vb_cm_qp_attr(struct vb_cm_command *command);
+
+/* rdma_cm_connect.c */
+int vb_cm_listen(struct vb_cm_command *command);
+int vb_cm_connect(struct vb_cm_command *command);
+int vb_cm_accept(struct vb_cm_command *command);
+int vb_cm_reject(struct vb_cm_command *command);
+int vb_cm_notify(struct vb_cm_command *command);
+int vb_cm_disconnect(struct vb_cm_command *command);
+
+/* rdma_cm_multicast.c */
+int vb_cm_join_ip(struct vb_cm_command *command);
+int vb_cm_join(struct vb_cm_command *command);
+int vb_cm_leave(struct vb_cm_command *command);
+void vb_cm_group_destroy(struct vb_cm_group *group);
+
+#endif

@@ -1,0 +1,92 @@
+/* Commands that join and leave multicast groups. librdmacm attaches the QP itself. */
+#include <string.h>
+
+#include "abi/rdma_cm.h"
+#include "base/alloc.h"
+
+static struct vb_hash groups;
+
+void vb_cm_group_destroy(struct vb_cm_group *group)
+{
+	vb_endpoint_leave(group->id->endpoint, group);
+	vb_cm_drop_events(group->id, group);
+	vb_hash_remove(&groups, &group->by_handle);
+	vb_list_remove(&group->node);
+	vb_free(group);
+}
+
+/* An MGID is spelled as an IPv6 address. */
+static int group_address(union vb_address *address, const struct sockaddr *given)
+{
+	if (given->sa_family != AF_IB)
+		return vb_address_set(address, given) ? -EINVAL : 0;
+	*address = (union vb_address){ .v6.sin6_family = AF_INET6 };
+	memcpy(&address->v6.sin6_addr, (const char *)given + offsetof(struct sockaddr_ib, sib_addr),
+	       VB_GID_LEN);
+	return 0;
+}
+
+static int join(struct vb_cm_command *command, const void *given, bool send_only, uint64_t uid,
+		uint64_t response)
+{
+	struct rdma_ucm_create_id_resp reply;
+	struct vb_cm_group *group;
+	union vb_address address;
+	int error = group_address(&address, given);
+
+	if (error)
+		return error;
+	group = vb_alloc(sizeof(*group));
+	if (!group)
+		return -ENOMEM;
+	error = vb_endpoint_join(command->id->endpoint, &address, send_only, group);
+	if (error) {
+		vb_free(group);
+		return error;
+	}
+	group->id = command->id;
+	group->uid = uid;
+	vb_list_append(&group->id->groups, &group->node);
+	reply.id = vb_cm_new_handle(&groups, &group->by_handle);
+	error = vb_cm_reply(command, response, &reply, sizeof(reply));
+	if (error)
+		vb_cm_group_destroy(group);
+	return error;
+}
+
+int vb_cm_join_ip(struct vb_cm_command *command)
+{
+	const struct rdma_ucm_join_ip_mcast *given = &command->join_ip;
+
+	if (given->addr.sin6_family == AF_IB)
+		return -EINVAL;
+	return join(command, &given->addr, false, given->uid, given->response);
+}
+
+int vb_cm_join(struct vb_cm_command *command)
+{
+	const struct rdma_ucm_join_mcast *given = &command->join;
+
+	if (!vb_cm_address_fits(&given->addr, given->addr_size) ||
+	    given->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return -EINVAL;
+	return join(command, &given->addr,
+		    given->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, given->uid,
+		    given->response);
+}
+
+int vb_cm_leave(struct vb_cm_command *command)
+{
+	struct vb_hash_node *node = vb_hash_find(&groups, command->destroy.id);
+	struct rdma_ucm_destroy_id_resp reply;
+	struct vb_cm_group *group;
+
+	if (!node)
+		return -ENOENT;
+	group = vb_container_of(node, struct vb_cm_group, by_handle);
+	if (group->id->channel != command->channel)
+		return -EINVAL;
+	reply.events_reported = group->events_reported;
+	vb_cm_group_destroy(group);
+	return vb_cm_reply(command, command->destroy.response, &reply, sizeof(reply));
+}

@@ -1,0 +1,131 @@
+/*
+ * endpoint/ offers asynchronous connections that are the same on every device: this header is the
+ * core, on which both the native API (native*.c) and the rdma_cm device file sit. It chooses
+ * addresses, keeps a listener's backlog, and tracks the state; the device's connector speaks to
+ * the peer. It never touches a QP.
+ *
+ * A call that the state does not allow fails with VB_WRONG_STATE and changes nothing.
+ */
+#ifndef VB_ENDPOINT_ENDPOINT_H
+#define VB_ENDPOINT_ENDPOINT_H
+
+#include "verbs/connector.h"
+
+#define VB_WRONG_STATE (-EBADFD)
+#define VB_MAX_BACKLOG 1024
+
+enum vb_endpoint_state {
+	VB_EP_IDLE,
+	VB_EP_BOUND,
+	VB_EP_LISTENING,
+	/* The active side. */
+	VB_EP_ADDRESSED, /* it has a destination */
+	VB_EP_RESOLVING,
+	VB_EP_RESOLVED, /* and a path there */
+	VB_EP_CONNECTING,
+	VB_EP_REPLIED,
+	/* The passive side. */
+	VB_EP_REQUESTED,
+	VB_EP_ACCEPTING,
+	/* Both. */
+	VB_EP_CONNECTED,
+	VB_EP_PEER_CLOSING,
+	VB_EP_DISCONNECTING,
+	VB_EP_CLOSED,
+	VB_EP_FAILED, /* it never came up: rejected by either side, or timed out */
+	VB_EP_STATE_COUNT,
+};
+
+struct vb_endpoint;
+
+/*
+ * Runs once the state has changed, and may destroy the endpoint. For VB_CONN_REQUEST, the new
+ * endpoint is the last in the listener's `requests`.
+ */
+typedef void vb_endpoint_handler(struct vb_endpoint *endpoint, const struct vb_conn_event *event);
+
+struct vb_endpoint {
+	/* The owner's to set. A request has no handler until it is given one. */
+	vb_endpoint_handler *handler;
+	void *owner;
+	struct vb_conn_options options;
+
+	struct vb_device *device;
+	enum vb_port_space space;
+	enum ibv_qp_type qp_type;
+	enum vb_endpoint_state state;
+	struct vb_conn *conn; /* its addresses and path; NULL when idle */
+	uint32_t generation;
+
+	/* Why it failed or closed. */
+	int status;
+	enum vb_reject_kind rejection;
+	int reason;
+
+	/* From the peer's request or reply. */
+	struct vb_conn_params peer;
+	uint8_t peer_data[VB_MAX_PRIVATE_DATA];
+
+	/* A listener's requests that nobody has taken yet, and such a request's place there. */
+	struct vb_list requests;
+	int backlog_room;
+	struct vb_endpoint *listener;
+	struct vb_list node;
+};
+
+static inline bool vb_endpoint_is_datagram(const struct vb_endpoint *endpoint)
+{
+	return endpoint->qp_type == IBV_QPT_UD;
+}
+
+static inline bool vb_endpoint_is_iwarp(const struct vb_endpoint *endpoint)
+{
+	return endpoint->device->ibv.transport_type == IBV_TRANSPORT_IWARP;
+}
+
+int vb_endpoint_create(struct vb_device *device, enum vb_port_space space, enum ibv_qp_type qp_type,
+		       struct vb_endpoint **endpoint);
+/* Both work in any state, say goodbye to the peer, and destroy the requests not yet taken. */
+void vb_endpoint_destroy(struct vb_endpoint *endpoint);
+void vb_endpoint_reset(struct vb_endpoint *endpoint);
+
+/* Call after changing `options`. */
+void vb_endpoint_apply_options(struct vb_endpoint *endpoint);
+
+int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *address);
+/* The same for an endpoint that is about to connect. */
+int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address);
+/* In place of an IP address. `gid` may be NULL, and must otherwise be the port's. */
+int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
+			     uint64_t service_id);
+
+/* An idle endpoint first binds to any IPv4 address. A backlog out of range means the largest. */
+int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog);
+/* Takes a request off its listener, which makes room for another. */
+void vb_endpoint_take(struct vb_endpoint *request);
+
+/*
+ * Sets the destination, and the source address that the routing table gives for it. An idle
+ * endpoint first binds to any address. With no route it fails with the cause, and stays bound.
+ */
+int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destination);
+int vb_endpoint_aim_at_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
+			       uint64_t service_id);
+/* VB_CONN_RESOLVED follows. */
+int vb_endpoint_resolve(struct vb_endpoint *endpoint, uint64_t timeout);
+/* For a program that has looked the path up itself. */
+int vb_endpoint_set_path(struct vb_endpoint *endpoint, const struct vb_path *path);
+
+/* These are the connector's operations of the same names. A datagram accept is final. */
+int vb_endpoint_connect(struct vb_endpoint *endpoint, const struct vb_conn_params *params);
+int vb_endpoint_accept(struct vb_endpoint *endpoint, const struct vb_conn_params *params);
+int vb_endpoint_confirm(struct vb_endpoint *endpoint, const void *data, uint16_t length);
+int vb_endpoint_reject(struct vb_endpoint *endpoint, int reason, const void *data, uint16_t length);
+int vb_endpoint_notify(struct vb_endpoint *endpoint);
+int vb_endpoint_disconnect(struct vb_endpoint *endpoint, const void *data, uint16_t length);
+int vb_endpoint_qp_attr(struct vb_endpoint *endpoint, struct ibv_qp_attr *attr, int *mask);
+int vb_endpoint_join(struct vb_endpoint *endpoint, const union vb_address *address, bool send_only,
+		     void *group);
+void vb_endpoint_leave(struct vb_endpoint *endpoint, void *group);
+
+#endif
