@@ -26,6 +26,8 @@ struct vb_fabric_service {
 	 * the parent's state, and send nothing. The service stays added.
 	 */
 	void (*forked)(struct vb_fabric_service *service);
+	/* Lets `receive` run inside anybody's vb_fabric_call(), so it must call nothing back. */
+	bool urgent;
 	struct vb_list link;
 };
 
@@ -68,6 +70,7 @@ enum vb_reach {
 	VB_REACH_NETWORK, /* by RoCEv2 on port 4791 */
 };
 
+/* Tells the user about --netdev when the answer is VB_REACH_NONE. */
 enum vb_reach vb_fabric_reach(const uint8_t gid[16]);
 
 #endif

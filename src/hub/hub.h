@@ -37,7 +37,11 @@ struct vb_hub_service {
 	/* Optional. A datagram has come to QP 1 from another host. */
 	void (*from_network)(const uint8_t source_gid[16], const uint8_t dest_gid[16],
 			     const uint8_t *mad, size_t len);
-	/* Optional. Keeps a hub without members alive, as while a goodbye awaits its answer. */
+	/* Optional. Whether a multicast packet gets from one member to another. */
+	bool (*multicast_reaches)(struct vb_hub_member *from, struct vb_hub_member *to,
+				  uint16_t mlid, uint16_t pkey);
+	/* Optional; asked ten times a second. Keeps a hub without members alive, as while a goodbye
+	 * awaits its answer. */
 	bool (*busy)(void);
 	/* Optional. The hub is about to exit; all members have left. */
 	void (*stop)(void);
@@ -59,7 +63,7 @@ int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message);
 /* From inside receive(): answers the call with the status, body and descriptors of `reply`. */
 void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply);
 
-/* Whether the members of a hub that was killed may still be on their way back (the first second).
+/* Whether the members of a hub that was killed may still be on their way back .
  */
 bool vb_hub_is_young(void);
 

@@ -1,0 +1,70 @@
+/* The messages of the hub's own services. Only fabric/, hub/ and adapter/ need them. */
+#ifndef VB_FABRIC_CORE_H
+#define VB_FABRIC_CORE_H
+
+#include <net/if.h>
+
+#include "base/address.h"
+#include "fabric/protocol.h"
+
+enum vb_core_type {
+	/* Call with a vb_hello; the status is the member's ID, and the descriptor is the door. */
+	VB_CORE_HELLO,
+	/* Call with a GID; the status is 1 if a member has that address, otherwise 0. */
+	VB_CORE_HAS_GID,
+	/* Call with a uint16_t: the member's UDP port on loopback, for --wire. */
+	VB_CORE_WIRE_PORT,
+	/*
+	 * Call with a member's ID, as a uint32_t. Both get VB_CORE_PEER, the caller before the
+	 * reply. -EHOSTUNREACH: no such member. -EAGAIN: it has yet to find this hub.
+	 */
+	VB_CORE_INTRODUCE,
+	/* From the hub: a vb_introduction, with the descriptors of enum vb_peer_fd. */
+	VB_CORE_PEER,
+	/*
+	 * Call with an interface's name, in IF_NAMESIZE bytes, and the keeper that an earlier hub
+	 * gave out, if any. The reply has the descriptors of enum vb_network_fd; IPv6 may be
+	 * missing.
+	 */
+	VB_CORE_NETWORK,
+};
+
+struct vb_hello {
+	uint32_t version;
+	uint32_t id;	       /* the one it had under an earlier hub, or 0 */
+	uint32_t uses_network; /* its range must be one that port 4791 can steer */
+	uint32_t gid_count;
+	uint8_t gids[VB_MAX_ADDRESSES][VB_GID_LEN];
+};
+
+struct vb_introduction {
+	uint32_t id;
+	uint16_t side;	    /* which half of the shared memory is the receiver's */
+	uint16_t wire_port; /* the peer's, if both use --wire; then there is no shared memory */
+};
+
+enum vb_peer_fd {
+	VB_PEER_SOCKET, /* the peer has the other end */
+	VB_PEER_MEMORY,
+};
+
+enum vb_network_fd {
+	VB_NETWORK_KEEPER_IN,
+	VB_NETWORK_KEEPER_OUT,
+	VB_NETWORK_IPV4,
+	VB_NETWORK_IPV6,
+};
+
+struct vb_group_id {
+	uint8_t mgid[VB_GID_LEN];
+	uint32_t mlid;
+};
+
+/* The body of each starts with a vb_group_id. */
+enum vb_multicast_type {
+	VB_MULTICAST_JOIN,
+	VB_MULTICAST_LEAVE,
+	VB_MULTICAST_PACKET, /* in both directions */
+};
+
+#endif

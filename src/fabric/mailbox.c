@@ -1,0 +1,204 @@
+#include "fabric/mailbox.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/sys.h"
+
+#define MAX_BACKLOG (8u << 20)
+/* So that a member that does not read holds a bounded number of the hub's descriptors. */
+#define COST_OF_FD 4096
+
+struct frame {
+	uint8_t service;
+	uint8_t type;
+	uint8_t is_reply;
+	uint8_t reserved;
+	uint32_t call;
+	int32_t status;
+};
+
+union rights {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(VB_HUB_MAX_FDS * sizeof(int))];
+};
+
+int vb_message_write(int fd, const struct vb_message *message)
+{
+	struct frame frame = { .service = message->service,
+			       .type = message->type,
+			       .is_reply = message->is_reply,
+			       .call = message->call,
+			       .status = message->status };
+	struct iovec parts[] = { { &frame, sizeof(frame) },
+				 { (void *)message->body, message->len } };
+	struct msghdr header = { .msg_iov = parts, .msg_iovlen = VB_COUNT(parts) };
+	size_t fd_bytes = message->fd_count * sizeof(int);
+	union rights rights = { .bytes = { 0 } };
+
+	if (fd_bytes) {
+		rights.header.cmsg_len = CMSG_LEN(fd_bytes);
+		rights.header.cmsg_level = SOL_SOCKET;
+		rights.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&rights.header), message->fds, fd_bytes);
+		header.msg_control = &rights;
+		header.msg_controllen = CMSG_SPACE(fd_bytes);
+	}
+	long sent = vb_sys(SYS_sendmsg, fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (sent == -EPIPE || sent == -ENOTCONN)
+		return -ECONNRESET;
+	return sent < 0 ? (int)sent : 0;
+}
+
+static void collect_fds(struct vb_message *message, struct msghdr *header)
+{
+	struct cmsghdr *part = CMSG_FIRSTHDR(header);
+
+	if (!part || part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
+		return;
+	message->fd_count = (part->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	memcpy(message->fds, CMSG_DATA(part), message->fd_count * sizeof(int));
+}
+
+/* A process that is out of descriptors gets the message without them; its handler will notice. */
+static int receive(int fd, struct vb_message *message, struct iovec body, int flags)
+{
+	struct frame frame = { 0 };
+	struct iovec parts[] = { { &frame, sizeof(frame) }, body };
+	union rights rights = { .bytes = { 0 } };
+	struct msghdr header = { .msg_iov = parts,
+				 .msg_iovlen = VB_COUNT(parts),
+				 .msg_control = &rights,
+				 .msg_controllen = sizeof(rights) };
+	long len = vb_sys(SYS_recvmsg, fd, &header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+	/* A peer that left without reading all we sent shows first as a reset; its own mail
+	 * follows. */
+	if (len == -ECONNRESET)
+		len = vb_sys(SYS_recvmsg, fd, &header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	if (len < 0)
+		return (int)len;
+	*message = (struct vb_message){ .service = frame.service,
+					.type = frame.type,
+					.is_reply = frame.is_reply,
+					.call = frame.call,
+					.status = frame.status,
+					.body = body.iov_base };
+	collect_fds(message, &header);
+	if ((size_t)len < sizeof(frame) || (header.msg_flags & MSG_TRUNC) ||
+	    frame.service >= VB_SERVICE_COUNT) {
+		vb_message_close_fds(message);
+		return len ? -EPROTO : -ECONNRESET;
+	}
+	message->len = (size_t)len - sizeof(frame);
+	return 0;
+}
+
+int vb_message_read(int fd, struct vb_message *message, struct vb_message_buffer *buffer)
+{
+	return receive(fd, message, (struct iovec){ buffer->bytes, sizeof(buffer->bytes) }, 0);
+}
+
+int vb_message_peek(int fd, struct vb_message *message)
+{
+	return receive(fd, message, (struct iovec){ NULL, 0 }, MSG_PEEK);
+}
+
+void vb_message_close_fds(struct vb_message *message)
+{
+	for (unsigned int i = 0; i < message->fd_count; i++)
+		vb_close(&message->fds[i]);
+	message->fd_count = 0;
+}
+
+struct vb_letter *vb_letter_new(const struct vb_message *message)
+{
+	struct vb_letter *letter = vb_alloc(sizeof(*letter) + message->len);
+
+	if (!letter)
+		return NULL;
+	letter->message = *message;
+	letter->message.body = letter->body;
+	letter->message.fd_count = 0;
+	if (message->len)
+		memcpy(letter->body, message->body, message->len);
+	for (unsigned int i = 0; i < message->fd_count; i++) {
+		int fd = (int)vb_sys(SYS_fcntl, message->fds[i], F_DUPFD_CLOEXEC, 0);
+
+		if (fd < 0) {
+			vb_letter_free(letter);
+			return NULL;
+		}
+		letter->message.fds[letter->message.fd_count++] = fd;
+	}
+	return letter;
+}
+
+void vb_letter_free(struct vb_letter *letter)
+{
+	vb_list_remove(&letter->link);
+	vb_message_close_fds(&letter->message);
+	vb_free(letter);
+}
+
+void vb_letters_free(struct vb_list *letters)
+{
+	vb_list_for_each_safe(letter, letters, struct vb_letter, link)
+		vb_letter_free(letter);
+}
+
+int vb_mailbox_open(struct vb_mailbox *mailbox, int fd)
+{
+	vb_list_init(&mailbox->backlog);
+	mailbox->backlog_cost = 0;
+	int err = vb_watch_add(&mailbox->watch, fd, EPOLLIN, VB_WATCH_CONTROL);
+	if (err)
+		vb_close(&fd);
+	return err;
+}
+
+void vb_mailbox_close(struct vb_mailbox *mailbox)
+{
+	vb_watch_close(&mailbox->watch);
+	vb_letters_free(&mailbox->backlog);
+}
+
+static size_t cost_of(const struct vb_message *message)
+{
+	return sizeof(struct vb_letter) + message->len + (size_t)message->fd_count * COST_OF_FD;
+}
+
+int vb_mailbox_send(struct vb_mailbox *mailbox, const struct vb_message *message)
+{
+	if (message->len > VB_HUB_MAX_BODY || message->fd_count > VB_HUB_MAX_FDS)
+		return -EMSGSIZE;
+	if (vb_list_empty(&mailbox->backlog)) {
+		int err = vb_message_write(mailbox->watch.fd, message);
+
+		if (err != -EAGAIN)
+			return err;
+	}
+	/* A reply is awaited, and each call has only one, so it may go a little over. */
+	if (mailbox->backlog_cost > (message->is_reply ? 2 * MAX_BACKLOG : MAX_BACKLOG))
+		return -ENOBUFS;
+	struct vb_letter *letter = vb_letter_new(message);
+	if (!letter)
+		return -ENOMEM;
+	vb_list_append(&mailbox->backlog, &letter->link);
+	mailbox->backlog_cost += cost_of(message);
+	vb_watch_set(&mailbox->watch, EPOLLIN | EPOLLOUT);
+	return 0;
+}
+
+void vb_mailbox_flush(struct vb_mailbox *mailbox)
+{
+	vb_list_for_each_safe(letter, &mailbox->backlog, struct vb_letter, link) {
+		if (vb_message_write(mailbox->watch.fd, &letter->message) == -EAGAIN)
+			return;
+		mailbox->backlog_cost -= cost_of(&letter->message);
+		vb_letter_free(letter);
+	}
+	vb_watch_set(&mailbox->watch, EPOLLIN);
+}

@@ -1,0 +1,62 @@
+/* Which addresses belong to the fabric, and which to other hosts. */
+#include <string.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/timer.h"
+#include "fabric/core.h"
+#include "fabric/fabric.h"
+
+#define REMEMBERED 64
+/* A container with that address may join. */
+#define NETWORK_ANSWER_LIFE VB_SECOND
+
+struct answer {
+	uint8_t gid[VB_GID_LEN];
+	enum vb_reach reach;
+	uint64_t expires;
+};
+
+static bool is_in_fabric(const uint8_t gid[VB_GID_LEN], const union vb_address *address)
+{
+	const struct vb_message question = {
+		.service = VB_SERVICE_CORE, .type = VB_CORE_HAS_GID, .body = gid, .len = VB_GID_LEN
+	};
+
+	if (vb_address_is_local(address))
+		return true;
+	return strchr(vb_setting_text(VB_SET_FABRIC), '/') && vb_fabric_call(&question, NULL) > 0;
+}
+
+static struct answer *remembered(const uint8_t gid[VB_GID_LEN])
+{
+	static struct answer answers[REMEMBERED];
+	unsigned int hash = 0;
+
+	for (int i = 0; i < VB_GID_LEN; i++)
+		hash = hash * 31 + gid[i];
+	return &answers[hash % REMEMBERED];
+}
+
+enum vb_reach vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
+{
+	struct answer *answer = remembered(gid);
+	bool known = answer->expires && memcmp(answer->gid, gid, VB_GID_LEN) == 0;
+	char text[VB_ADDRESS_TEXT_LEN];
+	union vb_address address;
+
+	if (known && (answer->reach == VB_REACH_FABRIC ||
+		      (answer->reach == VB_REACH_NETWORK && vb_now() < answer->expires)))
+		return answer->reach;
+	vb_address_from_gid(&address, gid);
+	enum vb_reach reach = *vb_setting_text(VB_SET_NETDEV) ? VB_REACH_NETWORK : VB_REACH_NONE;
+	if (is_in_fabric(gid, &address))
+		reach = VB_REACH_FABRIC;
+	if (reach == VB_REACH_NONE && !known)
+		vb_warn("%s is not on this host; to reach other hosts, run with --netdev IFACE or "
+			"--netdev auto",
+			vb_address_text(&address, text));
+	*answer = (struct answer){ .reach = reach, .expires = vb_now() + NETWORK_ANSWER_LIFE };
+	memcpy(answer->gid, gid, VB_GID_LEN);
+	return reach;
+}

@@ -1,0 +1,49 @@
+/* What the hub's own files share. Services need only hub.h. */
+#ifndef VB_HUB_INTERNAL_H
+#define VB_HUB_INTERNAL_H
+
+#include "fabric/core.h"
+#include "fabric/mailbox.h"
+#include "fabric/place.h"
+#include "hub/hub.h"
+
+/* Port 4791 steers by the low bits of a range, to one of this many sockets. */
+#define VB_PORT_SLOTS 256
+
+/* A connection, which is a member once its hello has given it an ID. */
+struct vb_hub_client {
+	struct vb_hub_member member;
+	struct vb_mailbox mailbox;
+	struct vb_hello hello;
+	uint32_t open_call; /* the one being handled, until it is answered */
+	uint16_t wire_port;
+	bool has_network;
+};
+
+static inline struct vb_hub_client *vb_hub_client_of(const struct vb_hub_member *member)
+{
+	return vb_container_of(member, struct vb_hub_client, member);
+}
+
+extern const struct vb_hub_service vb_hub_core_service;
+extern const struct vb_hub_service vb_hub_multicast_service;
+
+/* Indexed by enum vb_service_id; NULL where there is none. */
+extern const struct vb_hub_service *const vb_hub_services[VB_SERVICE_COUNT];
+
+/* main.c */
+bool vb_hub_is_busy(void);
+void vb_hub_count_client(int change);
+/* Whether a living process has that ID, be it known to this hub or not. */
+bool vb_hub_is_claimed(uint32_t id);
+bool vb_hub_in_folder(void);
+int vb_hub_door(void);
+
+/* members.c. Takes over `fd`. */
+void vb_hub_admit(int fd, pid_t pid, uid_t uid);
+
+/* network.c */
+int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *message);
+void vb_hub_network_release(struct vb_hub_client *client);
+
+#endif

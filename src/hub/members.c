@@ -1,0 +1,235 @@
+/* The hub's connections: giving each an ID, and handing its messages to the services. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "base/sys.h"
+#include "base/timer.h"
+#include "hub/internal.h"
+
+#define MESSAGES_PER_ROUND 32
+#define YOUTH VB_SECOND
+/* What a returning member needs after its hello to tell the services its state. */
+#define TIME_TO_REGISTER (100 * VB_MILLISECOND)
+
+struct vb_list vb_hub_members = VB_LIST_INIT(vb_hub_members);
+static struct vb_hub_member *by_id[VB_MEMBER_LAST + 1];
+static uint64_t first_hello, registering_until;
+
+struct vb_hub_member *vb_hub_find(uint32_t id)
+{
+	return id <= VB_MEMBER_LAST ? by_id[id] : NULL;
+}
+
+static bool is_somebody_missing(void)
+{
+	for (uint32_t id = VB_RANGE_FIRST; id <= VB_RANGE_LAST; id++)
+		if (!by_id[id] && vb_hub_is_claimed(id))
+			return true;
+	return false;
+}
+
+bool vb_hub_is_young(void)
+{
+	static bool all_back;
+	uint64_t now = vb_now();
+
+	if (now < registering_until)
+		return true;
+	all_back = all_back || now - first_hello > YOUTH || !is_somebody_missing();
+	return !all_back;
+}
+
+int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message)
+{
+	return vb_mailbox_send(&vb_hub_client_of(member)->mailbox, message);
+}
+
+void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply)
+{
+	struct vb_hub_client *client = vb_hub_client_of(member);
+	struct vb_message message = *reply;
+
+	if (!client->open_call)
+		return;
+	message.is_reply = true;
+	message.call = client->open_call;
+	client->open_call = 0;
+	int err = vb_hub_send(member, &message);
+	if (err) {
+		message = (struct vb_message){ .is_reply = true,
+					       .call = message.call,
+					       .status = err };
+		vb_hub_send(member, &message);
+	}
+}
+
+/* In turn, from a random start, so that packets for the dead do not reach the living. */
+static int free_range(void)
+{
+	static uint32_t last;
+
+	if (!last)
+		last = VB_RANGE_FIRST + vb_random32() % VB_RANGE_LAST;
+	for (int i = 0; i < VB_RANGE_LAST; i++) {
+		last = last % VB_RANGE_LAST + 1;
+		if (!vb_hub_is_claimed(last))
+			return (int)last;
+	}
+	for (uint32_t id = VB_RANGE_LAST + 1; id <= VB_MEMBER_LAST; id++)
+		if (!vb_hub_is_claimed(id))
+			return (int)id;
+	return -EUSERS;
+}
+
+static bool slot_is_free(uint32_t slot)
+{
+	for (uint32_t id = slot; id <= VB_RANGE_LAST; id += VB_PORT_SLOTS)
+		if (vb_hub_is_claimed(id))
+			return false;
+	return true;
+}
+
+/* The lowest slot, since port 4791 needs a socket for each one up to the highest in use. */
+static int free_range_on_network(void)
+{
+	static uint8_t turn[VB_PORT_SLOTS];
+
+	for (uint32_t slot = 1; slot < VB_PORT_SLOTS - 1; slot++)
+		if (slot_is_free(slot))
+			return (int)(slot + VB_PORT_SLOTS * (turn[slot]++ % 4));
+	return -EUSERS;
+}
+
+static int choose_id(const struct vb_hello *hello)
+{
+	if (hello->id)
+		return vb_hub_find(hello->id) ? -EAGAIN : (int)hello->id;
+	return hello->uses_network ? free_range_on_network() : free_range();
+}
+
+static int greet(struct vb_hub_client *client, const struct vb_message *message)
+{
+	const struct vb_hello *hello = vb_message_body(message, sizeof(*hello));
+
+	if (message->service != VB_SERVICE_CORE || message->type != VB_CORE_HELLO)
+		return -EPROTO;
+	if (!hello || hello->version != VB_HUB_VERSION)
+		return -EPROTONOSUPPORT;
+	if (hello->id > VB_MEMBER_LAST || hello->gid_count > VB_MAX_ADDRESSES)
+		return -EINVAL;
+	int id = choose_id(hello);
+	if (id < 0)
+		return id;
+	if (!first_hello)
+		first_hello = vb_now();
+	if (hello->id)
+		registering_until = vb_now() + TIME_TO_REGISTER;
+	client->hello = *hello;
+	client->member.id = (uint16_t)id;
+	by_id[id] = &client->member;
+	vb_list_append(&vb_hub_members, &client->member.link);
+	vb_hub_reply(&client->member,
+		     &(struct vb_message){ .status = id, .fd_count = 1, .fds = { vb_hub_door() } });
+	return 0;
+}
+
+static void dispatch(struct vb_hub_client *client, struct vb_message *message)
+{
+	const struct vb_hub_service *service = vb_hub_services[message->service];
+	int status = -EOPNOTSUPP;
+
+	client->open_call = message->call;
+	if (!client->member.id)
+		status = greet(client, message);
+	else if (service)
+		status = service->receive(&client->member, message);
+	vb_hub_reply(&client->member, &(struct vb_message){ .status = status });
+	vb_message_close_fds(message);
+}
+
+static void dismiss(struct vb_hub_client *client)
+{
+	if (client->member.id) {
+		by_id[client->member.id] = NULL;
+		vb_list_remove(&client->member.link);
+		for (int i = 0; i < VB_SERVICE_COUNT; i++)
+			if (vb_hub_services[i] && vb_hub_services[i]->left)
+				vb_hub_services[i]->left(&client->member);
+	}
+	vb_mailbox_close(&client->mailbox);
+	vb_free(client);
+	vb_hub_count_client(-1);
+}
+
+static bool client_ready(struct vb_watch *watch, uint32_t events)
+{
+	static struct vb_message_buffer buffer;
+	struct vb_hub_client *client = vb_container_of(watch, struct vb_hub_client, mailbox.watch);
+
+	if (events & EPOLLOUT)
+		vb_mailbox_flush(&client->mailbox);
+	for (int i = 0; i < MESSAGES_PER_ROUND; i++) {
+		struct vb_message message;
+		int err = vb_message_read(watch->fd, &message, &buffer);
+
+		if (err == -EAGAIN)
+			return i > 0;
+		if (err) {
+			dismiss(client);
+			break;
+		}
+		dispatch(client, &message);
+	}
+	return true;
+}
+
+void vb_hub_admit(int fd, pid_t pid, uid_t uid)
+{
+	struct vb_hub_client *client = vb_alloc(sizeof(*client));
+
+	if (!client) {
+		vb_close(&fd);
+		return;
+	}
+	client->member.pid = pid;
+	client->member.uid = uid;
+	client->mailbox.watch.ready = client_ready;
+	if (vb_mailbox_open(&client->mailbox, fd))
+		vb_free(client);
+	else
+		vb_hub_count_client(1);
+}
+
+static bool lists_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
+{
+	const struct vb_hello *hello = &vb_hub_client_of(member)->hello;
+
+	for (uint32_t i = 0; i < hello->gid_count; i++)
+		if (memcmp(hello->gids[i], gid, VB_GID_LEN) == 0)
+			return true;
+	return false;
+}
+
+/* What no hello lists: the rest of 127/8, and addresses added to the hub's namespace since. */
+static bool is_everyones(const uint8_t gid[VB_GID_LEN])
+{
+	union vb_address address;
+
+	vb_address_from_gid(&address, gid);
+	return vb_address_is_loopback(&address) ||
+	       (!vb_hub_in_folder() && vb_address_is_local(&address));
+}
+
+bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
+{
+	return lists_gid(member, gid) || is_everyones(gid);
+}
+
+bool vb_hub_has_gid(const uint8_t gid[VB_GID_LEN])
+{
+	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link)
+		if (lists_gid(member, gid))
+			return true;
+	return is_everyones(gid);
+}

@@ -1,0 +1,173 @@
+/* The fabric's place on the network: sockets for its members, and QP 1 for the hub itself. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/timer.h"
+#include "hub/port.h"
+#include "link/udp.h"
+#include "wire/mad.h"
+#include "wire/transport.h"
+
+#define DEFAULT_PKEY 0xffff
+#define HOP_LIMIT 64
+#define CLOSE_DELAY (100 * VB_MILLISECOND)
+#define MAX_STALE_PACKETS 8192
+
+static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet);
+static void ignore_space(struct vb_link_sink *sink, struct vb_link *link);
+static void close_when_quiet(struct vb_timer *timer);
+
+static struct vb_link_sink gsi_sink = { .receive = receive_packet, .space = ignore_space };
+static struct vb_timer close_timer = { .expired = close_when_quiet };
+static struct vb_shared_port port;
+static struct vb_udp *gsi[VB_PORT_FAMILIES];
+static unsigned int users;
+
+static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet)
+{
+	struct vb_ib_headers headers;
+	int at = vb_ib_headers_decode(&headers, packet->data, packet->len);
+
+	if (at < 0 || headers.opcode != (VB_IB_UD | VB_OP_SEND_ONLY) ||
+	    headers.dest_qpn != VB_QPN_GSI || headers.qkey != VB_QKEY_GSI ||
+	    (headers.pkey | 0x8000) != DEFAULT_PKEY || packet->len - (size_t)at != VB_MAD_LEN)
+		return;
+	for (int i = 0; i < VB_SERVICE_COUNT; i++)
+		if (vb_hub_services[i] && vb_hub_services[i]->from_network)
+			vb_hub_services[i]->from_network(packet->path->sgid, packet->path->dgid,
+							 packet->data + at, VB_MAD_LEN);
+}
+
+/* A MAD that found no room is lost, and its sender repeats it. */
+static void ignore_space(struct vb_link_sink *sink, struct vb_link *link)
+{
+}
+
+int vb_hub_send_to_network(const uint8_t source_gid[16], const uint8_t dest_gid[16],
+			   const uint8_t *mad, size_t len)
+{
+	static uint32_t psn;
+	struct vb_ib_headers headers = { .opcode = VB_IB_UD | VB_OP_SEND_ONLY,
+					 .pkey = DEFAULT_PKEY,
+					 .dest_qpn = VB_QPN_GSI,
+					 .source_qpn = VB_QPN_GSI,
+					 .qkey = VB_QKEY_GSI,
+					 .psn = psn++ & VB_PSN_MASK };
+	struct vb_route route = { .path = { .hop_limit = HOP_LIMIT, .global = true } };
+	size_t at = vb_ib_opcodes[headers.opcode].headers_len;
+	union vb_address destination;
+
+	vb_address_from_gid(&destination, dest_gid);
+	struct vb_udp *udp =
+		gsi[destination.any.sa_family == AF_INET ? VB_PORT_IPV4 : VB_PORT_IPV6];
+	if (!udp)
+		return -ENETUNREACH;
+	if (len != VB_MAD_LEN)
+		return -EMSGSIZE;
+	memcpy(route.path.sgid, source_gid, VB_GID_LEN);
+	memcpy(route.path.dgid, dest_gid, VB_GID_LEN);
+	route.link = vb_udp_link(udp, dest_gid, VB_ROCE_PORT);
+	uint8_t *packet =
+		route.link ? route.link->ops->reserve(route.link, &route, at + len) : NULL;
+	if (!packet)
+		return -ENOBUFS;
+	vb_ib_headers_encode(packet, &headers);
+	memcpy(packet + at, mad, len);
+	route.link->ops->commit(route.link, at + len);
+	route.link->ops->flush(route.link);
+	return 0;
+}
+
+static void close_port(void)
+{
+	for (int family = 0; family < VB_PORT_FAMILIES; family++) {
+		if (gsi[family])
+			vb_udp_close(gsi[family]);
+		gsi[family] = NULL;
+	}
+	vb_shared_port_close(&port);
+}
+
+/* Goodbyes for the last member may still be on their way. */
+static void close_when_quiet(struct vb_timer *timer)
+{
+	if (vb_hub_is_busy())
+		vb_timer_after(timer, CLOSE_DELAY);
+	else
+		close_port();
+}
+
+static int open_port(const char *interface, struct vb_message *request)
+{
+	const struct vb_udp_options options = { .interface_index = if_nametoindex(interface) };
+	int keeper[2] = { -1, -1 };
+
+	if (request->fd_count == 2)
+		for (unsigned int i = 0; i < 2; i++)
+			keeper[i] = vb_message_take_fd(request, i);
+	int err = keeper[0] < 0 ? vb_shared_port_open(&port, interface)
+				: vb_shared_port_adopt(&port, interface, keeper);
+	if (err)
+		return err;
+	for (unsigned int family = 0; !err && family < port.families; family++) {
+		int fd = fcntl(port.sockets[0][family], F_DUPFD_CLOEXEC, 0);
+
+		err = fd < 0 ? -errno : vb_udp_open(&gsi[family], fd, &options, &gsi_sink);
+	}
+	if (err)
+		close_port();
+	else
+		vb_timer_after(&close_timer, CLOSE_DELAY);
+	return err;
+}
+
+/* What came for the slot's last owner. */
+static void discard_stale_packets(unsigned int slot)
+{
+	for (unsigned int family = 0; family < port.families; family++)
+		for (int i = 0; i < MAX_STALE_PACKETS; i++)
+			if (recv(port.sockets[slot][family], NULL, 0, MSG_DONTWAIT) < 0)
+				break;
+}
+
+static void hand_out(struct vb_hub_client *client, unsigned int slot)
+{
+	struct vb_message reply = { .fd_count = (uint8_t)(VB_NETWORK_IPV4 + port.families),
+				    .fds = { port.keeper[0], port.keeper[1] } };
+
+	discard_stale_packets(slot);
+	memcpy(&reply.fds[VB_NETWORK_IPV4], port.sockets[slot], sizeof(port.sockets[slot]));
+	vb_hub_reply(&client->member, &reply);
+}
+
+int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *message)
+{
+	const char *interface = vb_message_body(message, IF_NAMESIZE);
+	unsigned int slot = client->member.id % VB_PORT_SLOTS;
+	bool returning = message->fd_count > 0;
+
+	if (!interface || !interface[0] || interface[IF_NAMESIZE - 1] ||
+	    !client->hello.uses_network || !slot)
+		return -EINVAL;
+	int err = port.slots ? 0 : open_port(interface, message);
+	if (err)
+		return err;
+	if (strcmp(interface, port.interface) != 0)
+		return -EXDEV;
+	err = vb_shared_port_extend(&port, slot);
+	if (err)
+		return err;
+	users += !client->has_network;
+	client->has_network = true;
+	vb_timer_cancel(&close_timer);
+	if (!returning)
+		hand_out(client, slot);
+	return 0;
+}
+
+void vb_hub_network_release(struct vb_hub_client *client)
+{
+	if (client->has_network && --users == 0)
+		vb_timer_after(&close_timer, CLOSE_DELAY);
+}

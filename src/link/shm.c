@@ -1,0 +1,195 @@
+/* A shared-memory link's life: its memory, its bell, and its end. */
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/shm_private.h"
+
+/* A process with few peers gives each a ring that suits the caches; one with many saves memory. */
+#define LARGEST_SPAN (256u << 10)
+#define SMALLEST_SPAN (128u << 10)
+#define LINKS_WITH_LARGEST_SPAN 16
+
+static unsigned int link_count;
+
+size_t vb_shm_span(void)
+{
+	return link_count <= LINKS_WITH_LARGEST_SPAN ? LARGEST_SPAN : SMALLEST_SPAN;
+}
+
+/* Sealed, because a peer that could shrink it could crash us. */
+int vb_shm_create_memory(void)
+{
+	int fd = (int)vb_sys(SYS_memfd_create, "verbatim-link", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (fd < 0)
+		return fd;
+	long err = vb_sys(SYS_ftruncate, fd, sizeof(struct vb_shm_memory));
+	if (!err)
+		err = vb_sys(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+	if (err)
+		vb_close(&fd);
+	return err ? (int)err : fd;
+}
+
+/* Each ring of the bell carries the ringer's credentials, which direct copies rely on. */
+int vb_shm_create_sockets(int sockets[2])
+{
+	const int on = 1;
+	int err = (int)vb_sys(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
+			      0, sockets);
+
+	for (int i = 0; !err && i < 2; i++)
+		vb_sys(SYS_setsockopt, sockets[i], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
+	return err;
+}
+
+void vb_shm_ring_bell(const struct vb_shm *shm)
+{
+	vb_sys(SYS_sendto, shm->loop_bell >= 0 ? shm->loop_bell : shm->watch.fd, "", 1,
+	       MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+}
+
+void vb_shm_break(struct vb_shm *shm)
+{
+	if (!shm->dead)
+		vb_warn("dropping a shared-memory link that has been overwritten");
+	shm->dead = shm->broken = true;
+	vb_sys(SYS_shutdown, shm->watch.fd, SHUT_RDWR);
+}
+
+bool vb_socket_hung_up(int socket)
+{
+	struct pollfd entry = { .fd = socket };
+
+	return vb_sys(SYS_ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
+}
+
+/* The kernel gives the PID as our namespace sees it, or 0; the peer's own word would not do. */
+static void learn_identity(struct vb_shm *shm, struct msghdr *message)
+{
+	struct cmsghdr *part = CMSG_FIRSTHDR(message);
+	struct ucred peer;
+
+	if (!part || part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_CREDENTIALS)
+		return;
+	memcpy(&peer, CMSG_DATA(part), sizeof(peer));
+	if (peer.pid > 0 && peer.uid == geteuid())
+		shm->direct.pid = peer.pid;
+	else
+		shm->direct.denied = true;
+}
+
+static bool bell_rung(struct vb_watch *watch, uint32_t events)
+{
+	struct vb_shm *shm = vb_container_of(watch, struct vb_shm, watch);
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(struct ucred))];
+	} control = { .bytes = { 0 } };
+	char rings[256];
+	struct msghdr message = { .msg_iov = &(struct iovec){ rings, sizeof(rings) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+	long len = vb_sys(SYS_recvmsg, watch->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+	if (len > 0 && !shm->direct.pid && !shm->direct.denied)
+		learn_identity(shm, &message);
+	if (len > 0 || len == -EAGAIN)
+		return len > 0;
+	shm->direct.denied = true;
+	vb_shm_drain(shm);
+	shm->dead = true;
+	shm->owner->gone(shm->owner);
+	return true;
+}
+
+static int map(struct vb_shm *shm, int fd)
+{
+	long seals = vb_sys(SYS_fcntl, fd, F_GET_SEALS);
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
+	    vb_sys(SYS_lseek, fd, 0, SEEK_END) != sizeof(*shm->memory))
+		return -EPROTO;
+	void *memory = mmap(NULL, sizeof(*shm->memory), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (memory == MAP_FAILED)
+		return -errno;
+	vb_sys(SYS_madvise, memory, sizeof(*shm->memory), MADV_DONTFORK);
+	shm->memory = memory;
+	return 0;
+}
+
+int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int side,
+		struct vb_shm_owner *owner)
+{
+	struct vb_shm *shm = vb_alloc(sizeof(*shm));
+
+	if (!shm)
+		return -ENOMEM;
+	shm->owner = owner;
+	shm->loop_bell = -1;
+	shm->generation = vb_fork_generation;
+	shm->watch.ready = bell_rung;
+	link_count++;
+	int err = map(shm, memory);
+	if (!err)
+		err = vb_watch_add(&shm->watch, socket, EPOLLIN, VB_WATCH_CONTROL);
+	if (err) {
+		vb_shm_close(shm);
+		return err;
+	}
+	shm->own = &shm->memory->halves[side != 0];
+	shm->peer = &shm->memory->halves[side == 0];
+	shm->direct.denied = !owner->direct_copies;
+	vb_link_init(&shm->link, &vb_shm_ops);
+	shm->link.payload_size = VB_SHM_PAYLOAD;
+	vb_shm_start_receiving(shm);
+	*opened = shm;
+	return 0;
+}
+
+int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
+{
+	int sockets[2] = { -1, -1 };
+	int memory = vb_shm_create_memory();
+	int err = memory < 0 ? memory : vb_shm_create_sockets(sockets);
+
+	if (!err)
+		err = vb_shm_open(shm, memory, sockets[0], 0, owner);
+	vb_close(&memory);
+	if (err) {
+		vb_close(&sockets[0]);
+		vb_close(&sockets[1]);
+		return err;
+	}
+	(*shm)->peer = (*shm)->own;
+	(*shm)->loop_bell = sockets[1];
+	(*shm)->direct.denied = true; /* whoever polls for the completion also serves the target */
+	return 0;
+}
+
+void vb_shm_close(struct vb_shm *shm)
+{
+	vb_source_remove(&shm->source);
+	vb_work_cancel(&shm->recheck);
+	vb_watch_close(&shm->watch);
+	vb_close(&shm->loop_bell);
+	if (shm->memory && shm->generation == vb_fork_generation)
+		munmap(shm->memory, sizeof(*shm->memory));
+	link_count--;
+	vb_free(shm);
+}
+
+struct vb_link *vb_shm_link(struct vb_shm *shm)
+{
+	return &shm->link;
+}

@@ -1,0 +1,237 @@
+/*
+ * Direct copies: an RDMA Write or Read done with one system call, on a peer that is not polling.
+ *
+ * The target does the checking. The initiator asks it about a QP and key, and it publishes a grant,
+ * which holds until it is revoked. So no key table is shared, and a peer learns only about keys
+ * that it already has.
+ *
+ * The initiator announces a copy and then looks at the grant; the target withdraws a grant and then
+ * looks for a copy. One of them sees the other.
+ */
+#include <string.h>
+#include <time.h>
+
+#include "base/sys.h"
+#include "base/timer.h"
+#include "link/shm_private.h"
+
+/* A stream is faster through the ring, where two cores share the work and none enters the kernel.
+ */
+#define MAX_BURST 2
+#define MAX_LENGTH (1u << 20)
+/* Programs poll on a message's last bytes, so these go in a piece of their own. */
+#define LAST_BYTES 8
+#define MISSES_PER_ASK 64
+#define REVOKE_SPIN (20 * VB_MICROSECOND)
+#define REVOKE_NAP_NS 50000
+#define REVOKE_PATIENCE VB_SECOND
+
+_Static_assert(sizeof(((struct vb_shm_control *)NULL)->copy_target) == 2 * sizeof(struct iovec),
+	       "the kernel reads these as iovecs");
+
+static unsigned int slot_of(uint32_t dest_qpn, uint32_t rkey)
+{
+	return (dest_qpn + (rkey * 0x9e3779b1U >> 16)) % VB_SHM_GRANTS;
+}
+
+static bool is_worthwhile(struct vb_shm *shm, const struct vb_direct_copy *copy)
+{
+	struct vb_shm_direct *direct = &shm->direct;
+	struct vb_shm_control *peer = &shm->peer->control;
+
+	if (direct->denied || shm->dead || copy->len > MAX_LENGTH)
+		return false;
+	/* A stream has ended when the peer's thread goes back to sleep. */
+	if (++direct->burst + copy->queued_behind > MAX_BURST)
+		direct->streaming = true;
+	else if (direct->streaming && atomic_load_explicit(&peer->wants_data, memory_order_relaxed))
+		direct->streaming = false;
+	return !direct->streaming && !atomic_load_explicit(&peer->polling, memory_order_relaxed);
+}
+
+static void ask(struct vb_shm *shm, const struct vb_direct_copy *copy, unsigned int slot)
+{
+	struct vb_shm_direct *direct = &shm->direct;
+	uint64_t question = (uint64_t)copy->dest_qpn << 32 | copy->rkey;
+	const struct vb_shm_grant wish = { .source_qpn = copy->source_qpn,
+					   .dest_qpn = copy->dest_qpn,
+					   .rkey = copy->rkey };
+
+	if (direct->asked[slot] == question && ++direct->misses[slot] % MISSES_PER_ASK)
+		return;
+	direct->asked[slot] = question;
+	vb_shm_send(shm, VB_SHM_ASK, &wish, sizeof(wish));
+}
+
+static bool permits(const struct vb_shm_grant *grant, const struct vb_direct_copy *copy)
+{
+	uint64_t offset = copy->remote_addr - grant->iova;
+
+	return (copy->write ? grant->may_write : grant->may_read) &&
+	       copy->remote_addr >= grant->iova && offset <= grant->length &&
+	       copy->len <= grant->length - offset;
+}
+
+/* Returns the number of pieces. */
+static int aim(struct vb_shm_control *own, const struct vb_direct_copy *copy, uint64_t address)
+{
+	size_t last = copy->write && copy->len > LAST_BYTES ? LAST_BYTES : 0;
+	size_t first = copy->len - last;
+
+	atomic_store_explicit(&own->copy_target[0].base, address, memory_order_relaxed);
+	atomic_store_explicit(&own->copy_target[0].len, first, memory_order_relaxed);
+	atomic_store_explicit(&own->copy_target[1].base, address + first, memory_order_relaxed);
+	atomic_store_explicit(&own->copy_target[1].len, last, memory_order_relaxed);
+	return last ? 2 : 1;
+}
+
+static void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *copy,
+			     uint64_t address, _Atomic uint64_t *grant_serial, uint64_t expected)
+{
+	struct vb_shm_control *own = &shm->own->control;
+	int pieces = aim(own, copy, address);
+	long done = 0;
+
+	atomic_store_explicit(&own->copy_serial, ++shm->direct.serial, memory_order_release);
+	vb_shm_fence();
+	if (atomic_load_explicit(grant_serial, memory_order_relaxed) == expected)
+		done = vb_sys(copy->write ? SYS_process_vm_writev : SYS_process_vm_readv,
+			      shm->direct.pid, copy->local, copy->local_count, own->copy_target,
+			      pieces, 0);
+	atomic_store_explicit(&own->copy_serial, ++shm->direct.serial, memory_order_release);
+	/* Anything but a bad address is Yama, seccomp or a dead peer, and will not mend. */
+	if (done < 0 && done != -EFAULT && done != -ENOMEM)
+		shm->direct.denied = true;
+	if (done != (long)copy->len)
+		return false;
+	add(&own->copies[copy->write], 1);
+	add(&own->copied_bytes[copy->write], copy->len);
+	return true;
+}
+
+bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *copy)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+
+	if (!is_worthwhile(shm, copy))
+		return false;
+	unsigned int slot = slot_of(copy->dest_qpn, copy->rkey);
+	struct vb_shm_grant_slot *shared = &shm->peer->control.grants[slot];
+	/* If the grant is changing as we read it, the second look at its serial will tell. */
+	uint64_t serial = atomic_load_explicit(&shared->serial, memory_order_acquire);
+	struct vb_shm_grant grant = shared->grant;
+
+	if (!serial || grant.rkey != copy->rkey || grant.dest_qpn != copy->dest_qpn ||
+	    grant.source_qpn != copy->source_qpn) {
+		ask(shm, copy, slot);
+		return false;
+	}
+	shm->direct.asked[slot] = 0;
+	return shm->direct.pid && permits(&grant, copy) &&
+	       copy_under_grant(shm, copy, grant.address + (copy->remote_addr - grant.iova),
+				&shared->serial, serial);
+}
+
+/*
+ * An initiator that was stopped between its last check and the system call would copy when it is
+ * continued, so its iovecs are emptied. One that is inside the call cannot be stopped there.
+ */
+static void wait_out_copy(struct vb_shm *shm)
+{
+	struct vb_shm_control *peer = &shm->peer->control;
+
+	vb_shm_fence();
+	uint64_t copy = atomic_load_explicit(&peer->copy_serial, memory_order_acquire);
+	if (copy % 2 == 0 || copy == shm->direct.abandoned_copy)
+		return;
+	/* The last bytes first: they must not land without the others. */
+	atomic_store(&peer->copy_target[1].len, 0);
+	atomic_store(&peer->copy_target[0].len, 0);
+	uint64_t start = vb_now();
+	while (atomic_load_explicit(&peer->copy_serial, memory_order_acquire) == copy) {
+		uint64_t waited = vb_now() - start;
+
+		if (waited < REVOKE_SPIN)
+			continue;
+		if (waited > REVOKE_PATIENCE ||
+		    (!shm->broken && vb_socket_hung_up(shm->watch.fd))) {
+			shm->direct.abandoned_copy = copy;
+			return;
+		}
+		vb_sys(SYS_ppoll, NULL, 0, &(struct timespec){ .tv_nsec = REVOKE_NAP_NS }, NULL, 0);
+	}
+}
+
+static void withdraw(struct vb_shm *shm, uint64_t slots)
+{
+	if (!slots)
+		return;
+	shm->direct.granted &= ~slots;
+	for (; slots; slots &= slots - 1)
+		atomic_store_explicit(&shm->own->control.grants[__builtin_ctzll(slots)].serial, 0,
+				      memory_order_relaxed);
+	wait_out_copy(shm);
+}
+
+void vb_shm_revoke(struct vb_shm *shm, bool (*applies)(const struct vb_shm_grant *, uint32_t),
+		   uint32_t argument)
+{
+	uint64_t slots = 0;
+
+	for (uint64_t rest = shm->direct.granted; rest; rest &= rest - 1)
+		if (!applies || applies(&shm->direct.grants[__builtin_ctzll(rest)], argument))
+			slots |= rest & -rest;
+	withdraw(shm, slots);
+}
+
+void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len)
+{
+	struct vb_shm_direct *direct = &shm->direct;
+	struct vb_shm_grant grant;
+
+	if (len != sizeof(grant) || !shm->owner->direct_copies)
+		return;
+	memcpy(&grant, body, len);
+	if (!shm->owner->grant(shm->owner, &grant))
+		return;
+	unsigned int slot = slot_of(grant.dest_qpn, grant.rkey);
+	struct vb_shm_grant_slot *shared = &shm->own->control.grants[slot];
+
+	withdraw(shm, direct->granted & UINT64_C(1) << slot);
+	shared->grant = direct->grants[slot] = grant;
+	direct->granted |= UINT64_C(1) << slot;
+	atomic_store_explicit(&shared->serial, ++direct->last_serial, memory_order_release);
+	if (direct->last_serial == 1)
+		vb_shm_ring_bell(shm); /* which tells the peer who we are */
+}
+
+static uint64_t growth(_Atomic uint64_t *counter, uint64_t *reported)
+{
+	uint64_t before = *reported;
+
+	*reported = atomic_load_explicit(counter, memory_order_relaxed);
+	return *reported - before;
+}
+
+void vb_shm_report_copies(struct vb_shm *shm)
+{
+	struct vb_shm_control *peer = &shm->peer->control;
+	struct vb_shm_tally *reported = &shm->direct.reported;
+
+	if (!shm->direct.last_serial)
+		return;
+	const struct vb_shm_tally tally = {
+		.reads = growth(&peer->copies[false], &reported->reads),
+		.read_bytes = growth(&peer->copied_bytes[false], &reported->read_bytes),
+		.writes = growth(&peer->copies[true], &reported->writes),
+		.written_bytes = growth(&peer->copied_bytes[true], &reported->written_bytes),
+	};
+	if (tally.reads || tally.writes)
+		shm->owner->copied(shm->owner, &tally);
+}

@@ -1,0 +1,100 @@
+/* What the files of the shared-memory link have in common. */
+#ifndef VB_LINK_SHM_PRIVATE_H
+#define VB_LINK_SHM_PRIVATE_H
+
+#include <sys/types.h>
+
+#include "base/loop.h"
+#include "link/shm_layout.h"
+
+struct vb_shm_sender {
+	uint64_t position;
+	uint64_t limit;	     /* a record and the line after it may reach this far without a check */
+	uint64_t consumed;   /* the peer's, as last seen */
+	uint64_t refused_at; /* the same, when a reservation was first refused */
+	bool blocked;	     /* the sink is owed space() */
+	bool was_stalled;    /* the last answer of peer_stalled() */
+	uint64_t stalled_at, stall_checked;
+};
+
+struct vb_shm_receiver {
+	uint64_t position;
+	uint64_t consumed, settled; /* as published */
+	uint32_t idle_polls;
+	bool armed;   /* the thread is in charge, not a polling program */
+	bool polling; /* as published */
+};
+
+struct vb_shm_direct {
+	/* As the initiator. */
+	pid_t pid;   /* the peer's, once the kernel has vouched for it; otherwise 0 */
+	bool denied; /* by the kernel, for good */
+	bool streaming;
+	uint32_t burst; /* requests offered since the program last polled */
+	uint64_t serial;
+	uint64_t asked[VB_SHM_GRANTS]; /* what each slot was last asked for */
+	uint8_t misses[VB_SHM_GRANTS];
+	/* As the target. The shared grants are the peer's to spoil, so these are the truth. */
+	uint64_t granted; /* a bit for each slot */
+	uint64_t last_serial;
+	uint64_t abandoned_copy;
+	struct vb_shm_tally reported;
+	struct vb_shm_grant grants[VB_SHM_GRANTS];
+};
+
+struct vb_shm {
+	struct vb_link link;
+	struct vb_shm_half *own, *peer;
+	struct vb_shm_sender tx;
+	struct vb_shm_receiver rx;
+	struct vb_source source;
+	struct vb_work recheck;
+	struct vb_shm_owner *owner;
+	bool dead;
+	bool broken; /* we hung up, so the peer may be alive */
+	struct vb_watch watch;
+	int loop_bell; /* the other end of the socket, if the peer is this process; else -1 */
+	struct vb_shm_memory *memory;
+	uint32_t generation;
+	struct vb_shm_direct direct;
+};
+
+static inline struct vb_shm *vb_shm_of(struct vb_link *link)
+{
+	return vb_container_of(link, struct vb_shm, link);
+}
+
+/* Orders a store before a later load, against a peer that does the reverse. */
+static inline void vb_shm_fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	static atomic_uint stand_in; /* GCC's ThreadSanitizer refuses fences */
+
+	atomic_fetch_add(&stand_in, 1);
+#else
+	atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+/* shm.c */
+void vb_shm_ring_bell(const struct vb_shm *shm);
+/* The peer has written nonsense: hang up on it. */
+void vb_shm_break(struct vb_shm *shm);
+/* How much of its ring each link of this process may use. */
+size_t vb_shm_span(void);
+
+/* shm_send.c */
+extern const struct vb_link_ops vb_shm_ops;
+int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len);
+
+/* shm_receive.c */
+void vb_shm_start_receiving(struct vb_shm *shm);
+/* A reservation was refused: see that the sink hears when the peer has consumed more. */
+void vb_shm_await_space(struct vb_shm *shm);
+
+/* shm_direct.c */
+bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *copy);
+void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len);
+void vb_shm_report_copies(struct vb_shm *shm);
+
+#endif

@@ -1,0 +1,194 @@
+/* The receiving end of a shared-memory ring, and sleeping until there is data or space. */
+#include <string.h>
+
+#include "link/shm_private.h"
+
+#define RECORDS_PER_POLL 32
+#define BYTES_PER_POLL (256u << 10)
+/* Small enough that the longest record fits in the smallest ring once all else is consumed. */
+#define CONSUMED_STEP (16u << 10)
+#define IDLE_POLLS_TO_ADVERTISE 128
+
+static void publish_consumed(struct vb_shm *shm)
+{
+	atomic_uint *wanted = &shm->peer->control.wants_space;
+
+	shm->rx.consumed = shm->rx.position;
+	atomic_store_explicit(&shm->own->control.consumed, shm->rx.position, memory_order_release);
+	vb_shm_fence();
+	if (atomic_load_explicit(wanted, memory_order_relaxed) &&
+	    atomic_exchange_explicit(wanted, 0, memory_order_relaxed))
+		vb_shm_ring_bell(shm);
+}
+
+/* Acknowledgements wait for the next poll, so records count as answered only then. */
+static void publish_settled(struct vb_shm *shm)
+{
+	if (shm->rx.settled == shm->rx.position)
+		return;
+	shm->rx.settled = shm->rx.position;
+	atomic_store_explicit(&shm->own->control.settled, shm->rx.position, memory_order_relaxed);
+}
+
+static void publish_polling(struct vb_shm *shm, bool polling)
+{
+	if (shm->rx.polling == polling)
+		return;
+	shm->rx.polling = polling;
+	atomic_store_explicit(&shm->own->control.polling, polling, memory_order_relaxed);
+}
+
+static void deliver_note(struct vb_shm *shm, const uint8_t *body, size_t len)
+{
+	alignas(max_align_t) uint8_t note[VB_SHM_MAX_NOTE];
+
+	memcpy(note, body, len);
+	shm->owner->note(shm->owner, note, len);
+}
+
+/* Returns the record's size, or 0 if it makes no sense. */
+static size_t deliver(struct vb_shm *shm, uint64_t header)
+{
+	unsigned int kind = header >> VB_SHM_KIND_SHIFT & VB_SHM_KIND_MASK;
+	size_t len = header & VB_SHM_LENGTH_MASK;
+	size_t offset = shm->rx.position % VB_SHM_RING_SIZE;
+	size_t size = vb_shm_record_size(len);
+
+	if (len > VB_SHM_MAX_PACKET || size > VB_SHM_RING_SIZE - offset)
+		return 0;
+	const uint8_t *body = &shm->peer->ring[offset + vb_shm_body_offset(len)];
+	if (vb_likely(kind == VB_SHM_PACKET && len % 4 == 0))
+		shm->owner->sink->receive(
+			shm->owner->sink,
+			&(struct vb_packet){ .data = body, .len = len, .link = &shm->link });
+	else if (kind == VB_SHM_WRAP)
+		return VB_SHM_RING_SIZE - offset;
+	else if (kind == VB_SHM_NOTE && len <= VB_SHM_MAX_NOTE)
+		deliver_note(shm, body, len);
+	else if (kind == VB_SHM_ASK)
+		vb_shm_answer_ask(shm, body, len);
+	else
+		return 0;
+	return size;
+}
+
+/* The next record's header, or 0. */
+static uint64_t peek(const struct vb_shm *shm)
+{
+	uint64_t word = atomic_load_explicit(vb_shm_word(shm->peer, shm->rx.position),
+					     memory_order_acquire);
+
+	return vb_shm_is_header(word, shm->rx.position) && !shm->dead ? word : 0;
+}
+
+static void receive_some(struct vb_shm *shm, uint64_t header)
+{
+	struct vb_shm_receiver *rx = &shm->rx;
+	size_t bytes = 0;
+
+	for (int i = 0; header; header = peek(shm)) {
+		size_t size = deliver(shm, header);
+
+		if (vb_unlikely(!size)) {
+			vb_shm_break(shm);
+			return;
+		}
+		rx->position += size;
+		if (rx->position - rx->consumed >= CONSUMED_STEP)
+			publish_consumed(shm);
+		bytes += header & VB_SHM_LENGTH_MASK;
+		if (++i == RECORDS_PER_POLL || bytes >= BYTES_PER_POLL)
+			return;
+	}
+}
+
+static bool has_new_space(const struct vb_shm *shm)
+{
+	return shm->tx.blocked && atomic_load_explicit(&shm->peer->control.consumed,
+						       memory_order_relaxed) != shm->tx.refused_at;
+}
+
+static bool poll_link(struct vb_source *source)
+{
+	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
+	uint64_t header = peek(shm);
+
+	shm->direct.burst = 0;
+	publish_settled(shm);
+	if (header) {
+		shm->rx.idle_polls = 0;
+		publish_polling(shm, false);
+		receive_some(shm, header);
+	} else if (++shm->rx.idle_polls == IDLE_POLLS_TO_ADVERTISE) {
+		publish_polling(shm, !shm->rx.armed);
+	}
+	if (vb_likely(!has_new_space(shm)))
+		return header != 0;
+	shm->tx.blocked = false;
+	shm->owner->sink->space(shm->owner->sink, &shm->link);
+	return true;
+}
+
+/* Bounded, since a living peer may send as fast as we receive. */
+void vb_shm_drain(struct vb_shm *shm)
+{
+	uint64_t end = shm->rx.position + VB_SHM_RING_SIZE;
+
+	for (uint64_t header = peek(shm); header && shm->rx.position < end; header = peek(shm))
+		receive_some(shm, header);
+	vb_shm_report_copies(shm);
+}
+
+void vb_shm_await_space(struct vb_shm *shm)
+{
+	if (!shm->tx.blocked)
+		shm->tx.refused_at = shm->tx.consumed;
+	shm->tx.blocked = true;
+	/* Unless the thread has gone to sleep with no wish for space, a poll or arm() will follow.
+	 */
+	if (!atomic_load_explicit(&shm->own->control.wants_data, memory_order_relaxed))
+		return;
+	atomic_store_explicit(&shm->own->control.wants_space, 1, memory_order_relaxed);
+	vb_shm_fence();
+	if (has_new_space(shm))
+		vb_work_defer(&shm->recheck);
+}
+
+static void recheck(struct vb_work *work)
+{
+	poll_link(&vb_container_of(work, struct vb_shm, recheck)->source);
+}
+
+static bool arm(struct vb_source *source)
+{
+	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
+	struct vb_shm_control *own = &shm->own->control;
+
+	shm->rx.armed = true;
+	publish_polling(shm, false);
+	publish_settled(shm);
+	vb_shm_report_copies(shm);
+	if (!atomic_load_explicit(&own->wants_data, memory_order_relaxed))
+		atomic_store_explicit(&own->wants_data, 1, memory_order_relaxed);
+	if (shm->tx.blocked)
+		atomic_store_explicit(&own->wants_space, 1, memory_order_relaxed);
+	vb_shm_fence();
+	return !peek(shm) && !has_new_space(shm);
+}
+
+static void disarm(struct vb_source *source)
+{
+	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
+
+	shm->rx.armed = false;
+	shm->rx.idle_polls = 0;
+	atomic_store_explicit(&shm->own->control.wants_data, 0, memory_order_relaxed);
+	atomic_store_explicit(&shm->own->control.wants_space, 0, memory_order_relaxed);
+}
+
+void vb_shm_start_receiving(struct vb_shm *shm)
+{
+	shm->recheck.run = recheck;
+	shm->source = (struct vb_source){ .poll = poll_link, .arm = arm, .disarm = disarm };
+	vb_source_add(&shm->source);
+}

@@ -1,0 +1,151 @@
+/* The sending end of a shared-memory ring. */
+#include <string.h>
+
+#include "base/timer.h"
+#include "link/shm_private.h"
+
+/* QPs whose timers expire together get the same answer, whatever the first of them sends. */
+#define STALL_ANSWER_LIFE (200 * VB_MICROSECOND)
+
+static void publish(struct vb_shm *shm, enum vb_shm_kind kind, size_t len, uint64_t next)
+{
+	uint64_t position = shm->tx.position;
+
+	shm->tx.position = next;
+	atomic_store_explicit(vb_shm_word(shm->own, position), vb_shm_header(position, kind, len),
+			      memory_order_release);
+}
+
+static void commit_record(struct vb_shm *shm, enum vb_shm_kind kind, size_t len)
+{
+	uint64_t next = shm->tx.position + vb_shm_record_size(len);
+	_Atomic uint64_t *next_word = vb_shm_word(shm->own, next);
+
+	/* Old payload may pose as the next header. Always clearing it would cost a line transfer.
+	 */
+	if (vb_unlikely(
+		    vb_shm_is_header(atomic_load_explicit(next_word, memory_order_relaxed), next)))
+		atomic_store_explicit(next_word, 0, memory_order_relaxed);
+	publish(shm, kind, len, next);
+}
+
+/* The fence pairs with that of a peer going to sleep: it sees our record, or we see its wish. */
+static void flush(struct vb_link *link)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+	atomic_uint *wanted = &shm->peer->control.wants_data;
+
+	vb_shm_fence();
+	if (vb_unlikely(atomic_load_explicit(wanted, memory_order_relaxed)) &&
+	    atomic_exchange_explicit(wanted, 0, memory_order_relaxed))
+		vb_shm_ring_bell(shm);
+}
+
+/* Nothing is read from a dead peer's ring, so it always has room. */
+static uint64_t consumed_by_peer(struct vb_shm *shm)
+{
+	uint64_t consumed =
+		atomic_load_explicit(&shm->peer->control.consumed, memory_order_acquire);
+
+	if (shm->tx.position - consumed > VB_SHM_RING_SIZE)
+		vb_shm_break(shm);
+	return shm->dead ? shm->tx.position : consumed;
+}
+
+/* `size` includes the line after the record, where a wrap may have to go. */
+static bool make_room(struct vb_shm *shm, size_t size)
+{
+	struct vb_shm_sender *tx = &shm->tx;
+	uint64_t consumed = consumed_by_peer(shm);
+	uint64_t lap = tx->position - tx->position % VB_SHM_RING_SIZE;
+	size_t span = vb_shm_span();
+
+	tx->consumed = consumed;
+	if (tx->position + size > lap + span) {
+		/* A wrap must not leave the peer more than a ring behind. */
+		if (consumed < lap + size)
+			return false;
+		lap += VB_SHM_RING_SIZE;
+		publish(shm, VB_SHM_WRAP, 0, lap);
+	}
+	tx->limit = VB_MIN(lap + span, consumed + VB_SHM_RING_SIZE);
+	return tx->position + size <= tx->limit;
+}
+
+static uint8_t *reserve_record(struct vb_shm *shm, size_t len)
+{
+	size_t size = vb_shm_record_size(len) + VB_CACHE_LINE;
+
+	if (vb_unlikely(shm->tx.position + size > shm->tx.limit) && !make_room(shm, size))
+		return NULL;
+	return &shm->own->ring[shm->tx.position % VB_SHM_RING_SIZE] + vb_shm_body_offset(len);
+}
+
+static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size_t len)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+	uint8_t *packet = reserve_record(shm, len);
+
+	if (vb_unlikely(!packet)) {
+		flush(link);
+		vb_shm_await_space(shm);
+	}
+	return packet;
+}
+
+static void commit(struct vb_link *link, size_t len)
+{
+	commit_record(vb_shm_of(link), VB_SHM_PACKET, len);
+}
+
+int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len)
+{
+	uint8_t *to = reserve_record(shm, len);
+
+	if (shm->dead)
+		return -EPIPE;
+	if (!to)
+		return -ENOBUFS;
+	memcpy(to, body, len);
+	commit_record(shm, kind, len);
+	flush(&shm->link);
+	return 0;
+}
+
+int vb_shm_send_note(struct vb_shm *shm, const void *note, size_t len)
+{
+	return len > VB_SHM_MAX_NOTE ? -EMSGSIZE : vb_shm_send(shm, VB_SHM_NOTE, note, len);
+}
+
+/*
+ * A peer with records yet to answer has not run, or is busy with other QPs' traffic. To tell which,
+ * see whether it has got past those that were waiting the last time we asked.
+ */
+static bool peer_stalled(struct vb_link *link)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+	struct vb_shm_sender *tx = &shm->tx;
+	uint64_t settled = atomic_load_explicit(&shm->peer->control.settled, memory_order_relaxed);
+	uint64_t now = vb_now();
+
+	if (shm->dead || !shm->owner->waits_for_stopped)
+		return false;
+	if (now - tx->stall_checked < STALL_ANSWER_LIFE)
+		return tx->was_stalled;
+	tx->stall_checked = now;
+	if (tx->was_stalled) {
+		tx->was_stalled = settled < tx->stalled_at;
+	} else {
+		tx->was_stalled = settled < tx->position;
+		tx->stalled_at = tx->position;
+	}
+	return tx->was_stalled;
+}
+
+const struct vb_link_ops vb_shm_ops = {
+	.reserve = reserve,
+	.commit = commit,
+	.flush = flush,
+	.peer_stalled = peer_stalled,
+	.copy_directly = vb_shm_copy_directly,
+};
