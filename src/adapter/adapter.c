@@ -1,0 +1,147 @@
+/* An adapter's membership of the fabric, and its answers to the transport's questions. */
+#include <sys/prctl.h>
+
+#include "adapter/parts.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/settings.h"
+#include "base/sys.h"
+
+int vb_adapter_join(struct vb_adapter *adapter)
+{
+	if (adapter->id)
+		return 0;
+	int id = vb_fabric_join();
+	if (id < 0)
+		return id;
+	/* Set first, since the device's own part may come back here. */
+	adapter->id = (uint32_t)id;
+	adapter->next_qpn = vb_random32();
+	if (vb_setting_on(VB_SET_RELAX_YAMA))
+		vb_sys(SYS_prctl, PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	int err = adapter->ops->joined ? adapter->ops->joined(adapter) : 0;
+	if (err)
+		adapter->id = 0;
+	return err;
+}
+
+static int open_device(struct vb_device *device)
+{
+	return vb_adapter_join(vb_adapter_of(device));
+}
+
+/* In turn, so that a number rests for as long as possible before it is used again. */
+static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
+{
+	struct vb_adapter *adapter = vb_adapter_of_port(port);
+	int err = vb_adapter_join(adapter);
+
+	if (err)
+		return err;
+	if (adapter->id > VB_RANGE_LAST) {
+		vb_warn("a fabric has QP numbers for %d processes, and this one came too late; "
+			"keep "
+			"unrelated jobs apart with --fabric NAME",
+			VB_RANGE_LAST);
+		return -ENOMEM;
+	}
+	for (uint32_t i = 0; i < VB_RANGE_SIZE; i++) {
+		*qpn = adapter->id << VB_RANGE_SHIFT | adapter->next_qpn++ % VB_RANGE_SIZE;
+		if (!vb_qp_find(&port->device, *qpn))
+			return 0;
+	}
+	return -ENOMEM;
+}
+
+/* The device's table of QPs already says which numbers are free. */
+static void release_qpn(struct vb_ib_port *port, uint32_t qpn)
+{
+}
+
+static int find_link(struct vb_ib_port *port, const struct vb_ib_path *path, uint16_t pkey,
+		     uint32_t dest_qpn, struct vb_link **link)
+{
+	struct vb_adapter *adapter = vb_adapter_of_port(port);
+
+	return adapter->ops->route(adapter, path, pkey, dest_qpn, link);
+}
+
+int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct vb_link **link)
+{
+	if (dest_qpn != VB_QPN_MULTICAST)
+		return vb_peers_link(adapter->peers, vb_range_of(dest_qpn), link);
+	*link = vb_groups_link(adapter->groups);
+	return 0;
+}
+
+void vb_adapter_routes_changed(struct vb_adapter *adapter)
+{
+	vb_peers_revoke(adapter->peers, NULL, 0);
+	vb_ib_routes_changed(&adapter->port);
+}
+
+/* A disconnect must not overtake the data that was sent before it. */
+static void precede_cm(struct vb_fabric_service *service, struct vb_message *message)
+{
+	vb_adapter_catch_up(vb_container_of(service, struct vb_adapter, service));
+}
+
+static void rejoined(struct vb_fabric_service *service)
+{
+	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
+
+	if (adapter->wire)
+		vb_wire_announce(adapter);
+}
+
+static void forked(struct vb_fabric_service *service)
+{
+	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
+
+	adapter->id = 0;
+	vb_peers_forget(adapter->peers);
+	vb_wire_close(adapter);
+}
+
+static const struct vb_ib_port_ops port_ops = {
+	.claim_qpn = claim_qpn,
+	.release_qpn = release_qpn,
+	.find_link = find_link,
+	.join_group = vb_groups_join,
+	.leave_group = vb_groups_leave,
+	.qp_changed = vb_grants_qp_changed,
+};
+
+int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct vb_adapter_ops *ops)
+{
+	*adapter = (struct vb_adapter){ .ops = ops,
+					.service = { .id = VB_SERVICE_CM,
+						     .receive = precede_cm,
+						     .rejoined = rejoined,
+						     .forked = forked } };
+	int err = vb_ib_port_init(&adapter->port, name, &port_ops);
+	if (err)
+		return err;
+	adapter->transport = *adapter->port.device.transport;
+	adapter->transport.open = open_device;
+	adapter->transport.key_revoked = vb_grants_key_revoked;
+	adapter->port.device.transport = &adapter->transport;
+	adapter->port.device.attr.max_qp = VB_RANGE_SIZE;
+	vb_fabric_add_service(&adapter->service);
+	err = vb_peers_create(adapter);
+	if (!err)
+		err = vb_groups_create(adapter);
+	if (err)
+		vb_adapter_fini(adapter);
+	return err;
+}
+
+void vb_adapter_fini(struct vb_adapter *adapter)
+{
+	if (adapter->groups)
+		vb_groups_destroy(adapter->groups);
+	if (adapter->peers)
+		vb_peers_destroy(adapter->peers);
+	vb_fabric_remove_service(&adapter->service);
+	vb_ib_port_fini(&adapter->port);
+}

@@ -1,0 +1,78 @@
+/*
+ * Adapters: the devices that speak the InfiniBand transport, assembled from ib/, the links, the
+ * fabric and the connection manager. What vb_roce0 and vb_ib0 share is a struct vb_adapter: QP
+ * numbers, links to the fabric's other processes, direct copies and multicast groups.
+ */
+#ifndef VB_ADAPTER_ADAPTER_H
+#define VB_ADAPTER_ADAPTER_H
+
+#include "fabric/fabric.h"
+#include "ib/ib.h"
+#include "verbs/transport.h"
+
+/* Each is called at most once in a process, with the lock held. */
+int vb_roce_device_create(struct vb_device **device);
+int vb_ib_device_create(struct vb_device **device);
+
+struct vb_adapter;
+
+/* What differs between the devices. All but `route` are optional. */
+struct vb_adapter_ops {
+	/* This process, or a forked child of it, has joined the fabric to use the device. */
+	int (*joined)(struct vb_adapter *adapter);
+	/*
+	 * As find_link() of ib/ib.h. To use the fabric's own link to the QP's process, or to the
+	 * multicast group, return what vb_adapter_fabric_link() does.
+	 */
+	int (*route)(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		     uint32_t dest_qpn, struct vb_link **link);
+	/* For multicast from beyond the fabric: a descriptor to keep open while in the group. */
+	int (*open_group)(struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN]);
+};
+
+struct vb_adapter {
+	struct vb_ib_port port;
+	/* Optional. Takes what the member `from` gave to vb_adapter_send_note(); it is untrusted.
+	 */
+	void (*note)(struct vb_adapter *adapter, uint32_t from, const void *note, size_t len);
+
+	/* The rest is the adapter's own. */
+	const struct vb_adapter_ops *ops;
+	struct vb_transport transport;
+	struct vb_peers *peers;
+	struct vb_groups *groups;
+	struct vb_udp *wire; /* with --wire */
+	uint16_t wire_port;
+	uint32_t id; /* in the fabric; 0 until it has joined */
+	uint32_t next_qpn;
+	struct vb_fabric_service service;
+};
+
+static inline struct vb_adapter *vb_adapter_of(struct vb_device *device)
+{
+	return vb_container_of(device, struct vb_adapter, port.device);
+}
+
+/* Initialises `port` and its device. It starts nothing: the fabric is joined on first use. */
+int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct vb_adapter_ops *ops);
+/* For an adapter that was never used. */
+void vb_adapter_fini(struct vb_adapter *adapter);
+
+/* Opening the device and creating a QP do this. Cheap once it has succeeded. */
+int vb_adapter_join(struct vb_adapter *adapter);
+
+int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct vb_link **link);
+
+/* `route` may now answer differently, so every QP asks again. */
+void vb_adapter_routes_changed(struct vb_adapter *adapter);
+
+/*
+ * Sends up to 1024 bytes to a member through shared memory, in order with the packets to it. On
+ * any error nothing was sent, and the way through the hub remains.
+ */
+int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *note, size_t len);
+
+/* Delivers what peers have sent so far, and brings the counters up to date with direct copies. */
+void vb_adapter_catch_up(struct vb_adapter *adapter);
+
+#endif

@@ -1,0 +1,188 @@
+#include "adapter/netdev.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+
+#include "adapter/host.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/sys.h"
+
+/* The hub of a fabric that has just finished, or the members of one killed, let go within this. */
+#define TRIES_FOR_PORT 100
+#define PAUSE_BETWEEN_TRIES_NS 10000000
+
+static int describe_interface(struct vb_netdev *netdev)
+{
+	int fd = (int)vb_sys(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifreq request = { 0 };
+
+	if (fd < 0)
+		return fd;
+	memcpy(request.ifr_name, netdev->name, IF_NAMESIZE);
+	long err = vb_sys(SYS_ioctl, fd, SIOCGIFINDEX, &request);
+	netdev->index = (uint32_t)request.ifr_ifindex;
+	if (!err)
+		err = vb_sys(SYS_ioctl, fd, SIOCGIFMTU, &request);
+	netdev->mtu = (uint32_t)request.ifr_mtu;
+	vb_close(&fd);
+	return (int)err;
+}
+
+int vb_netdev_choose(struct vb_netdev *netdev)
+{
+	const char *name = vb_setting_text(VB_SET_NETDEV);
+	int err = 0;
+
+	*netdev = (struct vb_netdev){ .keeper = { -1, -1 } };
+	if (!*name)
+		return 0;
+	if (strcmp(name, "auto") != 0) {
+		if (snprintf(netdev->name, IF_NAMESIZE, "%s", name) >= IF_NAMESIZE)
+			err = -ENODEV;
+	} else if (!vb_default_route_interface(netdev->name)) {
+		vb_warn("--netdev auto: there is no default route; name an interface instead");
+		return -ENODEV;
+	}
+	if (!err)
+		err = describe_interface(netdev);
+	if (err)
+		vb_warn("--netdev %s: %s", name,
+			err == -ENODEV ? "there is no such interface" : strerror(-err));
+	return err;
+}
+
+static struct vb_message request_for(const struct vb_netdev *netdev)
+{
+	return (struct vb_message){ .service = VB_SERVICE_CORE,
+				    .type = VB_CORE_NETWORK,
+				    .body = netdev->name,
+				    .len = IF_NAMESIZE,
+				    .fd_count = netdev->keeper[0] < 0 ? 0 : 2,
+				    .fds = { netdev->keeper[0], netdev->keeper[1] } };
+}
+
+static void complain(const struct vb_netdev *netdev, int err)
+{
+	char holder[128];
+
+	if (err == -EADDRINUSE)
+		vb_warn("UDP port %d on %s is taken by %s", VB_ROCE_PORT, netdev->name,
+			vb_udp_port_holder(VB_ROCE_PORT, holder, sizeof(holder)));
+	else if (err == -EXDEV)
+		vb_warn("--netdev %s: this fabric uses another interface; keep the two apart with "
+			"--fabric NAME",
+			netdev->name);
+	else
+		vb_warn("cannot open UDP port %d on %s: %s", VB_ROCE_PORT, netdev->name,
+			strerror(-err));
+}
+
+static void rejoined(struct vb_fabric_service *service)
+{
+	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
+	const struct vb_message request = request_for(netdev);
+	int err = vb_fabric_call(&request, NULL);
+
+	if (err)
+		complain(netdev, err);
+}
+
+static void close_port(struct vb_fabric_service *service)
+{
+	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
+
+	if (netdev->ipv4)
+		vb_udp_close(netdev->ipv4);
+	if (netdev->ipv6)
+		vb_udp_close(netdev->ipv6);
+	netdev->ipv4 = netdev->ipv6 = NULL;
+	vb_close(&netdev->keeper[0]);
+	vb_close(&netdev->keeper[1]);
+	vb_fabric_remove_service(service);
+}
+
+static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *reply)
+{
+	const struct vb_message request = request_for(netdev);
+	int err = vb_fabric_call(&request, reply);
+
+	for (int i = 0; err == -EADDRINUSE && i < TRIES_FOR_PORT; i++) {
+		vb_sys(SYS_ppoll, NULL, 0, &(struct timespec){ .tv_nsec = PAUSE_BETWEEN_TRIES_NS },
+		       NULL, 0);
+		err = vb_fabric_call(&request, reply);
+	}
+	return err;
+}
+
+static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS], struct vb_link_sink *sink)
+{
+	struct vb_udp_options options = vb_udp_settings();
+
+	options.interface_index = netdev->index;
+	netdev->keeper[0] = fds[VB_NETWORK_KEEPER_IN];
+	netdev->keeper[1] = fds[VB_NETWORK_KEEPER_OUT];
+	int err = fds[VB_NETWORK_IPV4] < 0
+			  ? -EMFILE
+			  : vb_udp_open(&netdev->ipv4, fds[VB_NETWORK_IPV4], &options, sink);
+	if (err)
+		vb_close(&fds[VB_NETWORK_IPV6]);
+	else if (fds[VB_NETWORK_IPV6] >= 0)
+		err = vb_udp_open(&netdev->ipv6, fds[VB_NETWORK_IPV6], &options, sink);
+	return err;
+}
+
+int vb_netdev_open(struct vb_netdev *netdev, struct vb_link_sink *sink)
+{
+	struct vb_fabric_reply reply = { 0 };
+
+	if (!netdev->name[0] || netdev->ipv4)
+		return 0;
+	netdev->service = (struct vb_fabric_service){ .id = VB_SERVICE_CORE,
+						      .rejoined = rejoined,
+						      .forked = close_port };
+	vb_fabric_add_service(&netdev->service);
+	int err = ask_for_port(netdev, &reply);
+	if (!err)
+		err = use_sockets(netdev, reply.fds, sink);
+	if (err) {
+		complain(netdev, err);
+		close_port(&netdev->service);
+	}
+	return err;
+}
+
+int vb_netdev_link(const struct vb_netdev *netdev, const uint8_t dgid[VB_GID_LEN],
+		   struct vb_link **link)
+{
+	struct vb_udp *udp = vb_gid_is_ipv4(dgid) ? netdev->ipv4 : netdev->ipv6;
+
+	if (!udp)
+		return -ENETUNREACH;
+	*link = vb_udp_link(udp, dgid, VB_ROCE_PORT);
+	return *link ? 0 : -ENOMEM;
+}
+
+/* Not on the port's own socket, which outlives this process and may hold only twenty groups. */
+int vb_netdev_open_group(const struct vb_netdev *netdev, const uint8_t mgid[VB_GID_LEN])
+{
+	struct group_req request = { .gr_interface = netdev->index };
+	bool ipv4 = vb_gid_is_ipv4(mgid);
+	union vb_address group;
+
+	vb_address_from_gid(&group, mgid);
+	if (!(ipv4 ? netdev->ipv4 : netdev->ipv6) || !vb_address_is_multicast(&group))
+		return -ENETUNREACH;
+	memcpy(&request.gr_group, &group, sizeof(group));
+	int fd = (int)vb_sys(SYS_socket, group.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return fd;
+	long err = vb_sys(SYS_setsockopt, fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP,
+			  &request, sizeof(request));
+	if (err)
+		vb_close(&fd);
+	return err ? (int)err : fd;
+}

@@ -1,0 +1,25 @@
+/* With --netdev, this process's share of UDP port 4791 on one network interface. */
+#ifndef VB_ADAPTER_NETDEV_H
+#define VB_ADAPTER_NETDEV_H
+
+#include "adapter/parts.h"
+
+struct vb_netdev {
+	char name[IF_NAMESIZE]; /* empty without --netdev */
+	uint32_t index;
+	uint32_t mtu;
+	struct vb_udp *ipv4, *ipv6;
+	int keeper[2]; /* see hub/port.h */
+	struct vb_fabric_service service;
+};
+
+/* Finds the interface that the settings name, if any. Both log the cause of a failure. */
+int vb_netdev_choose(struct vb_netdev *netdev);
+int vb_netdev_open(struct vb_netdev *netdev, struct vb_link_sink *sink);
+
+int vb_netdev_link(const struct vb_netdev *netdev, const uint8_t dgid[VB_GID_LEN],
+		   struct vb_link **link);
+/* A socket whose membership brings the group's packets to the port. -ENETUNREACH if it has none. */
+int vb_netdev_open_group(const struct vb_netdev *netdev, const uint8_t mgid[VB_GID_LEN]);
+
+#endif

@@ -1,0 +1,280 @@
+/* The links to the fabric's processes, made when first needed and dropped when a process dies. */
+#include <string.h>
+
+#include "adapter/parts.h"
+#include "base/alloc.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/settings.h"
+#include "base/timer.h"
+
+#define RETRY_PAUSE (20 * VB_MILLISECOND)
+
+struct peer {
+	struct vb_peers *peers;
+	struct vb_list node;
+	uint32_t id;
+	int socket; /* hangs up when the process dies; the link or the lifeline owns it */
+	/* Either shared memory, */
+	struct vb_shm *shm;
+	struct vb_shm_owner owner;
+	/* or a UDP port. */
+	uint16_t wire_port;
+	struct vb_watch lifeline;
+};
+
+struct vb_peers {
+	struct vb_adapter *adapter;
+	struct vb_fabric_service service;
+	struct vb_timer retry;
+	struct vb_list all; /* also those that have been replaced, until they hang up */
+	struct peer *by_id[VB_RANGE_LAST + 1];
+};
+
+static void peer_free(struct peer *peer)
+{
+	if (peer->peers->by_id[peer->id] == peer)
+		peer->peers->by_id[peer->id] = NULL;
+	vb_list_remove(&peer->node);
+	if (peer->shm)
+		vb_shm_close(peer->shm);
+	vb_watch_close(&peer->lifeline);
+	vb_free(peer);
+}
+
+static void peer_lost(struct peer *peer)
+{
+	struct vb_peers *peers = peer->peers;
+
+	if (peers->by_id[peer->id] == peer)
+		peers->by_id[peer->id] = NULL;
+	/* A peer that only broke its ring may still be copying. */
+	if (peer->shm)
+		vb_shm_revoke(peer->shm, NULL, 0);
+	vb_ib_routes_changed(&peers->adapter->port);
+	peer_free(peer);
+}
+
+static struct peer *peer_of(struct vb_shm_owner *owner)
+{
+	return vb_container_of(owner, struct peer, owner);
+}
+
+static void link_gone(struct vb_shm_owner *owner)
+{
+	peer_lost(peer_of(owner));
+}
+
+static bool lifeline_cut(struct vb_watch *watch, uint32_t events)
+{
+	peer_lost(vb_container_of(watch, struct peer, lifeline));
+	return true;
+}
+
+static void link_note(struct vb_shm_owner *owner, const void *note, size_t len)
+{
+	struct vb_adapter *adapter = peer_of(owner)->peers->adapter;
+
+	if (adapter->note)
+		adapter->note(adapter, peer_of(owner)->id, note, len);
+}
+
+static bool link_grant(struct vb_shm_owner *owner, struct vb_shm_grant *grant)
+{
+	struct peer *peer = peer_of(owner);
+
+	return vb_grant_complete(&peer->peers->adapter->port.device, peer->id, grant);
+}
+
+static void link_copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)
+{
+	vb_grants_count(&peer_of(owner)->peers->adapter->port.device, tally);
+}
+
+static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
+{
+	struct peer *peer = vb_alloc(sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	peer->peers = peers;
+	peer->id = id;
+	peer->socket = -1;
+	peer->lifeline.ready = lifeline_cut;
+	peer->owner = (struct vb_shm_owner){
+		.sink = &peers->adapter->port.sink,
+		.gone = link_gone,
+		.note = link_note,
+		.grant = link_grant,
+		.copied = link_copied,
+		.direct_copies = vb_setting_on(VB_SET_DIRECT_COPY),
+		.waits_for_stopped = vb_setting_on(VB_SET_WAIT_FOR_STOPPED),
+	};
+	vb_list_append(&peers->all, &peer->node);
+	return peer;
+}
+
+/* Passes on `err`, the outcome of connecting the peer. */
+static int peer_settle(struct peer *peer, int err)
+{
+	if (err)
+		peer_free(peer);
+	else
+		peer->peers->by_id[peer->id] = peer;
+	return err;
+}
+
+static int accept_introduction(struct vb_peers *peers, const struct vb_introduction *introduction,
+			       struct vb_message *message)
+{
+	int err;
+
+	if (message->fd_count != (introduction->wire_port ? 1 : 2))
+		return -EMFILE;
+	struct peer *peer = peer_new(peers, introduction->id);
+	if (!peer)
+		return -ENOMEM;
+	peer->wire_port = introduction->wire_port;
+	if (peer->wire_port)
+		err = vb_watch_add(&peer->lifeline, message->fds[VB_PEER_SOCKET], 0,
+				   VB_WATCH_CONTROL);
+	else
+		err = vb_shm_open(&peer->shm, message->fds[VB_PEER_MEMORY],
+				  message->fds[VB_PEER_SOCKET], introduction->side, &peer->owner);
+	if (!err)
+		peer->socket = vb_message_take_fd(message, VB_PEER_SOCKET);
+	if (!err && peer->shm && peers->adapter->wire)
+		vb_warn("a peer runs without --wire, so traffic with it uses shared memory");
+	return peer_settle(peer, err);
+}
+
+static bool is_alive(const struct peer *peer)
+{
+	return peer && !vb_socket_hung_up(peer->socket);
+}
+
+static void introduced(struct vb_fabric_service *service, struct vb_message *message)
+{
+	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
+	const struct vb_introduction *introduction =
+		vb_message_body(message, sizeof(*introduction));
+	static int reported;
+
+	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST ||
+	    is_alive(peers->by_id[introduction->id]))
+		return;
+	int err = accept_introduction(peers, introduction, message);
+	if (err && err != reported)
+		vb_warn("cannot link to another process: %s", strerror(-err));
+	reported = err;
+}
+
+static int meet_self(struct vb_peers *peers)
+{
+	struct peer *peer = peer_new(peers, peers->adapter->id);
+
+	if (!peer)
+		return -ENOMEM;
+	peer->wire_port = peers->adapter->wire_port;
+	return peer_settle(peer, peer->wire_port ? 0 : vb_shm_open_loop(&peer->shm, &peer->owner));
+}
+
+static int find_peer(struct vb_peers *peers, uint32_t id, struct peer **peer)
+{
+	const struct vb_message request = { .service = VB_SERVICE_CORE,
+					    .type = VB_CORE_INTRODUCE,
+					    .body = &id,
+					    .len = sizeof(id) };
+	int err = 0;
+
+	if (id < VB_RANGE_FIRST || id > VB_RANGE_LAST)
+		return -EHOSTUNREACH;
+	if (!peers->by_id[id])
+		err = id == peers->adapter->id ? meet_self(peers) : vb_fabric_call(&request, NULL);
+	*peer = peers->by_id[id];
+	if (*peer)
+		return 0;
+	return err < 0 ? err : -EHOSTUNREACH;
+}
+
+int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link)
+{
+	struct peer *peer = NULL;
+	int err = find_peer(peers, id, &peer);
+
+	if (err == -EAGAIN) {
+		if (!vb_timer_armed(&peers->retry))
+			vb_timer_after(&peers->retry, RETRY_PAUSE);
+		return -EINPROGRESS;
+	}
+	if (err)
+		return err;
+	if (!peer->shm)
+		return vb_wire_link(peers->adapter, peer->wire_port, link);
+	*link = vb_shm_link(peer->shm);
+	return 0;
+}
+
+static void retry(struct vb_timer *timer)
+{
+	vb_ib_routes_changed(&vb_container_of(timer, struct vb_peers, retry)->adapter->port);
+}
+
+int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *note, size_t len)
+{
+	struct peer *peer = NULL;
+	int err = vb_adapter_join(adapter);
+
+	if (!err)
+		err = adapter->id > VB_RANGE_LAST ? -EHOSTUNREACH
+						  : find_peer(adapter->peers, to, &peer);
+	if (err)
+		return err;
+	return peer->shm ? vb_shm_send_note(peer->shm, note, len) : -EOPNOTSUPP;
+}
+
+void vb_adapter_catch_up(struct vb_adapter *adapter)
+{
+	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
+		if (peer->shm)
+			vb_shm_drain(peer->shm);
+}
+
+void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm_grant *, uint32_t),
+		     uint32_t argument)
+{
+	vb_list_for_each(peer, &peers->all, struct peer, node)
+		if (peer->shm)
+			vb_shm_revoke(peer->shm, applies, argument);
+}
+
+void vb_peers_forget(struct vb_peers *peers)
+{
+	vb_list_for_each_safe(peer, &peers->all, struct peer, node)
+		peer_free(peer);
+}
+
+int vb_peers_create(struct vb_adapter *adapter)
+{
+	struct vb_peers *peers = vb_alloc(sizeof(*peers));
+
+	if (!peers)
+		return -ENOMEM;
+	peers->adapter = adapter;
+	peers->retry.expired = retry;
+	peers->service = (struct vb_fabric_service){ .id = VB_SERVICE_CORE,
+						     .receive = introduced,
+						     .urgent = true };
+	vb_list_init(&peers->all);
+	vb_fabric_add_service(&peers->service);
+	adapter->peers = peers;
+	return 0;
+}
+
+void vb_peers_destroy(struct vb_peers *peers)
+{
+	vb_peers_forget(peers);
+	vb_timer_cancel(&peers->retry);
+	vb_fabric_remove_service(&peers->service);
+	vb_free(peers);
+}

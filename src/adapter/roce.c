@@ -1,0 +1,125 @@
+/* vb_roce0: an Ethernet port whose GIDs are the host's addresses. */
+#include <string.h>
+
+#include "adapter/netdev.h"
+#include "base/alloc.h"
+#include "base/settings.h"
+
+/* IPv6, UDP, the longest transport headers and the ICRC. */
+#define ROCE_OVERHEAD 96
+
+struct roce {
+	struct vb_adapter adapter;
+	struct vb_netdev netdev;
+};
+
+static struct vb_netdev *netdev_of(struct vb_adapter *adapter)
+{
+	return &vb_container_of(adapter, struct roce, adapter)->netdev;
+}
+
+static int joined(struct vb_adapter *adapter)
+{
+	int err = vb_netdev_open(netdev_of(adapter), &adapter->port.sink);
+
+	return !err && vb_setting_on(VB_SET_WIRE) ? vb_wire_open(adapter) : err;
+}
+
+/* On a network the kernel spreads multicast, to this host's members too. */
+static bool is_network_group(const struct vb_netdev *netdev, const uint8_t mgid[VB_GID_LEN])
+{
+	union vb_address group;
+
+	vb_address_from_gid(&group, mgid);
+	return netdev->name[0] && vb_address_is_multicast(&group);
+}
+
+static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		 uint32_t dest_qpn, struct vb_link **link)
+{
+	const struct vb_netdev *netdev = netdev_of(adapter);
+	enum vb_reach reach = VB_REACH_FABRIC;
+
+	if (dest_qpn != VB_QPN_MULTICAST)
+		reach = vb_fabric_reach(path->dgid);
+	else if (is_network_group(netdev, path->dgid))
+		reach = VB_REACH_NETWORK;
+	if (reach == VB_REACH_FABRIC)
+		return vb_adapter_fabric_link(adapter, dest_qpn, link);
+	return vb_netdev_link(netdev, path->dgid, link);
+}
+
+static int open_group(struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN])
+{
+	return vb_netdev_open_group(netdev_of(adapter), mgid);
+}
+
+static const struct vb_adapter_ops roce_ops = {
+	.joined = joined,
+	.route = route,
+	.open_group = open_group,
+};
+
+static void add_gid(struct vb_port *port, int index, const struct vb_host_address *host)
+{
+	struct vb_gid *gid = &port->gids[index];
+
+	vb_address_to_gid(&host->address, gid->gid.raw);
+	gid->type = IBV_GID_TYPE_ROCE_V2;
+	gid->interface_index = host->interface_index;
+	memcpy(gid->interface, host->interface, IF_NAMESIZE);
+}
+
+/* Index 0 must work for any peer, so the addresses that other hosts can reach come first. */
+static int fill_gids(struct vb_port *port, const struct vb_netdev *netdev)
+{
+	struct vb_host_address hosts[VB_MAX_ADDRESSES];
+	int count = vb_host_addresses(hosts, VB_MAX_ADDRESSES);
+	int used = 0;
+
+	if (count < 0)
+		return count;
+	for (int on_netdev = 1; on_netdev >= 0; on_netdev--)
+		for (int i = 0; i < count && used < VB_MAX_GIDS; i++)
+			if ((hosts[i].interface_index == netdev->index) == on_netdev)
+				add_gid(port, used++, &hosts[i]);
+	port->attr.gid_tbl_len = VB_MAX(used, 1);
+	return 0;
+}
+
+static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
+{
+	enum ibv_mtu mtu = IBV_MTU_4096;
+
+	while (netdev->name[0] && mtu > IBV_MTU_256 && (128U << mtu) + ROCE_OVERHEAD > netdev->mtu)
+		mtu--;
+	return mtu;
+}
+
+static int assemble(struct roce *roce)
+{
+	struct vb_device *device = &roce->adapter.port.device;
+	int err = vb_netdev_choose(&roce->netdev);
+
+	if (!err)
+		err = vb_adapter_init(&roce->adapter, "vb_roce0", &roce_ops);
+	if (err)
+		return err;
+	device->port.attr.active_mtu = path_mtu(&roce->netdev);
+	err = fill_gids(&device->port, &roce->netdev);
+	if (err)
+		vb_adapter_fini(&roce->adapter);
+	return err;
+}
+
+int vb_roce_device_create(struct vb_device **device)
+{
+	struct roce *roce = vb_alloc(sizeof(*roce));
+	int err = roce ? assemble(roce) : -ENOMEM;
+
+	if (err)
+		vb_free(roce);
+	else
+		*device = &roce->adapter.port.device;
+	return err;
+}
