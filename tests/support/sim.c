@@ -1,14 +1,11 @@
 #include "support/sim.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
 
 #include "base/lock.h"
 #include "base/loop.h"
 #include "base/random.h"
+#include "support/qp_end.h"
 
 struct traveller {
 	struct vb_timer arrival;
@@ -353,4 +350,16 @@ bool sim_settle(struct sim *sim, uint64_t limit)
 	while (step_until(deadline))
 		continue;
 	return vb_timers_next() == VB_NEVER;
+}
+
+static bool step_for_end(void *sim)
+{
+	return sim_step(sim);
+}
+
+void sim_open_end(struct sim_node *node, struct qp_end *end, enum ibv_qp_type type, size_t size)
+{
+	end_open(end, node->context, type, size);
+	end->step = step_for_end;
+	end->argument = node->sim;
 }

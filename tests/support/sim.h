@@ -12,6 +12,7 @@
 
 #define SIM_MAX_NODES 8
 
+struct qp_end;
 struct sim;
 struct sim_node;
 
@@ -91,6 +92,9 @@ void sim_destroy(struct sim *sim);
 void sim_reseed(struct sim *sim, uint64_t seed);
 /* The next of the seed's numbers, below `limit`. */
 uint32_t sim_random(struct sim *sim, uint32_t limit);
+
+/* end_open (qp_end.h) on a node; waiting on the end then moves the simulation on. */
+void sim_open_end(struct sim_node *node, struct qp_end *end, enum ibv_qp_type type, size_t size);
 
 /* NULL if no node has this GID. */
 struct sim_node *sim_find_node(struct sim *sim, const uint8_t gid[VB_GID_LEN]);

@@ -1,0 +1,1 @@
+../../support/qp_end.c
