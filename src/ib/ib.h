@@ -1,5 +1,5 @@
 /*
- * The InfiniBand transport: RC, UC and UD queue pairs over any packet link. It does no I/O and
+ * The InfiniBand transport: RC, XRC, UC and UD queue pairs over any packet link. It does no I/O and
  * keeps no globals. Whoever assembles a device embeds a vb_ib_port, answers its questions about
  * the fabric, and points the links at `sink`. QP 0 and 1 are not its business: see mad/.
  */

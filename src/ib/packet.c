@@ -163,7 +163,7 @@ static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from,
 		return false;
 	if (packet->traits & VB_IS_RESPONSE)
 		vb_completer_receive(qp, packet);
-	else
+	else if (base->ibv.qp_type != IBV_QPT_XRC_SEND)
 		vb_responder_receive(qp, packet);
 	return true;
 }

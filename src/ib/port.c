@@ -8,6 +8,9 @@ static enum vb_ib_service service_of(enum ibv_qp_type type)
 		return VB_IB_UC;
 	case IBV_QPT_UD:
 		return VB_IB_UD;
+	case IBV_QPT_XRC_SEND:
+	case IBV_QPT_XRC_RECV:
+		return VB_IB_XRC;
 	default:
 		return VB_IB_RC;
 	}
@@ -152,7 +155,7 @@ static void send_posted(struct vb_qp *base)
 
 static const struct vb_transport transport = {
 	.qp_size = sizeof(struct vb_ib_qp),
-	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD,
+	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD | 1 << IBV_QPT_XRC_SEND | 1 << IBV_QPT_XRC_RECV,
 	.transition_allowed = vb_ib_transition,
 	.qp_create = qp_create,
 	.qp_destroy = qp_destroy,

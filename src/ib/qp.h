@@ -54,7 +54,7 @@ struct vb_reply {
 		uint64_t addr;
 		uint64_t original;
 	};
-	uint32_t rkey;
+	uint32_t rkey, pd;
 	uint32_t remaining;
 	uint32_t psn;
 	uint32_t msn;
@@ -121,6 +121,7 @@ struct vb_inbound {
 	unsigned int traits;
 	const uint8_t *payload;
 	uint32_t len;
+	struct vb_srq *srq; /* the responder's: the one that an XRC request names */
 };
 
 /* A packet that is being built. */
@@ -257,7 +258,7 @@ void vb_completer_watch(struct vb_ib_qp *qp);
 
 /* responder.c */
 
-void vb_responder_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet);
+void vb_responder_receive(struct vb_ib_qp *qp, struct vb_inbound *packet);
 /* Completes the receive that a message's last packet has filled or consumed. */
 void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc);
 

@@ -1,5 +1,6 @@
 /* Carries out the requests that reach a connected QP. */
 #include "ib/qp.h"
+#include "verbs/srq.h"
 
 void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc)
 {
@@ -19,9 +20,26 @@ static bool enabled(const struct vb_ib_qp *qp, unsigned int right)
 	return qp->base.attr.qp_access_flags & right;
 }
 
+/* An XRC target acts for the SRQ that each request names, in that SRQ's protection domain. */
+static bool find_target(struct vb_ib_qp *qp, struct vb_inbound *packet)
+{
+	packet->srq = NULL;
+	if (!(packet->traits & VB_HAS_XRCETH))
+		return true;
+	packet->srq = vb_xrc_find_srq(&qp->base, packet->headers.srqn);
+	if (packet->srq)
+		qp->base.pd = packet->srq->pd;
+	return packet->srq;
+}
+
+static struct vb_recv *take_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	return packet->srq ? vb_recv_take_from(&qp->base, packet->srq) : vb_recv_take(&qp->base);
+}
+
 static enum vb_fault place_send(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
-	const struct vb_recv *recv = vb_recv_take(&qp->base);
+	const struct vb_recv *recv = take_receive(qp, packet);
 	uint32_t offset = qp->responder.received;
 
 	if (!recv)
@@ -49,7 +67,7 @@ static enum vb_fault place_write(struct vb_ib_qp *qp, const struct vb_inbound *p
 		resp->write_rkey = packet->headers.rkey;
 		resp->write_len = packet->headers.dma_len;
 	}
-	if (packet->traits & VB_HAS_IMMEDIATE && !vb_recv_take(&qp->base))
+	if (packet->traits & VB_HAS_IMMEDIATE && !take_receive(qp, packet))
 		return VB_FAULT_NOT_READY;
 
 	uint32_t left = resp->write_len - resp->received;
@@ -119,7 +137,7 @@ static enum vb_fault check_read(const struct vb_ib_qp *qp, const struct vb_inbou
 static void answer_read(struct vb_ib_qp *qp, const struct vb_ib_headers *request, bool repeated)
 {
 	vb_reply_queue(qp, &(struct vb_reply){ .addr = request->addr,
-					       .rkey = request->rkey,
+					       .rkey = request->rkey, .pd = qp->base.pd,
 					       .remaining = request->dma_len,
 					       .psn = request->psn,
 					       .msn = qp->responder.msn,
@@ -131,7 +149,7 @@ static void answer_atomic(struct vb_ib_qp *qp, uint32_t psn, uint64_t original, 
 	vb_reply_queue(qp, &(struct vb_reply){ .original = original,
 					       .psn = psn,
 					       .msn = qp->responder.msn,
-					       .is_atomic = true,
+					       .pd = qp->base.pd, .is_atomic = true,
 					       .repeated = repeated });
 }
 
@@ -177,11 +195,11 @@ static enum vb_fault take_atomic(struct vb_ib_qp *qp, const struct vb_inbound *p
 }
 
 /* For the packet that was expected next. */
-static enum vb_fault execute(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_fault execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	unsigned int message = qp->responder.message;
 
-	if (packet->traits & VB_IS_FIRST ? message : !(packet->traits & message))
+	if ((packet->traits & VB_IS_FIRST ? message : !(packet->traits & message)) || !find_target(qp, packet))
 		return VB_FAULT_OPCODE;
 	if (packet->traits & (VB_IS_SEND | VB_IS_WRITE))
 		return take_data(qp, packet);
@@ -206,7 +224,7 @@ static void repeat_atomic(struct vb_ib_qp *qp, uint32_t psn)
 }
 
 /* A duplicate that no longer makes sense may be a stray from long ago, so it is only ignored. */
-static void take_duplicate(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static void take_duplicate(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	const struct vb_ib_headers *headers = &packet->headers;
 
@@ -215,7 +233,7 @@ static void take_duplicate(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 	} else if (!(packet->traits & VB_IS_READ)) {
 		if (!qp->responder.ack_due)
 			vb_reply_ack(qp, false);
-	} else if (!check_read(qp, packet) &&
+	} else if (find_target(qp, packet) && !check_read(qp, packet) &&
 		   vb_ib_packets_for(qp, headers->dma_len) <=
 			   vb_psn_distance(headers->psn, qp->responder.expected_psn)) {
 		vb_replies_withdraw(qp, headers->psn);
@@ -223,7 +241,7 @@ static void take_duplicate(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 	}
 }
 
-static void receive_reliably(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static void receive_reliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	struct vb_responder *resp = &qp->responder;
 	uint32_t ahead = vb_psn_distance(resp->expected_psn, packet->headers.psn);
@@ -255,7 +273,7 @@ static void receive_reliably(struct vb_ib_qp *qp, const struct vb_inbound *packe
 }
 
 /* UC drops a message that lost a packet or cannot be taken, and keeps its receive for the next. */
-static void receive_unreliably(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static void receive_unreliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	struct vb_responder *resp = &qp->responder;
 
@@ -273,7 +291,7 @@ static void receive_unreliably(struct vb_ib_qp *qp, const struct vb_inbound *pac
 	}
 }
 
-void vb_responder_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+void vb_responder_receive(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	if (qp->base.state == IBV_QPS_RTR && !qp->responder.established) {
 		qp->responder.established = true;

@@ -87,6 +87,7 @@ static void deliver(struct vb_udp *udp, const struct datagram *datagram)
 	struct vb_roce_flow flow;
 	uint16_t likely_id = 0;
 
+	udp->bad_packets += !datagram->len;
 	vb_roce_flow_init(&flow, &datagram->path, datagram->source_port, udp->port);
 	for (size_t at = 0; at < datagram->len; at += datagram->segment_len) {
 		size_t len = VB_MIN(datagram->segment_len, datagram->len - at);

@@ -1,5 +1,5 @@
 /* UC and UD. */
-/* devices: roce wire ib */
+/* devices: roce wire */
 #include <string.h>
 
 #include "programs/support/qp_pair.h"
