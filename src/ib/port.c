@@ -155,7 +155,8 @@ static void send_posted(struct vb_qp *base)
 
 static const struct vb_transport transport = {
 	.qp_size = sizeof(struct vb_ib_qp),
-	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD | 1 << IBV_QPT_XRC_SEND | 1 << IBV_QPT_XRC_RECV,
+	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD | 1 << IBV_QPT_XRC_SEND |
+		    1 << IBV_QPT_XRC_RECV,
 	.transition_allowed = vb_ib_transition,
 	.qp_create = qp_create,
 	.qp_destroy = qp_destroy,

@@ -137,7 +137,8 @@ static enum vb_fault check_read(const struct vb_ib_qp *qp, const struct vb_inbou
 static void answer_read(struct vb_ib_qp *qp, const struct vb_ib_headers *request, bool repeated)
 {
 	vb_reply_queue(qp, &(struct vb_reply){ .addr = request->addr,
-					       .rkey = request->rkey, .pd = qp->base.pd,
+					       .rkey = request->rkey,
+					       .pd = qp->base.pd,
 					       .remaining = request->dma_len,
 					       .psn = request->psn,
 					       .msn = qp->responder.msn,
@@ -149,7 +150,8 @@ static void answer_atomic(struct vb_ib_qp *qp, uint32_t psn, uint64_t original, 
 	vb_reply_queue(qp, &(struct vb_reply){ .original = original,
 					       .psn = psn,
 					       .msn = qp->responder.msn,
-					       .pd = qp->base.pd, .is_atomic = true,
+					       .pd = qp->base.pd,
+					       .is_atomic = true,
 					       .repeated = repeated });
 }
 
@@ -199,7 +201,8 @@ static enum vb_fault execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	unsigned int message = qp->responder.message;
 
-	if ((packet->traits & VB_IS_FIRST ? message : !(packet->traits & message)) || !find_target(qp, packet))
+	if ((packet->traits & VB_IS_FIRST ? message : !(packet->traits & message)) ||
+	    !find_target(qp, packet))
 		return VB_FAULT_OPCODE;
 	if (packet->traits & (VB_IS_SEND | VB_IS_WRITE))
 		return take_data(qp, packet);

@@ -27,9 +27,9 @@ static void transfer(enum ibv_wr_opcode opcode, uint32_t len)
 	if (receives) {
 		wc = end_received(&b, IBV_WC_SUCCESS);
 		assert_int_equal(wc.byte_len, len);
-		assert_int_equal(wc.opcode, opcode == IBV_WR_RDMA_WRITE_WITH_IMM ?
-						    IBV_WC_RECV_RDMA_WITH_IMM :
-						    IBV_WC_RECV);
+		assert_int_equal(wc.opcode, opcode == IBV_WR_RDMA_WRITE_WITH_IMM
+						    ? IBV_WC_RECV_RDMA_WITH_IMM
+						    : IBV_WC_RECV);
 		assert_int_equal(wc.wc_flags, has_immediate ? IBV_WC_WITH_IMM : 0);
 		assert_true(!has_immediate || be32toh(wc.imm_data) == END_IMMEDIATE);
 	}

@@ -11,12 +11,12 @@ static const enum ibv_wr_opcode one_sided[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_R
 static const unsigned int rights[] = { IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
 				       IBV_ACCESS_REMOTE_ATOMIC };
 
-/* What came before it succeeds, and what comes after is flushed. */
+/* What comes after it is flushed. */
 static void expect_failure(struct end_request request, enum ibv_wc_status status)
 {
 	end_post_recv(&a, 0, 0);
 	end_post(&a, request);
-	end_post(&a, end_request(&a, &a, IBV_WR_SEND, 7, 0));
+	end_post(&a, end_request(&a, &a, IBV_WR_RDMA_WRITE, 7, 0));
 	assert_int_equal(end_sent(&a, status).wr_id, request.wr.wr_id);
 	assert_int_equal(end_sent(&a, IBV_WC_WR_FLUSH_ERR).wr_id, 7);
 	end_received(&a, IBV_WC_WR_FLUSH_ERR);

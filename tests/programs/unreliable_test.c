@@ -14,8 +14,8 @@ static void uc_moves_long_messages_without_loss(void **state)
 	for (int i = 0; i < 16; i++)
 		end_post_recv(&b, 0, PAIR_MEMORY);
 	for (int i = 0; i < 16; i++)
-		end_post(&a, end_request(&a, &b, i % 2 ? IBV_WR_SEND : IBV_WR_RDMA_WRITE_WITH_IMM, 0,
-					 PAIR_MEMORY - 1));
+		end_post(&a, end_request(&a, &b, i % 2 ? IBV_WR_SEND : IBV_WR_RDMA_WRITE_WITH_IMM,
+					 0, PAIR_MEMORY - 1));
 	for (int i = 0; i < 16; i++) {
 		end_sent(&a, IBV_WC_SUCCESS);
 		assert_int_equal(end_received(&b, IBV_WC_SUCCESS).byte_len, PAIR_MEMORY - 1);
@@ -129,7 +129,8 @@ static void every_gid_is_usable_and_shows_in_the_grh(void **state)
 			continue;
 		address.grh.sgid_index = (uint8_t)i;
 		end_post_recv(&b, 0, GRH_LEN + 8);
-		send_by(&a, ibv_create_ah(a.pd, &address), b.qp->qp_num, END_QKEY, 8, IBV_WC_SUCCESS);
+		send_by(&a, ibv_create_ah(a.pd, &address), b.qp->qp_num, END_QKEY, 8,
+			IBV_WC_SUCCESS);
 		assert_true(end_received(&b, IBV_WC_SUCCESS).wc_flags & IBV_WC_GRH);
 		if (roce && all_zero(gid, 10) && gid[10] == 0xff) {
 			assert_int_equal(b.memory[20], 0x45);

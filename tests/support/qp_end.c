@@ -107,7 +107,8 @@ void end_ready_to_receive(struct qp_end *end, const struct qp_end *peer)
 
 void end_ready_to_send(struct qp_end *end)
 {
-	int reliable = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	int reliable =
+		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
 	modify(end, IBV_QPS_RTS, IBV_QP_SQ_PSN | (end->qp->qp_type == IBV_QPT_RC ? reliable : 0));
 }

@@ -453,7 +453,7 @@ static void a_message_may_be_two_gibibytes_and_no_more(void **state)
 {
 	const size_t period = 8 * MEMORY;
 
-open_pair(&ring, IBV_QPT_RC);
+	open_pair(&ring, IBV_QPT_RC);
 	fold(&a, period);
 	fold(&b, period);
 	fill_pattern(a.memory, period, 1);
@@ -471,7 +471,8 @@ open_pair(&ring, IBV_QPT_RC);
 #endif
 
 #define pair_test(name) cmocka_unit_test_teardown(name, close_pair)
-#define link_test(name, kind) cmocka_unit_test_prestate_setup_teardown(name, NULL, close_pair, (void *)&(kind))
+#define link_test(name, kind)                                                                      \
+	cmocka_unit_test_prestate_setup_teardown(name, NULL, close_pair, (void *)&(kind))
 
 int main(void)
 {
@@ -491,7 +492,7 @@ int main(void)
 		pair_test(in_a_ping_pong_the_answer_carries_the_acknowledgement),
 		pair_test(work_waits_for_a_link_and_survives_a_short_outage),
 		link_test(strangers_and_other_partitions_are_ignored, plain),
-link_test(strangers_and_other_partitions_are_ignored, ring),
+		link_test(strangers_and_other_partitions_are_ignored, ring),
 		pair_test(malformed_requests_are_invalid),
 		pair_test(stray_answers_are_ignored_and_wrong_ones_fail_the_request),
 		pair_test(uc_loses_whole_messages_and_no_receive),

@@ -42,7 +42,8 @@ static uint8_t pattern[SLOT + 256];
 
 static bool needs_receive(const struct planned *planned)
 {
-	return planned->opcode >= IBV_WR_RDMA_WRITE_WITH_IMM && planned->opcode <= IBV_WR_SEND_WITH_IMM;
+	return planned->opcode >= IBV_WR_RDMA_WRITE_WITH_IMM &&
+	       planned->opcode <= IBV_WR_SEND_WITH_IMM;
 }
 
 static size_t slot_of(const struct stream *stream, unsigned int index)
@@ -66,7 +67,8 @@ static void plan(struct sim *sim, struct stream *stream)
 		if (planned->opcode >= IBV_WR_ATOMIC_CMP_AND_SWP)
 			planned->len = 8;
 		else
-			memcpy((planned->opcode == IBV_WR_RDMA_READ ? stream->to : stream->from)->memory +
+			memcpy((planned->opcode == IBV_WR_RDMA_READ ? stream->to : stream->from)
+					       ->memory +
 				       slot_of(stream, i),
 			       data_of(stream, i), planned->len);
 	}
@@ -130,7 +132,8 @@ static void check_done(struct stream *stream, unsigned int index)
 	else if (opcode == IBV_WR_RDMA_READ)
 		take_data(stream, stream->from, index);
 	else if (opcode >= IBV_WR_ATOMIC_CMP_AND_SWP)
-		assert_memory_equal(stream->from->memory + slot_of(stream, index), &atomics_before, 8);
+		assert_memory_equal(stream->from->memory + slot_of(stream, index), &atomics_before,
+				    8);
 	memset((opcode == IBV_WR_RDMA_READ ? stream->to : stream->from)->memory +
 		       slot_of(stream, index),
 	       0, stream->plan[index].len);
