@@ -93,7 +93,7 @@ static bool copy_directly(struct vb_ib_qp *qp, const struct vb_send *send)
 		.len = send->length,
 		.local = spans.at,
 		.local_count = (unsigned int)spans.count,
-		.queued_behind = qp->base.sq.posted - qp->base.sq.done - 1,
+		.alone = qp->base.sq.posted - qp->base.sq.reaped == 1,
 	};
 
 	if (!link->ops->copy_directly(link, &copy))

@@ -55,7 +55,7 @@ struct vb_direct_copy {
 	size_t len; /* never 0 */
 	const struct iovec *local;
 	unsigned int local_count;
-	uint32_t queued_behind; /* requests already posted after this one */
+	bool alone; /* the program has reaped all earlier requests, and posted no later one */
 };
 
 struct vb_link_ops {

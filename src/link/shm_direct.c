@@ -15,9 +15,13 @@
 #include "base/timer.h"
 #include "link/shm_private.h"
 
-/* A stream is faster through the ring, where two cores share the work and none enters the kernel.
+/*
+ * A stream is faster through the ring, where two cores share the work and neither enters the
+ * kernel. Copies made back to back count as one once they have cost as much as waking the peer's
+ * thread.
  */
-#define MAX_BURST 2
+#define BURST_GAP (VB_MICROSECOND / 2)
+#define LONGEST_BURST (20 * VB_MICROSECOND)
 #define MAX_LENGTH (1u << 20)
 /* Programs poll on a message's last bytes, so these go in a piece of their own. */
 #define LAST_BYTES 8
@@ -34,19 +38,28 @@ static unsigned int slot_of(uint32_t dest_qpn, uint32_t rkey)
 	return (dest_qpn + (rkey * 0x9e3779b1U >> 16)) % VB_SHM_GRANTS;
 }
 
-static bool is_worthwhile(struct vb_shm *shm, const struct vb_direct_copy *copy)
+static bool is_in_stream(struct vb_shm *shm)
 {
 	struct vb_shm_direct *direct = &shm->direct;
-	struct vb_shm_control *peer = &shm->peer->control;
 
-	if (direct->denied || shm->dead || copy->len > MAX_LENGTH)
-		return false;
 	/* A stream has ended when the peer's thread goes back to sleep. */
-	if (++direct->burst + copy->queued_behind > MAX_BURST)
-		direct->streaming = true;
-	else if (direct->streaming && atomic_load_explicit(&peer->wants_data, memory_order_relaxed))
-		direct->streaming = false;
-	return !direct->streaming && !atomic_load_explicit(&peer->polling, memory_order_relaxed);
+	if (direct->streaming &&
+	    !atomic_load_explicit(&shm->peer->control.wants_data, memory_order_relaxed))
+		return true;
+	uint64_t now = vb_now();
+	if (now - direct->burst_end > BURST_GAP)
+		direct->burst_start = now;
+	direct->streaming = now - direct->burst_start > LONGEST_BURST;
+	return direct->streaming;
+}
+
+static bool is_worthwhile(struct vb_shm *shm, const struct vb_direct_copy *copy)
+{
+	if (shm->direct.denied || shm->dead || copy->len > MAX_LENGTH ||
+	    atomic_load_explicit(&shm->peer->control.polling, memory_order_relaxed))
+		return false;
+	/* With many QPs, each request of a stream may be alone on its own. */
+	return (copy->alone && !shm->direct.streaming) || !is_in_stream(shm);
 }
 
 static void ask(struct vb_shm *shm, const struct vb_direct_copy *copy, unsigned int slot)
@@ -110,6 +123,8 @@ static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *co
 		shm->direct.denied = true;
 	if (done != (long)copy->len)
 		return false;
+	if (!copy->alone)
+		shm->direct.burst_end = vb_now();
 	add(&own->copies[copy->write], 1);
 	add(&own->copied_bytes[copy->write], copy->len);
 	return true;

@@ -30,7 +30,7 @@ struct vb_shm_direct {
 	pid_t pid;   /* the peer's, once the kernel has vouched for it; otherwise 0 */
 	bool denied; /* by the kernel, for good */
 	bool streaming;
-	uint32_t burst; /* requests offered since the program last polled */
+	uint64_t burst_start, burst_end; /* of the latest copies made back to back */
 	uint64_t serial;
 	uint64_t asked[VB_SHM_GRANTS]; /* what each slot was last asked for */
 	uint8_t misses[VB_SHM_GRANTS];

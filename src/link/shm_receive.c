@@ -113,7 +113,6 @@ static bool poll_link(struct vb_source *source)
 	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
 	uint64_t header = peek(shm);
 
-	shm->direct.burst = 0;
 	publish_settled(shm);
 	if (header) {
 		shm->rx.idle_polls = 0;
