@@ -1,4 +1,8 @@
+#include "base/lock.h"
 #include "base/loop_private.h"
+#include "base/sys.h"
+
+#define EXIT_PATIENCE (20 * VB_MILLISECOND)
 
 struct vb_list vb_deferred_work = VB_LIST_INIT(vb_deferred_work);
 struct vb_list vb_lazy_work = VB_LIST_INIT(vb_lazy_work);
@@ -44,6 +48,24 @@ void vb_work_run(bool lazy_too)
 		work = vb_container_of(node, struct vb_work, node);
 		work->run(work);
 	}
+}
+
+/*
+ * A program may exit right after its last completion, and the peer is still owed what we were
+ * holding back. The wait is bounded: exit may come from a signal that interrupted the lock's
+ * holder.
+ */
+__attribute__((destructor)) static void run_at_exit(void)
+{
+	uint64_t deadline;
+
+	if (!atomic_load_explicit(&vb_fork_watched, memory_order_acquire) || vb_clock_is_virtual())
+		return;
+	for (deadline = vb_now() + EXIT_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
+		if (vb_now() > deadline)
+			return;
+	vb_work_run(true);
+	vb_unlock();
 }
 
 void vb_work_mark_late(void)

@@ -211,14 +211,21 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
 /* Objects of another context may still depend on some; those are left alive. */
 static bool reclaim_unused(struct vb_context *context)
 {
+	struct vb_list pending = VB_LIST_INIT(pending);
+	struct vb_list *node;
 	bool any = false;
 
-	vb_list_for_each_safe(object, &context->objects, struct vb_object, node) {
-		if (object->users)
-			continue;
+	/* One at a time, since reclaiming an object may free another. */
+	vb_list_splice(&pending, &context->objects);
+	while ((node = vb_list_pop(&pending))) {
+		struct vb_object *object = vb_container_of(node, struct vb_object, node);
+
+		vb_list_append(&context->objects, node);
 		object->unacknowledged = 0;
-		object->type->reclaim(object);
-		any = true;
+		if (!object->users) {
+			object->type->reclaim(object);
+			any = true;
+		}
 	}
 	return any;
 }

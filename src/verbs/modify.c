@@ -76,8 +76,9 @@ static int check(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enu
 	return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
 }
 
-int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+int vb_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {
+	struct vb_qp *qp = handle->target ? handle->target : handle;
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
 	int err = check(qp, attr, mask, to);
 
@@ -96,6 +97,6 @@ int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	qp->attr.sq_psn &= PSN_MASK;
 	vb_qp_change(qp, to, mask);
 	if (mask & IBV_QP_STATE)
-		qp->ibv.state = to;
+		handle->ibv.state = to;
 	return 0;
 }

@@ -198,10 +198,40 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	return 0;
 }
 
-int vb_qp_destroy(struct vb_qp *qp)
+int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, struct vb_qp **qp)
 {
-	if (!vb_list_empty(&qp->groups) || qp->object.users)
-		return -EBUSY;
+	const uint32_t required =
+		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+	struct vb_qp *target = vb_qp_find(context->device, attr->qp_num);
+	struct vb_qp *handle;
+
+	if ((attr->comp_mask & ~(uint32_t)IBV_QP_OPEN_ATTR_CONTEXT) != required ||
+	    attr->qp_type != IBV_QPT_XRC_RECV || !attr->xrcd || !target || !target->xrcd ||
+	    target->xrcd->domain != vb_xrcd_of(attr->xrcd)->domain)
+		return -EINVAL;
+	handle = vb_alloc(sizeof(*handle));
+	if (!handle)
+		return -ENOMEM;
+	handle->ibv = (struct ibv_qp){
+		.context = &context->verbs.context,
+		.qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
+		.handle = vb_object_add(&handle->object, context, &qp_type),
+		.qp_num = attr->qp_num,
+		.state = target->state,
+		.qp_type = IBV_QPT_XRC_RECV,
+	};
+	handle->device = context->device;
+	handle->xrcd = vb_xrcd_of(attr->xrcd);
+	handle->target = target;
+	vb_list_init(&handle->groups);
+	count_as_user(handle, 1);
+	target->object.users++;
+	*qp = handle;
+	return 0;
+}
+
+static void destroy(struct vb_qp *qp)
+{
 	if (!vb_qp_inherited(qp)) {
 		qp->device->transport->qp_destroy(qp);
 		vb_hash_remove(&qp->device->qps, &qp->by_number);
@@ -211,17 +241,36 @@ int vb_qp_destroy(struct vb_qp *qp)
 	vb_object_remove(&qp->object);
 	count_as_user(qp, -1);
 	free_qp(qp);
+}
+
+int vb_qp_destroy(struct vb_qp *qp)
+{
+	struct vb_qp *target = qp->target ? qp->target : qp;
+
+	if (!vb_list_empty(&qp->groups))
+		return -EBUSY;
+	if (qp == target) {
+		qp->released = true;
+	} else {
+		vb_object_remove(&qp->object);
+		count_as_user(qp, -1);
+		vb_free(qp);
+		target->object.users--;
+	}
+	if (target->released && !target->object.users)
+		destroy(target);
 	return 0;
 }
 
 void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
 {
 	const struct vb_transport *transport = qp->device->transport;
+	struct vb_qp *target = qp->target ? qp->target : qp;
 
-	*attr = qp->attr;
-	attr->qp_state = attr->cur_qp_state = qp->ibv.state = qp->state;
-	if (transport->qp_query && !vb_qp_inherited(qp))
-		transport->qp_query(qp, attr);
+	*attr = target->attr;
+	attr->qp_state = attr->cur_qp_state = qp->ibv.state = target->state;
+	if (transport->qp_query && !vb_qp_inherited(target))
+		transport->qp_query(target, attr);
 	*init = (struct ibv_qp_init_attr){ .qp_context = qp->ibv.qp_context,
 					   .send_cq = qp->ibv.send_cq,
 					   .recv_cq = qp->ibv.recv_cq,

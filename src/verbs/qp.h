@@ -88,6 +88,8 @@ struct vb_qp {
 
 	uint32_t opcodes; /* one bit for each enum ibv_wr_opcode it may post */
 	bool signal_all;
+	bool released;	      /* destroyed by its creator, but open through other handles */
+	struct vb_qp *target; /* in a handle from ibv_open_qp: the QP that it stands for */
 	uint32_t generation;
 	struct vb_recv *shared_recv; /* room for a request taken from an SRQ */
 	struct vb_batch *batch;	     /* for the ibv_wr_* calls */
@@ -124,6 +126,8 @@ static inline struct vb_send *vb_send_at(const struct vb_qp *qp, uint32_t index)
 
 /* Stores the capacities it granted in init->cap. */
 int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp);
+/* Another handle for an XRC target QP, which lives until all of its handles are destroyed. */
+int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, struct vb_qp **qp);
 int vb_qp_destroy(struct vb_qp *qp);
 int vb_qp_modify(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
