@@ -6,8 +6,8 @@
 #include <string.h>
 
 static VB_THREAD_LOCAL sigjmp_buf *volatile landing;
-/* Our own calls to sigaction pass through the hook too. */
-static VB_THREAD_LOCAL bool calling_libc;
+/* Our own calls to sigaction pass through the hook too, though libc declares that they cannot. */
+static VB_THREAD_LOCAL volatile bool calling_libc;
 
 static atomic_bool installed;
 static struct sigaction program_segv, program_bus;
