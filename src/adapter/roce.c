@@ -1,6 +1,7 @@
 /* vb_roce0: an Ethernet port whose GIDs are the host's addresses. */
 #include <string.h>
 
+#include "adapter/cm_host.h"
 #include "adapter/netdev.h"
 #include "base/alloc.h"
 #include "base/settings.h"
@@ -109,6 +110,8 @@ static int assemble(struct roce *roce)
 	err = fill_gids(&device->port, &roce->netdev);
 	if (err)
 		vb_adapter_fini(&roce->adapter);
+	else
+		vb_cm_attach(&roce->adapter);
 	return err;
 }
 

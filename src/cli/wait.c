@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "adapter/cm_host.h"
 #include "base/lock.h"
 #include "base/settings.h"
 #include "base/timer.h"
@@ -11,8 +12,6 @@
 #define DEFAULT_TIMEOUT "30"
 #define MAX_SECONDS 1e9
 #define PAUSE_MICROSECONDS 5000
-
-int vb_cm_port_listening(uint16_t port) __attribute__((weak));
 
 /* A line reads "N: LOCAL:PORT REMOTE:PORT STATE ...", in hexadecimal; state 0A is listening. */
 static bool table_has_listener(const char *path, uint16_t port)
@@ -39,7 +38,7 @@ static bool is_listening(uint16_t port)
 		return table_has_listener("/proc/net/tcp", port) ||
 		       table_has_listener("/proc/net/tcp6", port);
 	vb_lock();
-	found = vb_cm_port_listening && vb_cm_port_listening(port) > 0;
+	found = vb_cm_port_listening(port) > 0;
 	vb_unlock();
 	return found;
 }

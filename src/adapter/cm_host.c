@@ -1,0 +1,310 @@
+#include "adapter/cm_host.h"
+
+#include "base/sys.h"
+#include "cm/protocol.h"
+#include "fabric/fabric.h"
+
+#include <linux/memfd.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static struct {
+	struct vb_mad_port port;
+	struct vb_cm cm;
+	struct vb_fabric_service service;
+	struct vb_adapter *adapter;
+	int ledger_fd;
+	/* Connections that have gone through the hub lately, by the low bits of their ID. */
+	uint32_t detoured[4096];
+} host;
+
+static struct vb_message message_of(enum vb_cm_hub_type type, const void *body, size_t len)
+{
+	return (struct vb_message){
+		.service = VB_SERVICE_CM, .type = type, .body = body, .len = len
+	};
+}
+
+static int tell(enum vb_cm_hub_type type, const void *body, size_t len)
+{
+	struct vb_message message = message_of(type, body, len);
+
+	return vb_fabric_send(&message);
+}
+
+static int ask(enum vb_cm_hub_type type, const void *body, size_t len)
+{
+	struct vb_message message = message_of(type, body, len);
+
+	return vb_fabric_call(&message, NULL);
+}
+
+static const struct vb_port *device_port(void)
+{
+	return &host.adapter->port.device.port;
+}
+
+static bool is_roce(void)
+{
+	return device_port()->attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+/*
+ * Processes whose QPs are connected share a ring, which saves their CMs waking the hub. What takes
+ * the ring can overtake what took the hub, so a connection never goes back to it.
+ */
+static bool send_directly(const struct vb_cm_datagram *datagram)
+{
+	struct vb_cm_message message;
+	uint32_t *detoured;
+
+	if (!is_roce() || vb_cm_decode(&message, datagram->mad))
+		return false;
+	if (message.kind != VB_CM_REP && message.kind != VB_CM_RTU && message.kind != VB_CM_DREQ &&
+	    message.kind != VB_CM_DREP)
+		return false;
+	detoured = &host.detoured[message.local_id % VB_COUNT(host.detoured)];
+	if (*detoured != message.local_id &&
+	    vb_fabric_reach(datagram->peer.gid) == VB_REACH_FABRIC &&
+	    !vb_adapter_send_note(host.adapter, message.remote_id >> VB_CM_OWNER_SHIFT, datagram,
+				  sizeof(*datagram)))
+		return true;
+	*detoured = message.local_id;
+	return false;
+}
+
+static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
+		     const uint8_t mad[VB_MAD_LEN])
+{
+	static const uint8_t unset[VB_GID_LEN];
+	struct vb_cm_datagram datagram = { .peer = *to, .qpn = qpn };
+
+	(void)port;
+	if (!memcmp(to->local_gid, unset, VB_GID_LEN) && to->gid_index < VB_MAX_GIDS)
+		memcpy(datagram.peer.local_gid, device_port()->gids[to->gid_index].gid.raw,
+		       VB_GID_LEN);
+	memcpy(datagram.mad, mad, VB_MAD_LEN);
+	if (!send_directly(&datagram))
+		tell(VB_CM_HUB_DATAGRAM, &datagram, sizeof(datagram));
+}
+
+static void take_datagram(const struct vb_cm_datagram *datagram)
+{
+	struct vb_mad_addr from = datagram->peer;
+	union ibv_gid local;
+	int index;
+
+	memcpy(local.raw, from.local_gid, VB_GID_LEN);
+	index = from.has_grh ? vb_port_find_gid(device_port(), &local) : 0;
+	from.gid_index = (uint8_t)VB_MAX(index, 0);
+	vb_mad_port_receive(&host.port, datagram->qpn, &from, datagram->mad, VB_MAD_LEN);
+}
+
+static void receive(struct vb_fabric_service *service, struct vb_message *message)
+{
+	(void)service;
+	if (message->type == VB_CM_HUB_DATAGRAM && message->len == sizeof(struct vb_cm_datagram))
+		take_datagram(message->body);
+}
+
+/* A member may speak only for its own connections. */
+static void take_note(struct vb_adapter *adapter, uint32_t from, const void *note, size_t len)
+{
+	struct vb_cm_datagram datagram;
+	struct vb_cm_message message;
+
+	(void)adapter;
+	if (len != sizeof(datagram))
+		return;
+	memcpy(&datagram, note, sizeof(datagram));
+	if (vb_cm_decode(&message, datagram.mad) ||
+	    (message.local_id && message.local_id >> VB_CM_OWNER_SHIFT != from))
+		return;
+	datagram.peer = vb_cm_sender_of(&datagram.peer);
+	take_datagram(&datagram);
+}
+
+/* Responses find an agent by its ID, and the CM's messages by what they say. */
+static int send_claim(enum vb_cm_hub_type type, const struct vb_mad_agent *agent)
+{
+	const struct vb_cm_agent_claim claim = { .filter = agent->filter, .id = agent->id };
+
+	if (agent == &host.cm.agent || !vb_mad_filter_serves(&agent->filter))
+		return 0;
+	return ask(type, &claim, sizeof(claim));
+}
+
+static int claim_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
+{
+	(void)port;
+	return send_claim(VB_CM_HUB_CLAIM_AGENT, agent);
+}
+
+static void release_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
+{
+	(void)port;
+	send_claim(VB_CM_HUB_RELEASE_AGENT, agent);
+}
+
+static int say_hello(void)
+{
+	struct stat status = { 0 };
+	struct vb_message hello;
+	uint64_t namespace;
+
+	/* Without /proc, all such processes count as one host. */
+	vb_sys(SYS_newfstatat, -1, "/proc/self/ns/net", &status, 0);
+	namespace = status.st_ino;
+	hello = message_of(VB_CM_HUB_HELLO, &namespace, sizeof(namespace));
+	hello.fd_count = host.ledger_fd >= 0;
+	hello.fds[0] = host.ledger_fd;
+	return vb_fabric_send(&hello);
+}
+
+static int join(struct vb_cm *cm)
+{
+	int err;
+
+	(void)cm;
+	if (host.port.owner)
+		return 0;
+	err = vb_adapter_join(host.adapter);
+	if (!err)
+		err = say_hello();
+	if (!err)
+		host.port.owner = (uint16_t)host.adapter->id;
+	return err;
+}
+
+static void close_ledger(struct vb_cm_ledger *ledger)
+{
+	if (ledger)
+		munmap(ledger, sizeof(*ledger));
+	vb_close(&host.ledger_fd);
+}
+
+static int open_ledger(struct vb_cm *cm)
+{
+	struct vb_cm_ledger *ledger;
+	int err;
+
+	err = (int)vb_sys(SYS_memfd_create, "verbatim-connections", MFD_CLOEXEC);
+	if (err < 0)
+		return err;
+	host.ledger_fd = err;
+	err = (int)vb_sys(SYS_ftruncate, host.ledger_fd, sizeof(*ledger));
+	ledger = mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED, host.ledger_fd, 0);
+	if (ledger == MAP_FAILED) {
+		close_ledger(NULL);
+		return -ENOMEM;
+	}
+	if (!err)
+		err = say_hello();
+	if (err)
+		close_ledger(ledger);
+	else
+		cm->ledger = ledger;
+	return err;
+}
+
+static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
+{
+	int port = ask(VB_CM_HUB_BIND, binding, sizeof(*binding));
+
+	(void)cm;
+	if (port < 0)
+		return port;
+	binding->service_id |= (uint16_t)port;
+	return 0;
+}
+
+/* A listener's port must be free for other processes by the time it has been destroyed. */
+static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
+{
+	(void)cm;
+	(binding->listening ? ask : tell)(VB_CM_HUB_UNBIND, binding, sizeof(*binding));
+}
+
+static int lend_ports(struct vb_cm *cm)
+{
+	(void)cm;
+	return ask(VB_CM_HUB_LEND_PORTS, NULL, 0);
+}
+
+/* On InfiniBand all adapters have the host's addresses, so only the port tells them apart. */
+static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid)
+{
+	struct vb_message question = message_of(VB_CM_HUB_LOCATE, target, sizeof(*target));
+	struct vb_fabric_reply reply = { .body = gid->raw, .capacity = sizeof(gid->raw) };
+
+	(void)cm;
+	if (is_roce())
+		return vb_fabric_reach(gid->raw) == VB_REACH_NONE ? -EHOSTUNREACH : 0;
+	return vb_fabric_call(&question, &reply);
+}
+
+static int hold_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
+{
+	(void)cm;
+	return ask(VB_CM_HUB_HOLD_MEMBERSHIP, membership, sizeof(*membership));
+}
+
+static void drop_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
+{
+	(void)cm;
+	tell(VB_CM_HUB_DROP_MEMBERSHIP, membership, sizeof(*membership));
+}
+
+static void rejoined(struct vb_fabric_service *service)
+{
+	(void)service;
+	if (!host.port.owner)
+		return;
+	say_hello();
+	vb_list_for_each(agent, &host.port.agents, struct vb_mad_agent, link)
+		if (vb_mad_agent_is_current(agent))
+			claim_agent(&host.port, agent);
+	vb_cm_claim_again(&host.cm);
+}
+
+static void forked(struct vb_fabric_service *service)
+{
+	struct vb_cm_ledger *ledger = host.cm.ledger;
+
+	(void)service;
+	host.port.owner = 0;
+	vb_cm_disown(&host.cm);
+	close_ledger(ledger);
+}
+
+void vb_cm_attach(struct vb_adapter *adapter)
+{
+	static const struct vb_mad_port_ops port_ops = { .transmit = transmit,
+							 .claim = claim_agent,
+							 .release = release_agent };
+	static const struct vb_cm_host cm_host = { .join = join,
+						   .open_ledger = open_ledger,
+						   .claim = claim,
+						   .release = release,
+						   .lend_ports = lend_ports,
+						   .locate = locate,
+						   .hold_membership = hold_membership,
+						   .drop_membership = drop_membership };
+
+	host.adapter = adapter;
+	host.ledger_fd = -1;
+	host.service = (struct vb_fabric_service){
+		.id = VB_SERVICE_CM, .receive = receive, .rejoined = rejoined, .forked = forked
+	};
+	vb_cm_init(&host.cm, &adapter->port.device, &host.port, &cm_host);
+	vb_mad_port_init(&host.port, &port_ops, 0, !is_roce());
+	if (is_roce())
+		adapter->note = take_note;
+	vb_fabric_add_service(&host.service);
+}
+
+int vb_cm_port_listening(uint16_t port)
+{
+	return ask(VB_CM_HUB_PROBE, &port, sizeof(port));
+}

@@ -1,0 +1,14 @@
+/* An adapter's MAD port and connection manager, with the hub as their host. */
+#ifndef VB_ADAPTER_CM_HOST_H
+#define VB_ADAPTER_CM_HOST_H
+
+#include "adapter/adapter.h"
+
+/* Sets the device's connector; once in a process, after the link layer is set. It starts nothing.
+ */
+void vb_cm_attach(struct vb_adapter *adapter);
+
+/* Whether something in the fabric listens on the port: 1, 0 or a negative errno. */
+int vb_cm_port_listening(uint16_t port);
+
+#endif

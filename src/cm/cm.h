@@ -1,0 +1,97 @@
+/*
+ * The InfiniBand connection manager, for RoCE and InfiniBand ports: connections, datagram service
+ * lookups (SIDR), paths and multicast joins, offered as a vb_connector.
+ *
+ * It speaks through a MAD port, and asks its host about whatever processes share: ports,
+ * addresses and group memberships. It does no I/O and keeps no globals.
+ */
+#ifndef VB_CM_CM_H
+#define VB_CM_CM_H
+
+#include "cm/binding.h"
+#include "cm/ledger.h"
+#include "verbs/connector.h"
+
+/* A communication ID starts with its MAD port's owner, so messages can be routed by it. */
+#define VB_CM_OWNER_SHIFT 22
+#define VB_CM_LAST_OWNER (UINT32_MAX >> VB_CM_OWNER_SHIFT)
+#define VB_CM_PORT_BLOCK 64
+
+/* The datagrams that are the connection manager's, in every process. */
+extern const struct vb_mad_filter vb_cm_filter;
+
+struct vb_cm;
+
+/* The administrator knows ports, not processes, so only a port's last member may leave a group. */
+struct vb_cm_membership {
+	uint8_t leave[VB_MAD_LEN]; /* the request that ends it: the same for all who share it */
+	struct vb_mad_addr administrator;
+	uint32_t handle;
+};
+
+struct vb_cm_host {
+	/* Called before each use: sets the MAD port's owner, if it is not set. */
+	int (*join)(struct vb_cm *cm);
+	/* Sets `ledger`. */
+	int (*open_ledger)(struct vb_cm *cm);
+
+	/*
+	 * Reserves a binding against other processes, or changes the one with the same handle.
+	 * For an IP service with port 0 it chooses the port.
+	 */
+	int (*claim)(struct vb_cm *cm, struct vb_cm_binding *binding);
+	void (*release)(struct vb_cm *cm, const struct vb_cm_binding *binding);
+	/* The first of VB_CM_PORT_BLOCK ephemeral ports that are ours for outgoing connections. */
+	int (*lend_ports)(struct vb_cm *cm);
+
+	/* `gid` comes as the best guess, and leaves as the port to ask for the target. */
+	int (*locate)(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid);
+
+	/* On InfiniBand only. */
+	int (*hold_membership)(struct vb_cm *cm, const struct vb_cm_membership *membership);
+	void (*drop_membership)(struct vb_cm *cm, const struct vb_cm_membership *membership);
+};
+
+struct vb_cm {
+	struct vb_connector connector;
+	const struct vb_cm_host *host;
+	struct vb_mad_port *port;
+	struct vb_cm_ledger *ledger;
+
+	/* The rest is the CM's own. */
+	struct vb_mad_agent agent;
+	struct vb_mad_agent sa_agent;
+	struct vb_port_observer observer;
+	struct vb_list conns;
+	struct vb_list orphans; /* destroyed in timewait, oldest first */
+	struct vb_hash by_id;
+	struct vb_hash by_remote_id;
+	struct vb_hash by_remote_qpn;
+	struct vb_hash by_service;
+	uint32_t orphan_count;
+	uint32_t last_id;
+	uint32_t last_handle;
+	uint32_t last_query;
+	uint16_t next_port;
+	uint16_t ports_left;
+};
+
+/* Makes itself the device's connector. It starts nothing before its first use. */
+void vb_cm_init(struct vb_cm *cm, struct vb_device *device, struct vb_mad_port *port,
+		const struct vb_cm_host *host);
+/* Every connection must have been destroyed. */
+void vb_cm_fini(struct vb_cm *cm);
+
+/* The device's MAD port, ready for agents. Fails with -EOPNOTSUPP for a device without one. */
+int vb_cm_mad_port(struct vb_device *device, struct vb_mad_port **port);
+
+/* Makes every claim and holds every membership again, for a host that has forgotten them. */
+void vb_cm_claim_again(struct vb_cm *cm);
+
+/*
+ * In a forked child: ends every connection without a word to its peer, its owner or the host, and
+ * lets go of the ledger.
+ */
+void vb_cm_disown(struct vb_cm *cm);
+
+#endif

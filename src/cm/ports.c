@@ -1,0 +1,148 @@
+/* This process's part of the port space: binding and listening. */
+#include "cm/conn.h"
+
+#include <string.h>
+
+static struct vb_cm_conn *holder(struct vb_hash_node *node)
+{
+	return vb_container_of(node, struct vb_cm_conn, by_service);
+}
+
+struct vb_cm_conn *vb_cm_find_listener(struct vb_cm *cm, const struct vb_cm_target *target)
+{
+	struct vb_hash_node *node = vb_hash_find(&cm->by_service, target->service_id);
+
+	for (; node; node = vb_hash_find_next(node))
+		if (vb_cm_binding_accepts(&holder(node)->binding, target))
+			return holder(node);
+	return NULL;
+}
+
+static bool clashes_here(const struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
+{
+	struct vb_hash_node *node = vb_hash_find(&conn->cm->by_service, binding->service_id);
+
+	for (; node; node = vb_hash_find_next(node))
+		if (holder(node) != conn && vb_cm_bindings_clash(&holder(node)->binding, binding))
+			return true;
+	return false;
+}
+
+static void keep(struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
+{
+	conn->binding = *binding;
+	if (!conn->bound)
+		vb_hash_insert(&conn->cm->by_service, &conn->by_service, binding->service_id);
+	conn->bound = true;
+}
+
+static int claim(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
+{
+	int err;
+
+	if (clashes_here(conn, binding))
+		return -EADDRINUSE;
+	err = conn->cm->host->claim(conn->cm, binding);
+	if (err)
+		return err;
+	conn->claimed = true;
+	keep(conn, binding);
+	return 0;
+}
+
+/* Nothing is routed by an outgoing connection's port, so it need not cost a call to the host. */
+static int borrow_port(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
+{
+	struct vb_cm *cm = conn->cm;
+
+	for (int tries = 0; tries < VB_CM_EPHEMERAL_PORTS; tries++) {
+		if (!cm->ports_left) {
+			int first = cm->host->lend_ports(cm);
+
+			if (first < 0)
+				return first;
+			cm->next_port = (uint16_t)first;
+			cm->ports_left = VB_CM_PORT_BLOCK;
+		}
+		cm->ports_left--;
+		binding->service_id = vb_cm_ip_service(conn->base.space, cm->next_port++);
+		if (!clashes_here(conn, binding)) {
+			keep(conn, binding);
+			return 0;
+		}
+	}
+	return -EADDRNOTAVAIL;
+}
+
+static struct vb_cm_binding binding_for(struct vb_cm_conn *conn, const union vb_address *address)
+{
+	struct vb_cm_binding binding = {
+		.service_id = vb_cm_ip_service(conn->base.space, vb_address_port(address)),
+		.handle = ++conn->cm->last_handle,
+		.reusable = conn->base.options.reuse_address,
+	};
+
+	if (vb_address_is_wildcard(address)) {
+		binding.any_ipv6 = address->any.sa_family == AF_INET6;
+		binding.any_ipv4 = !binding.any_ipv6 || !conn->base.options.ipv6_only;
+	} else {
+		vb_address_to_gid(address, binding.address);
+	}
+	return binding;
+}
+
+int vb_cm_conn_bind(struct vb_conn *base, const union vb_address *address)
+{
+	struct vb_cm_conn *conn = vb_cm_conn_of(base);
+	struct vb_cm_binding binding = binding_for(conn, address);
+	int err;
+
+	if (conn->bound || conn->record.state != VB_CM_IDLE)
+		return -EINVAL;
+	if (!base->options.outgoing && !vb_address_is_wildcard(address) &&
+	    !vb_address_is_local(address))
+		return -EADDRNOTAVAIL;
+	err = vb_cm_prepare(conn->cm);
+	if (err)
+		return err;
+	if (base->options.outgoing && !vb_address_port(address))
+		err = borrow_port(conn, &binding);
+	else
+		err = claim(conn, &binding);
+	if (err)
+		return err;
+	base->local = *address;
+	vb_address_set_port(&base->local, (uint16_t)binding.service_id);
+	return 0;
+}
+
+int vb_cm_conn_listen(struct vb_conn *base)
+{
+	struct vb_cm_conn *conn = vb_cm_conn_of(base);
+	struct vb_cm_binding binding = conn->binding;
+	int err;
+
+	if (conn->record.state != VB_CM_IDLE || conn->bound == (base->service_id != 0))
+		return -EINVAL;
+	if (base->service_id)
+		binding = (struct vb_cm_binding){ .service_id = base->service_id,
+						  .handle = ++conn->cm->last_handle,
+						  .any_ipv4 = true,
+						  .any_ipv6 = true };
+	binding.listening = true;
+	err = vb_cm_prepare(conn->cm);
+	if (!err)
+		err = claim(conn, &binding);
+	if (!err)
+		conn->record.state = VB_CM_LISTEN;
+	return err;
+}
+
+void vb_cm_conn_unbind(struct vb_cm_conn *conn)
+{
+	if (conn->claimed)
+		conn->cm->host->release(conn->cm, &conn->binding);
+	if (conn->bound)
+		vb_hash_remove(&conn->cm->by_service, &conn->by_service);
+	conn->bound = conn->claimed = false;
+}

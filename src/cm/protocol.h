@@ -1,0 +1,40 @@
+/* What a process's MAD port and connection manager say to the hub, as VB_SERVICE_CM. */
+#ifndef VB_CM_PROTOCOL_H
+#define VB_CM_PROTOCOL_H
+
+#include "cm/cm.h"
+
+enum vb_cm_hub_type {
+	VB_CM_HUB_DATAGRAM,	 /* vb_cm_datagram, in both directions */
+	VB_CM_HUB_HELLO,	 /* uint64_t naming the network namespace; the ledger, if any */
+	VB_CM_HUB_CLAIM_AGENT,	 /* vb_cm_agent_claim */
+	VB_CM_HUB_RELEASE_AGENT, /* vb_cm_agent_claim */
+	VB_CM_HUB_BIND,		 /* vb_cm_binding; the status is the port, if the hub chose it */
+	VB_CM_HUB_UNBIND,	 /* vb_cm_binding */
+	VB_CM_HUB_LEND_PORTS,	 /* the status is the first port */
+	VB_CM_HUB_LOCATE, /* vb_cm_target; the reply is the listener's GID, if there is one */
+	VB_CM_HUB_PROBE,  /* uint16_t port; the status is 1 if something listens there */
+	VB_CM_HUB_HOLD_MEMBERSHIP, /* vb_cm_membership */
+	VB_CM_HUB_DROP_MEMBERSHIP, /* vb_cm_membership */
+	VB_CM_HUB_TYPE_COUNT
+};
+
+struct vb_cm_datagram {
+	struct vb_mad_addr peer;
+	uint32_t qpn; /* at the process's own end */
+	uint8_t mad[VB_MAD_LEN];
+};
+
+struct vb_cm_agent_claim {
+	struct vb_mad_filter filter;
+	uint32_t id;
+	uint32_t reserved;
+};
+
+/* The member that a response, or a message of a known connection, is for; otherwise 0. */
+uint32_t vb_cm_addressee(const uint8_t mad[VB_MAD_LEN]);
+
+/* Where a RoCE datagram that was sent to `to` comes from, in its receiver's eyes. */
+struct vb_mad_addr vb_cm_sender_of(const struct vb_mad_addr *to);
+
+#endif

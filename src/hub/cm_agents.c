@@ -1,0 +1,80 @@
+/* Which process serves which class and method on a port. */
+#include "hub/cm_internal.h"
+
+#include "base/alloc.h"
+
+struct agent {
+	struct vb_cm_agent_claim claim;
+	struct vb_hub_cm_client *client;
+	struct vb_list link;
+};
+
+static struct vb_list agents = VB_LIST_INIT(agents);
+
+static void drop(struct agent *agent)
+{
+	agent->client->claim_count--;
+	vb_list_remove(&agent->link);
+	vb_free(agent);
+}
+
+int vb_hub_cm_release_agent(struct vb_hub_cm_client *client, const void *body)
+{
+	const struct vb_cm_agent_claim *claim = body;
+
+	vb_list_for_each_safe(agent, &agents, struct agent, link)
+		if (agent->client == client && agent->claim.id == claim->id)
+			drop(agent);
+	return 0;
+}
+
+void vb_hub_cm_release_agents(struct vb_hub_cm_client *client)
+{
+	vb_list_for_each_safe(agent, &agents, struct agent, link)
+		if (agent->client == client)
+			drop(agent);
+}
+
+static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_mad_filter *filter)
+{
+	vb_list_for_each(agent, &agents, struct agent, link)
+		if (vb_mad_filters_overlap(&agent->claim.filter, filter) &&
+		    vb_hub_cm_same_port(agent->client, client))
+			return true;
+	return vb_mad_filters_overlap(&vb_cm_filter, filter);
+}
+
+int vb_hub_cm_claim_agent(struct vb_hub_cm_client *client, const void *body)
+{
+	const struct vb_cm_agent_claim *claim = body;
+	struct agent *agent;
+
+	vb_hub_cm_release_agent(client, claim);
+	if (is_taken(client, &claim->filter))
+		return -EADDRINUSE;
+	agent = client->claim_count < VB_HUB_CM_MAX_CLAIMS ? vb_alloc(sizeof(*agent)) : NULL;
+	if (!agent)
+		return -ENOMEM;
+	agent->claim = *claim;
+	agent->client = client;
+	client->claim_count++;
+	vb_list_append(&agents, &agent->link);
+	return 0;
+}
+
+struct vb_hub_cm_client *vb_hub_cm_find_agent(const struct vb_hub_arrival *arrival)
+{
+	struct vb_hub_cm_client *best = NULL;
+	int best_fit = 0;
+
+	vb_list_for_each(agent, &agents, struct agent, link) {
+		int fit = vb_hub_cm_fit(agent->client, arrival);
+
+		if (fit > best_fit &&
+		    vb_mad_filter_matches(&agent->claim.filter, arrival->datagram.mad)) {
+			best = agent->client;
+			best_fit = fit;
+		}
+	}
+	return best;
+}

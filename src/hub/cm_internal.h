@@ -1,0 +1,81 @@
+/* What the files of the CM service share. */
+#ifndef VB_HUB_CM_INTERNAL_H
+#define VB_HUB_CM_INTERNAL_H
+
+#include "cm/protocol.h"
+#include "hub/cm_service.h"
+#include "hub/hub.h"
+
+/* Until the subnet's header exists. */
+uint64_t vb_hub_subnet_port_guid(const struct vb_hub_member *member) __attribute__((weak));
+bool vb_hub_subnet_port_gid(const struct vb_hub_member *member, uint8_t gid[16])
+	__attribute__((weak));
+int vb_hub_subnet_send_from(uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *to,
+			    const uint8_t mad[VB_MAD_LEN]) __attribute__((weak));
+
+/* A member that has said hello. */
+struct vb_hub_cm_client {
+	struct vb_hub_member *member;
+	uint64_t namespace;
+	int ledger_fd;
+	struct vb_list bindings;
+	uint32_t claim_count; /* bindings, agents and memberships */
+};
+
+#define VB_HUB_CM_MAX_CLAIMS 65536
+
+static inline struct vb_hub_cm_client *vb_hub_cm_client(const struct vb_hub_member *member)
+{
+	return member ? member->state[VB_SERVICE_CM] : NULL;
+}
+
+/* The GUID of its InfiniBand port, or 0 on RoCE. */
+static inline uint64_t vb_hub_cm_port(const struct vb_hub_cm_client *client)
+{
+	return vb_hub_subnet_port_guid ? vb_hub_subnet_port_guid(client->member) : 0;
+}
+
+/* Whether two clients share one QP 1: containers each have a RoCE port of their own. */
+static inline bool vb_hub_cm_same_port(const struct vb_hub_cm_client *a,
+				       const struct vb_hub_cm_client *b)
+{
+	uint64_t port = vb_hub_cm_port(a);
+
+	return port == vb_hub_cm_port(b) && (port || a->namespace == b->namespace);
+}
+
+/* A datagram that has reached a port. */
+struct vb_hub_arrival {
+	uint64_t port_guid;
+	const struct vb_hub_cm_client *sender; /* NULL unless it is a RoCE client */
+	struct vb_cm_datagram datagram;
+};
+
+/* cm_router.c */
+void vb_hub_cm_send(uint64_t port_guid, const struct vb_hub_cm_client *sender,
+		    const struct vb_cm_datagram *datagram);
+/* How well a client fits the address that the datagram was sent to: 0 if not at all. */
+int vb_hub_cm_fit(const struct vb_hub_cm_client *client, const struct vb_hub_arrival *arrival);
+
+/* cm_ports.c */
+int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_unbind(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body);
+bool vb_hub_cm_is_listening(uint16_t port);
+struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *target,
+						 const struct vb_hub_arrival *arrival);
+void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client);
+
+/* cm_agents.c */
+int vb_hub_cm_claim_agent(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_release_agent(struct vb_hub_cm_client *client, const void *body);
+struct vb_hub_cm_client *vb_hub_cm_find_agent(const struct vb_hub_arrival *arrival);
+void vb_hub_cm_release_agents(struct vb_hub_cm_client *client);
+
+/* cm_memberships.c */
+int vb_hub_cm_hold_membership(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_drop_membership(struct vb_hub_cm_client *client, const void *body);
+void vb_hub_cm_drop_memberships(struct vb_hub_cm_client *client);
+
+#endif

@@ -1,0 +1,202 @@
+/* The port space that the processes of a host share. */
+#include "hub/cm_internal.h"
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+#define PORT_BLOCKS (VB_CM_EPHEMERAL_PORTS / VB_CM_PORT_BLOCK)
+
+struct claim {
+	struct vb_cm_binding binding;
+	struct vb_hub_cm_client *client;
+	struct vb_hash_node by_service;
+	struct vb_list link;
+};
+
+static struct vb_hash claims;
+
+static struct claim *claim_at(struct vb_hash_node *node)
+{
+	return node ? vb_container_of(node, struct claim, by_service) : NULL;
+}
+
+static struct claim *first_claim(uint64_t service_id)
+{
+	return claim_at(vb_hash_find(&claims, service_id));
+}
+
+static struct claim *next_claim(const struct claim *claim)
+{
+	return claim_at(vb_hash_find_next(&claim->by_service));
+}
+
+/* IP ports go with addresses, which all of a host's InfiniBand adapters have in common. */
+static bool share_ports(const struct vb_hub_cm_client *a, const struct vb_hub_cm_client *b,
+			uint64_t service_id)
+{
+	if (vb_hub_cm_same_port(a, b))
+		return true;
+	return vb_cm_is_ip_service(service_id) && a->namespace == b->namespace &&
+	       vb_hub_cm_port(a) && vb_hub_cm_port(b);
+}
+
+static struct claim *own_claim(const struct vb_hub_cm_client *client,
+			       const struct vb_cm_binding *binding)
+{
+	for (struct claim *claim = first_claim(binding->service_id); claim;
+	     claim = next_claim(claim))
+		if (claim->client == client && claim->binding.handle == binding->handle)
+			return claim;
+	return NULL;
+}
+
+static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
+		     const struct claim *own)
+{
+	for (struct claim *claim = first_claim(binding->service_id); claim;
+	     claim = next_claim(claim))
+		if (claim != own && vb_cm_bindings_clash(&claim->binding, binding) &&
+		    share_ports(claim->client, client, binding->service_id))
+			return true;
+	return false;
+}
+
+static int choose_port(uint64_t port_space)
+{
+	uint32_t start = vb_random32() % VB_CM_EPHEMERAL_PORTS;
+
+	for (uint32_t i = 0; i < VB_CM_EPHEMERAL_PORTS; i++) {
+		uint32_t port = VB_CM_FIRST_EPHEMERAL_PORT + (start + i) % VB_CM_EPHEMERAL_PORTS;
+
+		if (!first_claim(port_space | port))
+			return (int)port;
+	}
+	return -EADDRNOTAVAIL;
+}
+
+static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service_id)
+{
+	struct claim *claim;
+
+	if (client->claim_count == VB_HUB_CM_MAX_CLAIMS)
+		return NULL;
+	claim = vb_alloc(sizeof(*claim));
+	if (!claim)
+		return NULL;
+	claim->client = client;
+	client->claim_count++;
+	vb_hash_insert(&claims, &claim->by_service, service_id);
+	vb_list_append(&client->bindings, &claim->link);
+	return claim;
+}
+
+int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body)
+{
+	struct vb_cm_binding binding = *(const struct vb_cm_binding *)body;
+	struct claim *claim;
+	int port = 0;
+
+	if (!binding.listening && !(uint16_t)binding.service_id)
+		port = choose_port(binding.service_id);
+	if (port < 0)
+		return port;
+	binding.service_id |= (uint16_t)port;
+	claim = own_claim(client, &binding);
+	if (is_taken(client, &binding, claim))
+		return -EADDRINUSE;
+	if (!claim)
+		claim = add_claim(client, binding.service_id);
+	if (!claim)
+		return -ENOMEM;
+	claim->binding = binding;
+	return port;
+}
+
+static void drop(struct claim *claim)
+{
+	claim->client->claim_count--;
+	vb_hash_remove(&claims, &claim->by_service);
+	vb_list_remove(&claim->link);
+	vb_free(claim);
+}
+
+int vb_hub_cm_unbind(struct vb_hub_cm_client *client, const void *body)
+{
+	struct claim *claim = own_claim(client, body);
+
+	if (claim)
+		drop(claim);
+	return 0;
+}
+
+void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client)
+{
+	vb_list_for_each_safe(claim, &client->bindings, struct claim, link)
+		drop(claim);
+}
+
+/*
+ * Blocks are lent in turn and never returned. Such a port only names the near end of a connection,
+ * so no harm comes of its being in use again after a full turn.
+ */
+int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body)
+{
+	static int next_block;
+
+	(void)client;
+	(void)body;
+	next_block = (next_block + 1) % PORT_BLOCKS;
+	return VB_CM_FIRST_EPHEMERAL_PORT + next_block * VB_CM_PORT_BLOCK;
+}
+
+struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *target,
+						 const struct vb_hub_arrival *arrival)
+{
+	struct vb_hub_cm_client *best = NULL;
+	int best_fit = 0;
+
+	for (struct claim *claim = first_claim(target->service_id); claim;
+	     claim = next_claim(claim)) {
+		int fit = vb_hub_cm_fit(claim->client, arrival);
+
+		if (fit > best_fit && vb_cm_binding_accepts(&claim->binding, target)) {
+			best = claim->client;
+			best_fit = fit;
+		}
+	}
+	return best;
+}
+
+int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body)
+{
+	const struct vb_cm_target *target = body;
+	const struct vb_hub_cm_client *best = NULL;
+	uint8_t gid[VB_GID_LEN];
+
+	if (!vb_hub_has_gid(target->address))
+		return -EHOSTUNREACH;
+	for (struct claim *claim = first_claim(target->service_id); claim;
+	     claim = next_claim(claim))
+		if (vb_hub_cm_port(claim->client) &&
+		    vb_cm_binding_accepts(&claim->binding, target) &&
+		    vb_hub_member_has_gid(claim->client->member, target->address) &&
+		    (!best || claim->client->namespace == client->namespace))
+			best = claim->client;
+	if (best && vb_hub_subnet_port_gid(best->member, gid))
+		vb_hub_reply(client->member,
+			     &(struct vb_message){ .body = gid, .len = sizeof(gid) });
+	return 0;
+}
+
+bool vb_hub_cm_is_listening(uint16_t port)
+{
+	static const uint16_t spaces[] = { VB_SPACE_TCP, VB_SPACE_UDP, VB_SPACE_IB,
+					   VB_SPACE_IPOIB };
+
+	for (size_t i = 0; i < VB_COUNT(spaces); i++)
+		for (struct claim *claim = first_claim(vb_cm_ip_service(spaces[i], port)); claim;
+		     claim = next_claim(claim))
+			if (claim->binding.listening)
+				return true;
+	return false;
+}

@@ -1,0 +1,145 @@
+/* The CM service's clients: their messages, and what is said for them when they are gone. */
+#include "hub/cm_internal.h"
+
+#include "base/alloc.h"
+#include "base/sys.h"
+
+#include <linux/fcntl.h>
+#include <string.h>
+
+#define RECORDS_PER_READ 128
+
+static int take_datagram(struct vb_hub_cm_client *client, const void *body)
+{
+	vb_hub_cm_send(vb_hub_cm_port(client), client, body);
+	return 0;
+}
+
+static const struct handler {
+	int (*take)(struct vb_hub_cm_client *client, const void *body);
+	size_t body_len;
+} handlers[VB_CM_HUB_TYPE_COUNT] = {
+	[VB_CM_HUB_DATAGRAM] = { take_datagram, sizeof(struct vb_cm_datagram) },
+	[VB_CM_HUB_CLAIM_AGENT] = { vb_hub_cm_claim_agent, sizeof(struct vb_cm_agent_claim) },
+	[VB_CM_HUB_RELEASE_AGENT] = { vb_hub_cm_release_agent, sizeof(struct vb_cm_agent_claim) },
+	[VB_CM_HUB_BIND] = { vb_hub_cm_bind, sizeof(struct vb_cm_binding) },
+	[VB_CM_HUB_UNBIND] = { vb_hub_cm_unbind, sizeof(struct vb_cm_binding) },
+	[VB_CM_HUB_LEND_PORTS] = { vb_hub_cm_lend_ports, 0 },
+	[VB_CM_HUB_LOCATE] = { vb_hub_cm_locate, sizeof(struct vb_cm_target) },
+	[VB_CM_HUB_HOLD_MEMBERSHIP] = { vb_hub_cm_hold_membership,
+					sizeof(struct vb_cm_membership) },
+	[VB_CM_HUB_DROP_MEMBERSHIP] = { vb_hub_cm_drop_membership,
+					sizeof(struct vb_cm_membership) },
+};
+
+/* A call that is repeated to a restarted hub comes before the hello. */
+static struct vb_hub_cm_client *client_for(struct vb_hub_member *member)
+{
+	struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+
+	if (client)
+		return client;
+	client = vb_alloc(sizeof(*client));
+	if (!client)
+		return NULL;
+	client->member = member;
+	client->ledger_fd = -1;
+	vb_list_init(&client->bindings);
+	member->state[VB_SERVICE_CM] = client;
+	return client;
+}
+
+static int take_hello(struct vb_hub_cm_client *client, struct vb_message *hello)
+{
+	const uint64_t *namespace = vb_message_body(hello, sizeof(*namespace));
+
+	if (!namespace)
+		return -EINVAL;
+	client->namespace = *namespace;
+	vb_close(&client->ledger_fd);
+	client->ledger_fd = vb_message_take_fd(hello, 0);
+	/* Only memory files have seals, and reading one cannot block. */
+	if (client->ledger_fd >= 0 && vb_sys(SYS_fcntl, client->ledger_fd, F_GET_SEALS) < 0)
+		vb_close(&client->ledger_fd);
+	return 0;
+}
+
+static int receive(struct vb_hub_member *member, struct vb_message *message)
+{
+	struct vb_hub_cm_client *client = client_for(member);
+
+	if (!client)
+		return -ENOMEM;
+	if (message->type == VB_CM_HUB_HELLO)
+		return take_hello(client, message);
+	if (message->type == VB_CM_HUB_PROBE && message->len == sizeof(uint16_t))
+		return vb_hub_cm_is_listening(*(const uint16_t *)message->body);
+	if (message->type >= VB_CM_HUB_TYPE_COUNT || !handlers[message->type].take ||
+	    message->len != handlers[message->type].body_len)
+		return -EINVAL;
+	return handlers[message->type].take(client, message->body);
+}
+
+static void say_goodbye(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
+{
+	struct vb_cm_datagram datagram = { .peer = record->peer, .qpn = VB_QPN_GSI };
+	struct vb_cm_message goodbye;
+
+	if (record->local_id >> VB_CM_OWNER_SHIFT != client->member->id ||
+	    !vb_cm_goodbye(&goodbye, record))
+		return;
+	vb_cm_encode(&goodbye, datagram.mad);
+	vb_hub_cm_send(vb_hub_cm_port(client), client, &datagram);
+}
+
+static void say_goodbyes(const struct vb_hub_cm_client *client)
+{
+	struct vb_cm_record records[RECORDS_PER_READ];
+	uint32_t used = 0;
+
+	vb_sys(SYS_pread64, client->ledger_fd, &used, sizeof(used),
+	       offsetof(struct vb_cm_ledger, used));
+	for (size_t first = 0; first < VB_MIN(used, VB_CM_MAX_CONNECTIONS);
+	     first += RECORDS_PER_READ) {
+		long len =
+			vb_sys(SYS_pread64, client->ledger_fd, records, sizeof(records),
+			       offsetof(struct vb_cm_ledger, records) + first * sizeof(*records));
+
+		for (long i = 0; i < len / (long)sizeof(*records); i++)
+			say_goodbye(client, &records[i]);
+	}
+}
+
+static void left(struct vb_hub_member *member)
+{
+	struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+
+	if (!client)
+		return;
+	vb_hub_cm_unbind_all(client);
+	vb_hub_cm_release_agents(client);
+	vb_hub_cm_drop_memberships(client);
+	if (client->ledger_fd >= 0)
+		say_goodbyes(client);
+	vb_close(&client->ledger_fd);
+	member->state[VB_SERVICE_CM] = NULL;
+	vb_free(client);
+}
+
+static void from_network(const uint8_t source_gid[VB_GID_LEN], const uint8_t dest_gid[VB_GID_LEN],
+			 const uint8_t *mad, size_t len)
+{
+	struct vb_mad_addr to = { .hop_limit = UINT8_MAX };
+	struct vb_mad_addr from;
+
+	if (len != VB_MAD_LEN)
+		return;
+	memcpy(to.local_gid, source_gid, VB_GID_LEN);
+	memcpy(to.gid, dest_gid, VB_GID_LEN);
+	from = vb_cm_sender_of(&to);
+	vb_hub_mad_deliver(0, VB_QPN_GSI, &from, mad);
+}
+
+const struct vb_hub_service vb_hub_cm_service = { .receive = receive,
+						  .left = left,
+						  .from_network = from_network };
