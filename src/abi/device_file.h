@@ -50,8 +50,8 @@ static inline void vb_file_set_readable(struct vb_file *file, bool readable)
 struct vb_file *vb_file_find(int fd);
 
 extern const struct vb_file_ops vb_rdma_cm_file;
-extern const struct vb_file_ops vb_umad_file __attribute__((weak));
-extern const struct vb_file_ops vb_issm_file __attribute__((weak));
+extern const struct vb_file_ops vb_umad_file;
+extern const struct vb_file_ops vb_issm_file;
 
 /*
  * For the hooks, which call these without the lock. vb_file_suspected() is all that an unrelated

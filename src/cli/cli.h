@@ -21,6 +21,7 @@ enum {
 int vb_command_run(int count, char **words);
 int vb_command_env(int count, char **words);
 int vb_command_wait(int count, char **words);
+int vb_command_link(int count, char **words);
 int vb_command_demo(int count, char **words);
 
 /* Prints "verbatim: " and a line on standard error, and returns `status`. */

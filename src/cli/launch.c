@@ -4,13 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "adapter/subnet_client.h"
 #include "base/settings.h"
 #include "cli/cli.h"
 
 #define PARTS "lib/verbatim"
 #define SEPARATORS ": " /* of LD_PRELOAD, which has no way to quote them */
-
-int vb_subnet_prepare(pid_t holder) __attribute__((weak));
 
 static bool find_command(char path[PATH_MAX])
 {
@@ -87,8 +86,7 @@ static bool prepare_environment(void)
 /* A subnet, with whatever the user has done to it, lasts as long as `holder` does. */
 static int prepare(pid_t holder)
 {
-	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB && vb_subnet_prepare &&
-	    vb_subnet_prepare(holder))
+	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB && vb_subnet_prepare(holder))
 		return VB_EXIT_USAGE;
 	return prepare_environment() ? 0 : VB_EXIT_FAILURE;
 }

@@ -24,6 +24,8 @@ static const struct command {
 	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env },
 	{ "wait", "--port N [OPTIONS]", "return when something listens on a port", vb_command_wait,
 	  .options = wait_options },
+	{ "link", "down|up NODE PORT [--fabric NAME]",
+	  "unplug or plug a cable of a running InfiniBand subnet", vb_command_link },
 	{ "demo", "", "have stock programs exchange data on each device", vb_command_demo },
 };
 

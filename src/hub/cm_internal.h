@@ -5,13 +5,7 @@
 #include "cm/protocol.h"
 #include "hub/cm_service.h"
 #include "hub/hub.h"
-
-/* Until the subnet's header exists. */
-uint64_t vb_hub_subnet_port_guid(const struct vb_hub_member *member) __attribute__((weak));
-bool vb_hub_subnet_port_gid(const struct vb_hub_member *member, uint8_t gid[16])
-	__attribute__((weak));
-int vb_hub_subnet_send_from(uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *to,
-			    const uint8_t mad[VB_MAD_LEN]) __attribute__((weak));
+#include "hub/subnet_service.h"
 
 /* A member that has said hello. */
 struct vb_hub_cm_client {
@@ -32,7 +26,7 @@ static inline struct vb_hub_cm_client *vb_hub_cm_client(const struct vb_hub_memb
 /* The GUID of its InfiniBand port, or 0 on RoCE. */
 static inline uint64_t vb_hub_cm_port(const struct vb_hub_cm_client *client)
 {
-	return vb_hub_subnet_port_guid ? vb_hub_subnet_port_guid(client->member) : 0;
+	return vb_hub_subnet_port_guid(client->member);
 }
 
 /* Whether two clients share one QP 1: containers each have a RoCE port of their own. */

@@ -1,0 +1,193 @@
+#include "adapter/subnet_client.h"
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "base/sys.h"
+#include "fabric/fabric.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+union answer {
+	struct vb_subnet_welcome welcome;
+	struct vb_topology_error error;
+};
+
+static int copy_bytes(int to, int from)
+{
+	char buffer[16384];
+
+	/* A little past the limit is enough for the parser to refuse it. */
+	for (size_t total = 0; total <= VB_TOPOLOGY_MAX_BYTES;) {
+		long len = vb_sys(SYS_read, from, buffer, sizeof(buffer));
+
+		if (len == -EINTR)
+			continue;
+		if (len <= 0)
+			return (int)len;
+		if (vb_sys(SYS_write, to, buffer, len) != len)
+			return -ENOMEM;
+		total += (size_t)len;
+	}
+	return 0;
+}
+
+static int seal_copy_of(int file)
+{
+	int copy =
+		(int)vb_sys(SYS_memfd_create, "verbatim-topology", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int err = copy < 0 ? copy : copy_bytes(copy, file);
+
+	if (!err)
+		err = (int)vb_sys(SYS_fcntl, copy, F_ADD_SEALS,
+				  F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW);
+	if (err)
+		vb_close(&copy);
+	return err ? err : copy;
+}
+
+/* A pipe gives its contents once, and that was to the launcher. */
+static int copy_topology(const char *path, bool launching)
+{
+	int file = (int)vb_sys(SYS_openat, AT_FDCWD, path,
+			       O_RDONLY | O_CLOEXEC | O_NOCTTY | (launching ? 0 : O_NONBLOCK));
+
+	if (file < 0)
+		return file;
+	int copy = launching || vb_sys(SYS_lseek, file, 0, SEEK_END) > 0 ? 0 : -ESPIPE;
+
+	vb_sys(SYS_lseek, file, 0, SEEK_SET);
+	if (!copy)
+		copy = seal_copy_of(file);
+	vb_close(&file);
+	return copy;
+}
+
+/* A longer name is cut to a length that no node's has either. */
+static void copy_name(char to[VB_SUBNET_NAME_SIZE], const char *name)
+{
+	memcpy(to, name, strnlen(name, VB_SUBNET_NAME_SIZE - 1));
+}
+
+/* Returns the failure to read the file, which the hub may be able to do without. */
+static int read_settings(struct vb_subnet_seat *seat, bool launching)
+{
+	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
+	int fd = *path ? copy_topology(path, launching) : -1;
+
+	vb_close(&seat->file_fd);
+	seat->file_fd = VB_MAX(fd, -1);
+	seat->request = (struct vb_subnet_request){
+		.has_file = fd >= 0,
+		.must_exist = *path && fd < 0,
+		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
+	};
+	copy_name(seat->request.node, vb_setting_text(VB_SET_NODE));
+	return seat->request.must_exist ? fd : 0;
+}
+
+/* `path` is the file that a refusal is about, or "". */
+static int call(const struct vb_message *request, struct vb_fabric_reply *reply, const char *path)
+{
+	const struct vb_topology_error *error = reply->body;
+	int err = vb_fabric_call(request, reply);
+	char line[32] = "";
+
+	if (!err)
+		return 0;
+	if (reply->len != sizeof(*error)) {
+		vb_warn("cannot reach the InfiniBand subnet: %s", strerror(-err));
+		return err;
+	}
+	if (error->line)
+		(void)snprintf(line, sizeof(line), "line %u: ", error->line);
+	vb_warn("%s%s%s%.*s", path, *path ? ": " : "", line, (int)sizeof(error->cause),
+		error->cause);
+	return err;
+}
+
+static struct vb_message request_for(const struct vb_subnet_seat *seat, enum vb_subnet_message type)
+{
+	return (struct vb_message){
+		.service = VB_SERVICE_SUBNET,
+		.type = type,
+		.body = &seat->request,
+		.len = sizeof(seat->request),
+		.fd_count = seat->request.has_file,
+		.fds = { seat->file_fd },
+	};
+}
+
+int vb_subnet_prepare(pid_t holder)
+{
+	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
+	struct vb_subnet_seat seat = { .file_fd = -1 };
+	union answer answer;
+	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
+	int err = read_settings(&seat, true);
+
+	if (err) {
+		vb_warn("cannot read the topology %s: %s", path, strerror(-err));
+		return err;
+	}
+	/* Without pidfds, the subnet lasts only while a program has the device open. */
+	int pidfd = (int)vb_sys(SYS_pidfd_open, holder, 0);
+	struct vb_message request = request_for(&seat, VB_SUBNET_HOLD);
+
+	if (pidfd >= 0)
+		request.fds[request.fd_count++] = pidfd;
+	vb_lock();
+	err = call(&request, &reply, path);
+	vb_unlock();
+	vb_close(&pidfd);
+	vb_close(&seat.file_fd);
+	return err;
+}
+
+int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged)
+{
+	struct vb_subnet_cable cable = { .port = port, .plugged = plugged };
+	struct vb_message request = { .service = VB_SERVICE_SUBNET,
+				      .type = VB_SUBNET_CABLE,
+				      .body = &cable,
+				      .len = sizeof(cable) };
+	union answer answer;
+	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
+
+	copy_name(cable.node, node);
+	vb_lock();
+	int err = call(&request, &reply, "");
+
+	vb_unlock();
+	return err;
+}
+
+int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome)
+{
+	union answer answer;
+	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
+
+	if (!seat->request.rejoining)
+		read_settings(seat, false);
+
+	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
+	int err = call(&request, &reply, vb_setting_text(VB_SET_TOPOLOGY));
+
+	if (err)
+		return err;
+	vb_close(&seat->file_fd);
+	seat->file_fd = reply.fds[1];
+	if (reply.len != sizeof(*welcome) || reply.fds[0] < 0) {
+		vb_close(&reply.fds[0]);
+		return -EPROTO;
+	}
+	*welcome = answer.welcome;
+	seat->request.has_file = seat->file_fd >= 0;
+	seat->request.must_exist = false;
+	seat->request.unmanaged = welcome->unmanaged;
+	seat->request.rejoining = true;
+	return reply.fds[0];
+}

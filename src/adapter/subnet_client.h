@@ -1,0 +1,30 @@
+/* Requests to the hub's InfiniBand subnet. Each prints the cause of its own failure. */
+#ifndef VB_ADAPTER_SUBNET_CLIENT_H
+#define VB_ADAPTER_SUBNET_CLIENT_H
+
+#include "subnet/protocol.h"
+
+#include <sys/types.h>
+
+struct vb_device;
+
+/*
+ * For the command, which calls these two without the lock. The first loads or joins the subnet that
+ * the settings describe, and keeps it for as long as process `holder` lives.
+ */
+int vb_subnet_prepare(pid_t holder);
+int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged);
+
+/* What a process keeps, to tell a new hub of the subnet. Zero it, and set `file_fd` to -1. */
+struct vb_subnet_seat {
+	struct vb_subnet_request request;
+	int file_fd;
+};
+
+/* Takes a place on the subnet. Returns a memfd for counting traffic, or a negative errno. */
+int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome);
+
+/* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. */
+int vb_ib_device_set_manager(struct vb_device *device, bool running);
+
+#endif

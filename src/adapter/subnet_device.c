@@ -1,0 +1,249 @@
+/* vb_ib0: an adapter whose port, and whose reach, are those of a node of the hub's subnet. */
+#include "adapter/adapter.h"
+#include "adapter/cm_host.h"
+#include "adapter/subnet_client.h"
+#include "base/alloc.h"
+#include "base/bytes.h"
+#include "base/sys.h"
+#include "fabric/fabric.h"
+
+#include <sys/mman.h>
+
+#define TRAFFIC_SIZE (VB_SUBNET_TRAFFIC_ENTRIES * sizeof(struct vb_lid_traffic))
+#define MAX_VERDICTS 65536
+
+/* The hub's answer on one destination, good until the subnet changes. */
+struct verdict {
+	struct vb_hash_node node;
+	int status;
+};
+
+struct ib_device {
+	struct vb_adapter adapter;
+	struct vb_fabric_service service;
+	struct vb_subnet_seat seat;
+	struct vb_subnet_port_status status;
+	struct vb_hash verdicts;
+	uint8_t is_manager;
+};
+
+static struct ib_device *ib_device_of(struct vb_adapter *adapter)
+{
+	return vb_container_of(adapter, struct ib_device, adapter);
+}
+
+static void forget_verdicts(struct ib_device *ib)
+{
+	for (struct vb_hash_node *node = vb_hash_next(&ib->verdicts, NULL), *next; node;
+	     node = next) {
+		next = vb_hash_next(&ib->verdicts, node);
+		vb_free(vb_container_of(node, struct verdict, node));
+	}
+	vb_hash_clear(&ib->verdicts);
+}
+
+static int ask(enum vb_subnet_message type, const void *body, size_t len)
+{
+	return vb_fabric_call(
+		&(struct vb_message){
+			.service = VB_SERVICE_SUBNET, .type = type, .body = body, .len = len },
+		NULL);
+}
+
+static int judge(struct ib_device *ib, struct vb_subnet_reach reach)
+{
+	uint64_t key = (uint64_t)reach.member << 32 | (uint32_t)reach.pkey << 16 | reach.dlid;
+	struct vb_hash_node *known = vb_hash_find(&ib->verdicts, key);
+
+	if (known)
+		return vb_container_of(known, struct verdict, node)->status;
+	if (ib->verdicts.count == MAX_VERDICTS)
+		forget_verdicts(ib);
+
+	int status = ask(VB_SUBNET_REACH, &reach, sizeof(reach));
+	struct verdict *verdict =
+		!status || status == -EHOSTUNREACH ? vb_alloc(sizeof(*verdict)) : NULL;
+
+	if (verdict) {
+		verdict->status = status;
+		vb_hash_insert(&ib->verdicts, &verdict->node, key);
+	}
+	return status;
+}
+
+static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		 uint32_t dest_qpn, struct vb_link **link)
+{
+	if ((path->dlid >= VB_LID_MULTICAST) != (dest_qpn == VB_QPN_MULTICAST))
+		return -EHOSTUNREACH;
+
+	int err = judge(ib_device_of(adapter),
+			(struct vb_subnet_reach){ path->dlid, pkey, vb_range_of(dest_qpn) });
+
+	return err ? err : vb_adapter_fabric_link(adapter, dest_qpn, link);
+}
+
+static void describe_port(struct vb_port *port, const struct vb_subnet_port_status *status)
+{
+	struct ibv_port_attr *attr = &port->attr;
+
+	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+	attr->flags = 0; /* no GRH is required */
+	attr->state = status->state;
+	attr->phys_state = status->physical_state;
+	attr->max_mtu = IBV_MTU_4096;
+	attr->active_mtu = status->mtu;
+	attr->port_cap_flags = status->capabilities;
+	attr->port_cap_flags2 = status->capabilities2;
+	attr->lid = status->lid;
+	attr->lmc = status->lmc;
+	attr->sm_lid = status->sm_lid;
+	attr->sm_sl = status->sm_sl;
+	attr->max_vl_num = status->vl_cap;
+	attr->subnet_timeout = status->subnet_timeout;
+	attr->init_type_reply = status->init_reply;
+	attr->active_width = status->width;
+	attr->active_speed = status->speed;
+	attr->gid_tbl_len = 1;
+	attr->pkey_tbl_len = VB_SUBNET_PKEYS;
+	port->gids[0].type = IBV_GID_TYPE_IB;
+	vb_put_be64(port->gids[0].gid.raw, status->gid_prefix);
+	vb_put_be64(port->gids[0].gid.raw + 8, status->guid);
+	memcpy(port->pkeys, status->pkeys, sizeof(status->pkeys));
+}
+
+static void raise_events(struct vb_device *device, const struct vb_subnet_port_status *old,
+			 const struct vb_subnet_port_status *now)
+{
+	bool was_active = old->state == VB_LINK_ACTIVE;
+	bool is_active = now->state == VB_LINK_ACTIVE;
+	const struct {
+		bool happened;
+		enum ibv_event_type event;
+	} events[] = {
+		{ was_active && !is_active, IBV_EVENT_PORT_ERR },
+		{ old->lid != now->lid || old->lmc != now->lmc, IBV_EVENT_LID_CHANGE },
+		{ old->gid_prefix != now->gid_prefix, IBV_EVENT_GID_CHANGE },
+		{ memcmp(old->pkeys, now->pkeys, sizeof(now->pkeys)) != 0, IBV_EVENT_PKEY_CHANGE },
+		{ old->sm_lid != now->sm_lid || old->sm_sl != now->sm_sl, IBV_EVENT_SM_CHANGE },
+		{ old->reregistrations != now->reregistrations, IBV_EVENT_CLIENT_REREGISTER },
+		{ !was_active && is_active, IBV_EVENT_PORT_ACTIVE },
+	};
+
+	for (size_t i = 0; i < VB_COUNT(events); i++)
+		if (events[i].happened)
+			vb_port_changed(device, events[i].event);
+}
+
+static void take_status(struct ib_device *ib, const struct vb_subnet_port_status *status)
+{
+	struct vb_subnet_port_status old = ib->status;
+
+	ib->status = *status;
+	describe_port(&ib->adapter.port.device.port, status);
+	forget_verdicts(ib);
+	vb_adapter_routes_changed(&ib->adapter);
+	if (old.guid)
+		raise_events(&ib->adapter.port.device, &old, status);
+}
+
+/* Without the memory, traffic only goes uncounted. */
+static void count_traffic_in(struct vb_ib_port *port, int fd)
+{
+	long memory = fd < 0 ? -1
+			     : vb_sys(SYS_mmap, NULL, TRAFFIC_SIZE, PROT_READ | PROT_WRITE,
+				      MAP_SHARED, fd, 0);
+
+	if (port->traffic)
+		vb_sys(SYS_munmap, port->traffic, TRAFFIC_SIZE);
+	port->traffic = memory < 0 ? NULL : vb_pointer((uint64_t)memory);
+	vb_close(&fd);
+}
+
+static int attach(struct vb_adapter *adapter)
+{
+	struct ib_device *ib = ib_device_of(adapter);
+	struct vb_device *device = &adapter->port.device;
+	struct vb_subnet_welcome welcome;
+	int traffic_fd = vb_subnet_attach(&ib->seat, &welcome);
+
+	if (traffic_fd < 0)
+		return traffic_fd;
+	count_traffic_in(&adapter->port, traffic_fd);
+	device->attr.node_guid = htobe64(welcome.node_guid);
+	device->attr.sys_image_guid = htobe64(welcome.system_guid);
+	device->attr.max_pkeys = VB_SUBNET_PKEYS;
+	memcpy(device->description, welcome.description, sizeof(device->description) - 1);
+	take_status(ib, &welcome.status);
+	return 0;
+}
+
+static void receive(struct vb_fabric_service *service, struct vb_message *message)
+{
+	const struct vb_subnet_port_status *status = vb_message_body(message, sizeof(*status));
+
+	if (message->type == VB_SUBNET_CHANGED && status)
+		take_status(vb_container_of(service, struct ib_device, service), status);
+}
+
+static void rejoined(struct vb_fabric_service *service)
+{
+	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
+
+	if (attach(&ib->adapter) == 0 && ib->is_manager)
+		ask(VB_SUBNET_MANAGER, &ib->is_manager, 1);
+}
+
+static void forked(struct vb_fabric_service *service)
+{
+	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
+
+	ib->is_manager = false;
+	count_traffic_in(&ib->adapter.port, -1);
+}
+
+int vb_ib_device_set_manager(struct vb_device *device, bool running)
+{
+	struct ib_device *ib = vb_container_of(device, struct ib_device, adapter.port.device);
+	uint8_t wanted = running;
+	int err = running && ib->is_manager ? -EBUSY : vb_adapter_join(&ib->adapter);
+
+	if (!err)
+		err = ask(VB_SUBNET_MANAGER, &wanted, 1);
+	if (!err || !running)
+		ib->is_manager = wanted;
+	return err;
+}
+
+int vb_ib_device_create(struct vb_device **device)
+{
+	static const struct vb_adapter_ops ops = { .joined = attach, .route = route };
+	struct ib_device *ib = vb_alloc(sizeof(*ib));
+
+	if (!ib)
+		return -ENOMEM;
+	ib->seat.file_fd = -1;
+	ib->service = (struct vb_fabric_service){
+		.id = VB_SERVICE_SUBNET, .receive = receive, .rejoined = rejoined, .forked = forked
+	};
+	/* First, because a new hub must know our port before it hears of the port's agents. */
+	vb_fabric_add_service(&ib->service);
+
+	int err = vb_adapter_init(&ib->adapter, "vb_ib0", &ops);
+
+	if (err)
+		goto remove_service;
+	err = vb_adapter_join(&ib->adapter); /* now, since even its GUID is the subnet's to say */
+	if (err)
+		goto fini_adapter;
+	vb_cm_attach(&ib->adapter);
+	*device = &ib->adapter.port.device;
+	return 0;
+fini_adapter:
+	vb_adapter_fini(&ib->adapter);
+remove_service:
+	vb_fabric_remove_service(&ib->service);
+	vb_close(&ib->seat.file_fd);
+	vb_free(ib);
+	return err;
+}

@@ -1,0 +1,182 @@
+#include "hub/subnet_instance.h"
+
+#include "base/alloc.h"
+#include "base/loop.h"
+#include "base/sys.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define MAX_HOLDS 512 /* more would add nothing but descriptors */
+
+struct hold {
+	struct vb_list link;
+	struct vb_watch watch;
+};
+
+struct vb_subnet_instance vb_hub_subnet = { .file_fd = -1 };
+static struct vb_list holds = VB_LIST_INIT(holds);
+static unsigned hold_count;
+
+static void clear(struct vb_subnet_instance *instance)
+{
+	if (instance->subnet)
+		vb_subnet_destroy(instance->subnet);
+	vb_topology_free(&instance->topology);
+	if (instance->file_fd >= 0 && instance->file_len)
+		munmap((void *)instance->file, instance->file_len);
+	vb_close(&instance->file_fd);
+	*instance = (struct vb_subnet_instance){ .file_fd = -1 };
+}
+
+/* The seals keep the sender from changing the file, or cutting it short, under us. */
+static int map_file(struct vb_subnet_instance *instance, int fd, struct vb_topology_error *error)
+{
+	const int needed = F_SEAL_WRITE | F_SEAL_SHRINK;
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || (seals & needed) != needed || fstat(fd, &status))
+		return vb_topology_fail(error, 0, "the hub was not sent a sealed file");
+	instance->file_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	instance->file = status.st_size ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE,
+					       instance->file_fd, 0)
+					: "";
+	if (instance->file_fd < 0 || instance->file == MAP_FAILED)
+		return vb_topology_fail(error, 0, "the hub cannot map the file: %s",
+					strerror(errno));
+	instance->file_len = (size_t)status.st_size;
+	return 0;
+}
+
+static int parse(struct vb_subnet_instance *instance, struct vb_topology_error *error)
+{
+	int err = vb_topology_parse(&instance->topology, instance->file, instance->file_len, error);
+
+	instance->digest = vb_topology_digest(&instance->topology);
+	return err;
+}
+
+static int build(const struct vb_subnet_request *request, int file_fd,
+		 const struct vb_subnet_ops *ops, struct vb_topology_error *error)
+{
+	struct vb_subnet_instance *instance = &vb_hub_subnet;
+
+	if (request->must_exist)
+		return vb_topology_fail(error, 0, "the file cannot be read");
+	instance->file = vb_default_topology;
+	instance->file_len = strlen(vb_default_topology);
+	if (file_fd >= 0) {
+		instance->file_len = 0;
+		if (map_file(instance, file_fd, error))
+			return -EINVAL;
+	}
+	if (parse(instance, error))
+		return -EINVAL;
+	instance->subnet = vb_subnet_create(&instance->topology, !request->unmanaged, ops, NULL);
+	return instance->subnet ? 0 : vb_topology_fail(error, 0, "the hub is out of memory");
+}
+
+static int check_file(int file_fd, struct vb_topology_error *error)
+{
+	struct vb_subnet_instance other = { .file_fd = -1 };
+	int err = map_file(&other, file_fd, error);
+
+	if (!err && (other.file_len != vb_hub_subnet.file_len ||
+		     memcmp(other.file, vb_hub_subnet.file, other.file_len) != 0)) {
+		err = parse(&other, error);
+		if (!err && other.digest != vb_hub_subnet.digest)
+			err = vb_topology_fail(
+				error, 0,
+				"it conflicts with the different topology, of %u "
+				"nodes, that this fabric already runs; leave out "
+				"--topology to join that, or choose another --fabric",
+				vb_hub_subnet.topology.node_count);
+	}
+	clear(&other);
+	return err;
+}
+
+static int check(const struct vb_subnet_request *request, int file_fd,
+		 struct vb_topology_error *error)
+{
+	if (request->unmanaged && !request->rejoining &&
+	    vb_subnet_is_self_managed(vb_hub_subnet.subnet))
+		return vb_topology_fail(error, 0,
+					"--sm none conflicts with the built-in manager that this "
+					"fabric already runs; choose another --fabric");
+	return file_fd < 0 ? 0 : check_file(file_fd, error);
+}
+
+const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_request *request,
+						     int file_fd, const struct vb_subnet_ops *ops,
+						     struct vb_topology_error *error)
+{
+	const struct vb_topology_port *place = NULL;
+
+	vb_hub_subnet_reap(false);
+	vb_hub_subnet.users++;
+	if (!(vb_hub_subnet.subnet ? check(request, file_fd, error)
+				   : build(request, file_fd, ops, error)))
+		place = vb_topology_find_host(&vb_hub_subnet.topology, request->node, error);
+	if (!place)
+		vb_hub_subnet_release();
+	return place;
+}
+
+void vb_hub_subnet_release(void)
+{
+	if (--vb_hub_subnet.users == 0)
+		clear(&vb_hub_subnet);
+}
+
+static void end_hold(struct hold *hold)
+{
+	vb_watch_close(&hold->watch);
+	vb_list_remove(&hold->link);
+	hold_count--;
+	vb_free(hold);
+	vb_hub_subnet_release();
+}
+
+static bool has_ended(const struct hold *hold)
+{
+	return poll(&(struct pollfd){ .fd = hold->watch.fd, .events = POLLIN }, 1, 0) > 0;
+}
+
+static bool holder_ended(struct vb_watch *watch, uint32_t events)
+{
+	struct hold *hold = vb_container_of(watch, struct hold, watch);
+
+	(void)events;
+	if (has_ended(hold))
+		end_hold(hold);
+	return true;
+}
+
+void vb_hub_subnet_hold(int pidfd)
+{
+	struct hold *hold = pidfd >= 0 && hold_count < MAX_HOLDS ? vb_alloc(sizeof(*hold)) : NULL;
+
+	if (hold) {
+		hold->watch.ready = holder_ended;
+		if (vb_watch_add(&hold->watch, pidfd, EPOLLIN, VB_WATCH_CONTROL) == 0) {
+			vb_list_append(&holds, &hold->link);
+			hold_count++;
+			return;
+		}
+	}
+	vb_free(hold);
+	vb_close(&pidfd);
+	vb_hub_subnet_release();
+}
+
+void vb_hub_subnet_reap(bool all)
+{
+	vb_list_for_each_safe(hold, &holds, struct hold, link)
+		if (all || has_ended(hold))
+			end_hold(hold);
+}

@@ -1,0 +1,380 @@
+/* Puts members on the subnet's adapters, tells them of changes, and counts what they send. */
+#include "hub/subnet_service.h"
+
+#include "base/alloc.h"
+#include "base/bytes.h"
+#include "base/sys.h"
+#include "hub/cm_service.h"
+#include "hub/subnet_instance.h"
+#include "ib/ib.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define TRAFFIC_SIZE (VB_SUBNET_TRAFFIC_ENTRIES * sizeof(struct vb_lid_traffic))
+#define RETELL_AFTER (100 * VB_MILLISECOND)
+
+struct amount {
+	uint64_t packets;
+	uint64_t bytes;
+};
+
+/* A LID that a member has asked about, with how much of its traffic has been counted. */
+struct flow {
+	struct vb_hash_node by_dlid;
+	struct amount sent;
+	struct amount fetched;
+};
+
+struct host {
+	struct vb_list link;
+	struct vb_hub_member *member;
+	struct vb_subnet_port *port;
+	struct vb_subnet_port_status told;
+	struct vb_lid_traffic *traffic;
+	struct vb_hash flows;
+	bool must_be_told; /* it holds answers about routes */
+	bool is_manager;
+};
+
+static struct vb_list hosts = VB_LIST_INIT(hosts);
+
+static struct host *host_of(const struct vb_hub_member *member)
+{
+	return member->state[VB_SERVICE_SUBNET];
+}
+
+static struct amount growth(struct amount *counted, _Atomic uint64_t *packets,
+			    _Atomic uint64_t *bytes)
+{
+	struct amount before = *counted;
+
+	counted->packets = atomic_load_explicit(packets, memory_order_relaxed);
+	counted->bytes = atomic_load_explicit(bytes, memory_order_relaxed);
+	return (struct amount){ counted->packets - before.packets, counted->bytes - before.bytes };
+}
+
+static void count_flow(struct host *host, struct flow *flow)
+{
+	uint16_t dlid = (uint16_t)flow->by_dlid.key;
+	struct vb_lid_traffic *now = &host->traffic[dlid];
+	struct amount sent = growth(&flow->sent, &now->sent_packets, &now->sent_bytes);
+	struct amount fetched = growth(&flow->fetched, &now->fetched_packets, &now->fetched_bytes);
+
+	if (sent.packets || sent.bytes)
+		vb_subnet_count(host->port, dlid, sent.packets, sent.bytes);
+	if (fetched.packets || fetched.bytes)
+		vb_subnet_count_fetched(host->port, dlid, fetched.packets, fetched.bytes);
+}
+
+static void count_flows(struct host *host)
+{
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&host->flows, node));)
+		count_flow(host, vb_container_of(node, struct flow, by_dlid));
+}
+
+static void collect(void *owner)
+{
+	(void)owner;
+	vb_list_for_each(host, &hosts, struct host, link)
+		count_flows(host);
+}
+
+static void retell(struct vb_timer *timer);
+static struct vb_timer retell_timer = { .expired = retell };
+
+static void tell_of_changes(void *owner)
+{
+	(void)owner;
+	vb_list_for_each(host, &hosts, struct host, link) {
+		struct vb_subnet_port_status status;
+		struct vb_message message = { .service = VB_SERVICE_SUBNET,
+					      .type = VB_SUBNET_CHANGED,
+					      .body = &status,
+					      .len = sizeof(status) };
+
+		vb_subnet_port_status(host->port, &status);
+		if (!host->must_be_told && !memcmp(&status, &host->told, sizeof(status)))
+			continue;
+		host->told = status;
+		host->must_be_told = vb_hub_send(host->member, &message) == -ENOBUFS;
+		if (host->must_be_told)
+			vb_timer_after(&retell_timer, RETELL_AFTER);
+	}
+}
+
+static void retell(struct vb_timer *timer)
+{
+	(void)timer;
+	tell_of_changes(NULL);
+}
+
+static void deliver(void *owner, uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *from,
+		    const uint8_t mad[VB_MAD_LEN])
+{
+	(void)owner;
+	vb_hub_mad_deliver(port_guid, qpn, from, mad);
+}
+
+static int refuse(struct vb_hub_member *member, const struct vb_topology_error *error)
+{
+	vb_hub_reply(member, &(struct vb_message){
+				     .status = -EINVAL, .body = error, .len = sizeof(*error) });
+	return -EINVAL;
+}
+
+/* Replies with the cause if it returns NULL. */
+static const struct vb_topology_port *acquire(struct vb_hub_member *member,
+					      const struct vb_message *message)
+{
+	static const struct vb_subnet_ops ops = { deliver, tell_of_changes, collect };
+	const struct vb_subnet_request *request = vb_message_body(message, sizeof(*request));
+	struct vb_topology_error error = { 0 };
+
+	if (!request || request->node[VB_SUBNET_NAME_SIZE - 1] ||
+	    request->has_file > message->fd_count)
+		return NULL;
+
+	const struct vb_topology_port *place = vb_hub_subnet_acquire(
+		request, request->has_file ? message->fds[0] : -1, &ops, &error);
+
+	if (!place)
+		refuse(member, &error);
+	return place;
+}
+
+static int hold(struct vb_hub_member *member, struct vb_message *message)
+{
+	const struct vb_subnet_request *request = message->body;
+
+	if (!acquire(member, message))
+		return -EINVAL;
+	vb_hub_subnet_hold(vb_message_take_fd(message, request->has_file));
+	return 0;
+}
+
+/* Returns the memfd, sealed so that the member cannot make our reads fault. */
+static int share_traffic(struct host *host)
+{
+	int fd = memfd_create("verbatim-traffic", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	void *memory = MAP_FAILED;
+
+	if (fd >= 0 && !ftruncate(fd, TRAFFIC_SIZE) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+		memory = mmap(NULL, TRAFFIC_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+	if (memory == MAP_FAILED)
+		vb_close(&fd);
+	else
+		host->traffic = memory;
+	return fd;
+}
+
+static void welcome(struct host *host, const struct vb_topology_node *node, int traffic_fd)
+{
+	struct vb_subnet_welcome body = {
+		.status = host->told,
+		.node_guid = node->guid,
+		.system_guid = node->system_guid,
+		.unmanaged = !vb_subnet_is_self_managed(vb_hub_subnet.subnet),
+	};
+
+	memcpy(body.description, node->description, sizeof(body.description));
+	vb_hub_reply(host->member,
+		     &(struct vb_message){ .body = &body,
+					   .len = sizeof(body),
+					   .fd_count = vb_hub_subnet.file_fd < 0 ? 1 : 2,
+					   .fds = { traffic_fd, vb_hub_subnet.file_fd } });
+}
+
+static void detach(struct vb_hub_member *member)
+{
+	struct host *host = host_of(member);
+
+	if (!host)
+		return;
+	count_flows(host);
+	if (host->is_manager)
+		vb_subnet_set_manager(host->port, false);
+	for (struct vb_hash_node *node = vb_hash_next(&host->flows, NULL), *next; node;
+	     node = next) {
+		next = vb_hash_next(&host->flows, node);
+		vb_free(vb_container_of(node, struct flow, by_dlid));
+	}
+	vb_hash_clear(&host->flows);
+	munmap(host->traffic, TRAFFIC_SIZE);
+	vb_list_remove(&host->link);
+	vb_free(host);
+	member->state[VB_SERVICE_SUBNET] = NULL;
+	vb_hub_subnet_release();
+}
+
+static int attach(struct vb_hub_member *member, const struct vb_message *message)
+{
+	const struct vb_topology_port *place = acquire(member, message);
+
+	if (!place)
+		return -EINVAL;
+	struct host *host = vb_alloc(sizeof(*host));
+	int traffic_fd = host ? share_traffic(host) : -1;
+
+	if (traffic_fd < 0) {
+		vb_free(host);
+		vb_hub_subnet_release();
+		return -ENOMEM;
+	}
+	detach(member);
+	member->state[VB_SERVICE_SUBNET] = host;
+	host->member = member;
+	host->port = vb_subnet_port(vb_hub_subnet.subnet, place);
+	vb_subnet_port_status(host->port, &host->told);
+	vb_list_append(&hosts, &host->link);
+	welcome(host, place->node, traffic_fd);
+	vb_close(&traffic_fd);
+	return 0;
+}
+
+static int move_cable(const struct vb_subnet_cable *cable, struct vb_topology_error *error)
+{
+	if (!vb_hub_subnet.subnet)
+		return vb_topology_fail(
+			error, 0,
+			"no InfiniBand subnet runs on this fabric; one lasts while a "
+			"program runs with --device ib and the same --fabric");
+	const struct vb_topology_node *node =
+		vb_topology_find_node(&vb_hub_subnet.topology, cable->node, error);
+
+	if (!node)
+		return -EINVAL;
+	if (cable->port < 1 || cable->port > node->port_count)
+		return vb_topology_fail(error, 0, "\"%s\" has no port %u: its ports are 1 to %u",
+					node->description, cable->port, node->port_count);
+	if (vb_subnet_set_cable(vb_subnet_port(vb_hub_subnet.subnet, &node->ports[cable->port]),
+				cable->plugged))
+		return vb_topology_fail(error, 0, "port %u of \"%s\" has no cable in the topology",
+					cable->port, node->description);
+	return 0;
+}
+
+static int cable(struct vb_hub_member *member, const struct vb_message *message)
+{
+	const struct vb_subnet_cable *body = vb_message_body(message, sizeof(*body));
+	struct vb_topology_error error = { 0 };
+
+	if (!body || body->node[VB_SUBNET_NAME_SIZE - 1])
+		return -EINVAL;
+	if (move_cable(body, &error))
+		return refuse(member, &error);
+	tell_of_changes(NULL); /* before the command returns */
+	return 0;
+}
+
+static int reach(struct host *host, const struct vb_subnet_reach *body)
+{
+	if (!host || !body)
+		return -EINVAL;
+	if (!vb_hash_find(&host->flows, body->dlid)) {
+		struct flow *flow = vb_alloc(sizeof(*flow));
+
+		if (!flow)
+			return -ENOMEM;
+		vb_hash_insert(&host->flows, &flow->by_dlid, body->dlid);
+	}
+	host->must_be_told = true;
+	if (body->dlid >= VB_LID_MULTICAST)
+		return 0; /* each receiver is judged as the hub fans a packet out */
+
+	const struct vb_subnet_port *port =
+		vb_subnet_destination(host->port, body->dlid, body->pkey);
+	const struct vb_hub_member *peer = vb_hub_find(body->member);
+
+	if (!port)
+		return -EHOSTUNREACH;
+	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
+	if (!peer || (!host_of(peer) && vb_hub_is_young()))
+		return 0;
+	return host_of(peer) && host_of(peer)->port == port ? 0 : -EHOSTUNREACH;
+}
+
+static int set_manager(struct host *host, const uint8_t *running)
+{
+	if (!host || !running)
+		return -EINVAL;
+	if (host->is_manager == !!*running)
+		return 0;
+	int err = vb_subnet_set_manager(host->port, *running);
+
+	if (!err)
+		host->is_manager = *running;
+	return err;
+}
+
+static int receive(struct vb_hub_member *member, struct vb_message *message)
+{
+	switch (message->type) {
+	case VB_SUBNET_HOLD:
+		return hold(member, message);
+	case VB_SUBNET_ATTACH:
+		return attach(member, message);
+	case VB_SUBNET_CABLE:
+		return cable(member, message);
+	case VB_SUBNET_REACH:
+		return reach(host_of(member),
+			     vb_message_body(message, sizeof(struct vb_subnet_reach)));
+	case VB_SUBNET_MANAGER:
+		return set_manager(host_of(member), vb_message_body(message, 1));
+	default:
+		return -EINVAL;
+	}
+}
+
+static bool multicast_reaches(struct vb_hub_member *from, struct vb_hub_member *to, uint16_t mlid,
+			      uint16_t pkey)
+{
+	if (!host_of(from) || !host_of(to))
+		return !host_of(from) && !host_of(to); /* RoCE is not our business */
+	return vb_subnet_multicast_reaches(host_of(from)->port, mlid, pkey, host_of(to)->port);
+}
+
+static bool busy(void)
+{
+	return vb_hub_subnet.users > 0;
+}
+
+static void stop(void)
+{
+	vb_hub_subnet_reap(true);
+}
+
+const struct vb_hub_service vb_hub_subnet_service = {
+	.receive = receive,
+	.left = detach,
+	.multicast_reaches = multicast_reaches,
+	.busy = busy,
+	.stop = stop,
+};
+
+uint64_t vb_hub_subnet_port_guid(const struct vb_hub_member *member)
+{
+	return host_of(member) ? host_of(member)->told.guid : 0;
+}
+
+bool vb_hub_subnet_port_gid(const struct vb_hub_member *member, uint8_t gid[16])
+{
+	const struct host *host = host_of(member);
+
+	if (!host)
+		return false;
+	vb_put_be64(gid, host->told.gid_prefix);
+	vb_put_be64(gid + 8, host->told.guid);
+	return true;
+}
+
+void vb_hub_subnet_send_from(uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *to,
+			     const uint8_t mad[VB_MAD_LEN])
+{
+	struct vb_subnet *subnet = vb_hub_subnet.subnet;
+	struct vb_subnet_port *port = subnet ? vb_subnet_find_guid(subnet, port_guid) : NULL;
+
+	if (port)
+		vb_subnet_send(port, qpn, to, mad);
+}

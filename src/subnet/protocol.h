@@ -1,0 +1,54 @@
+/* What a process on vb_ib0 and the hub's subnet service say to each other. */
+#ifndef VB_SUBNET_PROTOCOL_H
+#define VB_SUBNET_PROTOCOL_H
+
+#include "subnet/subnet.h"
+
+#define VB_SUBNET_NAME_SIZE 72
+#define VB_SUBNET_TRAFFIC_ENTRIES 65536 /* struct vb_lid_traffic, by destination LID */
+
+/* All but the last are calls. Those that name a node fail with a vb_topology_error as the reply. */
+enum vb_subnet_message {
+	/*
+	 * Both send a vb_subnet_request, and a sealed memfd with the topology if `has_file`.
+	 * HOLD may add a pidfd, and the subnet then lasts at least as long as that process.
+	 * ATTACH is answered with a vb_subnet_welcome, a memfd for traffic, and the topology's.
+	 */
+	VB_SUBNET_HOLD,
+	VB_SUBNET_ATTACH,
+	VB_SUBNET_CABLE,   /* vb_subnet_cable */
+	VB_SUBNET_REACH,   /* vb_subnet_reach; -EHOSTUNREACH if data cannot go there */
+	VB_SUBNET_MANAGER, /* one byte: whether this process is a subnet manager */
+	/* From the hub: a vb_subnet_port_status. It also voids every answer to REACH. */
+	VB_SUBNET_CHANGED,
+};
+
+struct vb_subnet_request {
+	char node[VB_SUBNET_NAME_SIZE];
+	uint8_t has_file;
+	uint8_t must_exist; /* a file was named but cannot be read, so the default will not do */
+	uint8_t unmanaged;
+	uint8_t rejoining; /* after a restart of the hub: take the subnet as it is */
+};
+
+struct vb_subnet_welcome {
+	struct vb_subnet_port_status status;
+	uint64_t node_guid;
+	uint64_t system_guid;
+	uint64_t unmanaged;
+	char description[VB_TOPOLOGY_NAME_LEN];
+};
+
+struct vb_subnet_cable {
+	char node[VB_SUBNET_NAME_SIZE];
+	uint32_t port;
+	uint32_t plugged;
+};
+
+struct vb_subnet_reach {
+	uint16_t dlid;
+	uint16_t pkey;
+	uint32_t member; /* who owns the QP */
+};
+
+#endif

@@ -1,0 +1,166 @@
+#include "subnet/topology_text.h"
+
+#include "base/alloc.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum encoding {
+	BYTES,
+	UTF16_LITTLE,
+	UTF16_BIG
+};
+
+/* Windows PowerShell redirects output into UTF-16. */
+static enum encoding detect_encoding(const uint8_t *file, size_t len)
+{
+	if (len < 2)
+		return BYTES;
+	if ((file[0] == 0xff && file[1] == 0xfe) || (file[0] && !file[1]))
+		return UTF16_LITTLE;
+	if ((file[0] == 0xfe && file[1] == 0xff) || (!file[0] && file[1]))
+		return UTF16_BIG;
+	return BYTES;
+}
+
+static char *put_utf8(char *out, uint32_t code)
+{
+	static const uint8_t lead[] = { 0, 0xc0, 0xe0, 0xf0 };
+	unsigned tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+	*out++ = (char)(lead[tail] | code >> 6 * tail);
+	while (tail--)
+		*out++ = (char)(0x80 | (code >> 6 * tail & 0x3f));
+	return out;
+}
+
+static size_t from_utf16(char *text, const uint8_t *file, size_t len, enum encoding encoding)
+{
+	size_t high = encoding == UTF16_LITTLE;
+	uint32_t surrogate = 0;
+	char *out = text;
+
+	for (size_t i = 0; i + 1 < len; i += 2) {
+		uint32_t unit = file[i + high] << 8 | file[i + !high];
+
+		if (unit >> 10 == 0x36)
+			surrogate = unit & 0x3ff;
+		else if (unit >> 10 == 0x37)
+			out = put_utf8(out, 0x10000 + (surrogate << 10 | (unit & 0x3ff)));
+		else
+			out = put_utf8(out, unit);
+	}
+	return (size_t)(out - text);
+}
+
+static const struct {
+	const char *found;
+	char meant; /* 0 for nothing */
+} spellings[] = {
+	{ "\r\r\n", '\n' },	 { "\r\n", '\n' },	  { "\r", '\n' },
+	{ "\t", ' ' },		 { "\f", ' ' },		  { "\x1a", 0 },
+	{ "\xc2\xa0", ' ' },	 { "\xef\xbb\xbf", 0 },	  { "\xe2\x80\x8b", 0 },
+	{ "\xe2\x80\x9c", '"' }, { "\xe2\x80\x9d", '"' },
+};
+
+/* Copies one character, respelt if need be, and returns how many bytes it had. */
+static size_t respell(const char *in, char **out)
+{
+	bool plain = *in >= ' ' && *in <= '~';
+
+	for (size_t i = 0; !plain && i < sizeof(spellings) / sizeof(spellings[0]); i++) {
+		size_t len = strlen(spellings[i].found);
+
+		if (strncmp(in, spellings[i].found, len) != 0)
+			continue;
+		if (spellings[i].meant)
+			*(*out)++ = spellings[i].meant;
+		return len;
+	}
+	*(*out)++ = (char)(*in ? *in : '\1');
+	return 1;
+}
+
+char *vb_text_normalize(const uint8_t *file, size_t len)
+{
+	enum encoding encoding = detect_encoding(file, len);
+	char *text = vb_alloc((encoding == BYTES ? len : 2 * len) + 1);
+	char *out = text;
+
+	if (!text)
+		return NULL;
+	if (encoding != BYTES)
+		len = from_utf16(text, file, len, encoding);
+	else if (len)
+		memcpy(text, file, len);
+	for (size_t i = 0; i < len;)
+		i += respell(text + i, &out);
+	*out = '\0';
+	return text;
+}
+
+static char *skip_blanks(char **at)
+{
+	while (**at == ' ')
+		++*at;
+	return *at;
+}
+
+bool vb_scan_char(char **at, char wanted)
+{
+	if (*skip_blanks(at) != wanted)
+		return false;
+	++*at;
+	return true;
+}
+
+bool vb_scan_word(char **at, const char *word)
+{
+	size_t len = strlen(word);
+
+	if (strncasecmp(skip_blanks(at), word, len) != 0 || isalnum((unsigned char)(*at)[len]))
+		return false;
+	*at += len;
+	return true;
+}
+
+bool vb_scan_number(char **at, int base, uint64_t *value)
+{
+	char *end;
+
+	if (!isxdigit((unsigned char)*skip_blanks(at)))
+		return false;
+	errno = 0;
+	*value = strtoull(*at, &end, strncasecmp(*at, "0x", 2) ? base : 16);
+	if (errno || end == *at)
+		return false;
+	*at = end;
+	return true;
+}
+
+char *vb_scan_quoted(char **at, bool to_last)
+{
+	if (*skip_blanks(at) != '"')
+		return NULL;
+	char *start = *at + 1;
+	char *end = to_last ? strrchr(start, '"') : strchr(start, '"');
+
+	if (!end)
+		return NULL;
+	*end = '\0';
+	*at = end + 1;
+	return start;
+}
+
+bool vb_scan_at_end(char **at)
+{
+	return *skip_blanks(at) == '\0' || **at == '#';
+}
+
+void vb_scan_skip_word(char **at)
+{
+	*at += strcspn(skip_blanks(at), " ");
+}
