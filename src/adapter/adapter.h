@@ -72,6 +72,9 @@ void vb_adapter_routes_changed(struct vb_adapter *adapter);
  */
 int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *note, size_t len);
 
+/* Suspends direct copies, into this process and out of it, or lets them resume. */
+void vb_adapter_use_packets_only(struct vb_adapter *adapter, bool packets_only);
+
 /* Delivers what peers have sent so far, and brings the counters up to date with direct copies. */
 void vb_adapter_catch_up(struct vb_adapter *adapter);
 

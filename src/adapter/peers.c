@@ -27,6 +27,7 @@ struct vb_peers {
 	struct vb_adapter *adapter;
 	struct vb_fabric_service service;
 	struct vb_timer retry;
+	bool packets_only;
 	struct vb_list all; /* also those that have been replaced, until they hang up */
 	struct peer *by_id[VB_RANGE_LAST + 1];
 };
@@ -91,6 +92,11 @@ static void link_copied(struct vb_shm_owner *owner, const struct vb_shm_tally *t
 	vb_grants_count(&peer_of(owner)->peers->adapter->port.device, tally);
 }
 
+static bool allows_direct_copies(const struct vb_peers *peers)
+{
+	return !peers->packets_only && vb_setting_on(VB_SET_DIRECT_COPY);
+}
+
 static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 {
 	struct peer *peer = vb_alloc(sizeof(*peer));
@@ -107,7 +113,7 @@ static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 		.note = link_note,
 		.grant = link_grant,
 		.copied = link_copied,
-		.direct_copies = vb_setting_on(VB_SET_DIRECT_COPY),
+		.direct_copies = allows_direct_copies(peers),
 		.waits_for_stopped = vb_setting_on(VB_SET_WAIT_FOR_STOPPED),
 	};
 	vb_list_append(&peers->all, &peer->node);
@@ -246,6 +252,14 @@ void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm
 	vb_list_for_each(peer, &peers->all, struct peer, node)
 		if (peer->shm)
 			vb_shm_revoke(peer->shm, applies, argument);
+}
+
+void vb_adapter_use_packets_only(struct vb_adapter *adapter, bool packets_only)
+{
+	adapter->peers->packets_only = packets_only;
+	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
+		peer->owner.direct_copies = allows_direct_copies(adapter->peers);
+	vb_peers_revoke(adapter->peers, NULL, 0);
 }
 
 void vb_peers_forget(struct vb_peers *peers)

@@ -149,7 +149,6 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	}
 	shm->own = &shm->memory->halves[side != 0];
 	shm->peer = &shm->memory->halves[side == 0];
-	shm->direct.denied = !owner->direct_copies;
 	vb_link_init(&shm->link, &vb_shm_ops);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
 	vb_shm_start_receiving(shm);

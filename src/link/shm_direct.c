@@ -55,7 +55,8 @@ static bool is_in_stream(struct vb_shm *shm)
 
 static bool is_worthwhile(struct vb_shm *shm, const struct vb_direct_copy *copy)
 {
-	if (shm->direct.denied || shm->dead || copy->len > MAX_LENGTH ||
+	if (!shm->owner->direct_copies || shm->direct.denied || shm->dead ||
+	    copy->len > MAX_LENGTH ||
 	    atomic_load_explicit(&shm->peer->control.polling, memory_order_relaxed))
 		return false;
 	/* With many QPs, each request of a stream may be alone on its own. */

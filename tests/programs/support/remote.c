@@ -36,7 +36,8 @@ void remote_start(struct remote *child, void (*body)(struct remote *parent))
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	for (int number = SIGILL; number <= SIGSEGV; number++)
-		(void)signal(number, SIG_DFL); /* cmocka's handlers would go on with the next test */
+		(void)signal(number,
+			     SIG_DFL); /* cmocka's handlers would go on with the next test */
 	body(&(struct remote){ .pid = getppid(), .socket = sockets[1] });
 	_exit(0);
 }

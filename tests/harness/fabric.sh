@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Helpers for shell tests of hubs and networks, on top of lib.sh.
+
+[[ -n ${HOST_ADDR:-} ]] || skip "needs namespaces, to have the hubs and the network to itself"
+
+hubs() {
+	pgrep --runstates R,S,D,T --exact verbatim-hub
+}
+
+no_hub() {
+	! hubs
+}
+
+has_grown() {
+	(($(stat --format=%s "$1.log") > $2 + 1000))
+}
+
+# await_traffic NAME...: waits until each started `rping -v` has printed more.
+await_traffic() {
+	local name
+	for name; do
+		eventually has_grown "$name" "$(stat --format=%s "$name.log")"
+	done
+}
+
+# await_listener PORT [COMMAND...]: waits for an rdma_cm listener, through a command such as nsenter.
+await_listener() {
+	"${@:2}" verbatim wait --port "$1" --timeout "$PATIENCE" || fail "nothing listened on port $1"
+}
+
+# as_user VARIABLE UID: sets an array to the command that runs another as that user.
+as_user() {
+	local -n command=$1
+	command+=(setpriv "--reuid=$2" "--regid=$2" --clear-groups)
+}
+
+has_own_network() {
+	[[ $(readlink "/proc/$1/ns/net") != "$(readlink /proc/self/ns/net)" ]]
+}
+
+# new_host NAME: makes a network namespace, and an array NAME with the command that enters it.
+new_host() {
+	local -n enter=$1
+	unshare --net sleep infinity &
+	job_pid[$1]=$!
+	eventually has_own_network $!
+	enter=(nsenter "--net=/proc/${job_pid[$1]}/ns/net")
+	"${enter[@]}" ip link set lo up
+}

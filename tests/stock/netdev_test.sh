@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# RoCEv2 between two network namespaces with different users, each sharing its port 4791.
+# devices: roce
+# needs: root
+# shellcheck source=lib.sh
+. "$HARNESS/lib.sh"
+# shellcheck source=fabric.sh
+. "$HARNESS/fabric.sh"
+
+left=() right=()
+new_host left
+new_host right
+ip link add eth0 netns "${job_pid[left]}" type veth peer name eth0 netns "${job_pid[right]}"
+plug() {
+	"${@:2}" ip -batch - <<-END
+		link set eth0 up
+		address add 10.5.0.$1/24 dev eth0
+		address add fd05::$1/64 dev eth0 nodad
+		route add default dev eth0
+	END
+}
+plug 1 "${left[@]}"
+plug 2 "${right[@]}"
+right_root=("${right[@]}")
+as_user left 1001
+as_user right 1002
+chmod 755 .
+export VERBATIM_NETDEV=eth0
+
+left_listens() {
+	[[ -n $("${left[@]}" ss --no-header --listening --tcp --numeric "sport = 18515") ]]
+}
+
+# across ADDRESS PORT [OPTION...]: a short rping from right to left.
+across() {
+	start server "${@:3}" -- "${left[@]}" rping -s -a "$1" -p "$2" -C 3 -S 20000
+	await_listener "$2" "${left[@]}"
+	run client "${@:3}" -- "${right[@]}" rping -c -a "$1" -p "$2" -C 3 -S 20000 -V
+	finish server
+}
+
+across 10.5.0.1 7000
+across fd05::1 7000
+across 10.5.0.1 7000 --netdev auto --no-gso
+
+echo "GID 0 is the interface's address, and the MTU fits it."
+run info "${left[@]}" ibv_devinfo -v
+expect info 'GID\[ *0\]:.*10\.5\.0\.1'
+expect info 'active_mtu:.*1024'
+start server "${left[@]}" ib_write_bw -F -n 50
+eventually left_listens
+run client "${right[@]}" ib_write_bw -F -n 50 10.5.0.1
+finish server
+
+echo "Multicast crosses the network."
+start server "${left[@]}" mckey -m 239.1.1.1 -b 10.5.0.1 -C 3
+await_output server 'receiving data'
+run client "${right[@]}" mckey -m 239.1.1.1 -b 10.5.0.2 -C 3 -s
+finish server
+
+echo "Several processes share each port."
+for i in 1 2 3; do
+	start "server$i" "${left[@]}" rping -s -a 10.5.0.1 -p "700$i"
+	await_listener "700$i" "${left[@]}"
+	start "client$i" "${right[@]}" rping -c -a 10.5.0.1 -p "700$i" -v -V
+	await_traffic "client$i"
+done
+
+echo "A taken port is reported with its holder, and --wire works regardless."
+run_failing second --fabric second -- "${left[@]}" ibv_devinfo
+expect second 'port 4791 on eth0 is taken by .*user 1001'
+VERBATIM_NETDEV='' VERBATIM_FABRIC=second VERBATIM_WIRE=1 start server "${left[@]}" rping -s -C 1
+VERBATIM_FABRIC=second await_listener 7174 "${left[@]}"
+VERBATIM_NETDEV='' run client --fabric second --wire -- "${left[@]}" rping -c -a 10.5.0.1 -C 1
+finish server
+
+echo "Steering survives the hubs' deaths and a member's exit, and new connections work."
+stopped=$(pid_of server3)
+kill -STOP "$stopped"
+mapfile -t doomed < <(hubs)
+kill -KILL "${doomed[@]}"
+stop server1 KILL
+kill -CONT "$stopped"
+await_traffic client2 client3
+across 10.5.0.1 7004
+across fd05::1 7005
+await_traffic client2 client3
+
+echo "The hub says goodbye across the network for a process that is killed."
+stop client2 KILL
+await_output server2 DISCONNECT
+stop client3 KILL
+await_output server3 DISCONNECT
+
+echo "The port closes with its last user, and a bad interface is named."
+eventually no_hub
+"${left[@]}" ss --no-header --all --udp --numeric >sockets.log
+reject sockets 4791
+run_failing wrong --netdev eth9 -- "${left[@]}" ibv_devinfo
+expect wrong 'eth9: there is no such interface'
+"${right_root[@]}" ip route delete default
+run_failing lost --netdev auto -- "${right[@]}" ibv_devinfo
+expect lost 'no default route'
