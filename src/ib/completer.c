@@ -12,8 +12,8 @@ enum {
 };
 
 #define TIMEOUT_UNIT UINT64_C(4096)
-#define FIRST_PROBE_INTERVAL (4 * VB_MILLISECOND)
-#define SHORTEST_PROBE_INTERVAL (250 * VB_MICROSECOND)
+#define PROBE_FLOOR_WHEN_CALM (8 * VB_MILLISECOND)
+#define PROBE_FLOOR_AFTER_LOSS (250 * VB_MICROSECOND)
 
 static uint64_t ack_timeout(const struct vb_ib_qp *qp)
 {
@@ -43,7 +43,9 @@ static void set_timer(struct vb_ib_qp *qp)
 	uint64_t left = timeout == VB_NEVER ? VB_NEVER : timeout - VB_MIN(req->silence, timeout);
 
 	req->progressed = false;
-	req->timer_interval = vb_ib_windowed(qp) ? VB_MIN(req->probe_interval, left) : left;
+	req->timer_interval = left;
+	if (vb_ib_windowed(qp))
+		req->timer_interval = VB_MIN(VB_MAX(req->probe_interval, req->probe_floor), left);
 	if (req->timer_interval != VB_NEVER)
 		vb_timer_after(&req->timer, req->timer_interval);
 }
@@ -79,6 +81,7 @@ static void retry(struct vb_ib_qp *qp)
 	}
 	req->retries_used++;
 	req->recovering = true;
+	req->probe_floor = PROBE_FLOOR_AFTER_LOSS;
 	if (vb_ib_windowed(qp))
 		vb_ib_window_narrow(qp);
 	go_back(qp);
@@ -89,7 +92,7 @@ static void probe(struct vb_ib_qp *qp)
 {
 	struct vb_requester *req = &qp->requester;
 
-	req->probe_interval = VB_MIN(2 * req->probe_interval, VB_SECOND);
+	req->probe_interval = VB_MIN(2 * req->timer_interval, VB_SECOND);
 	req->cautious = true;
 	if (qp->base.attr.retry_cnt && qp->base.attr.timeout)
 		go_back(qp);
@@ -130,6 +133,7 @@ static void timer_expired(struct vb_timer *timer)
 		vb_work_defer(&qp->work);
 		return;
 	}
+	req->probe_floor = VB_MIN(req->probe_floor + req->probe_floor / 4, PROBE_FLOOR_WHEN_CALM);
 	if (!awaits_answer(qp))
 		return;
 	req->silence = req->progressed || peer_stalled(qp) ? 0 : req->silence + req->timer_interval;
@@ -147,14 +151,14 @@ static void timer_expired(struct vb_timer *timer)
 void vb_completer_start(struct vb_ib_qp *qp)
 {
 	qp->requester.timer.expired = timer_expired;
-	qp->requester.probe_interval = FIRST_PROBE_INTERVAL;
+	qp->requester.probe_floor = PROBE_FLOOR_WHEN_CALM;
 }
 
 static void measure_round_trip(struct vb_requester *req)
 {
 	uint64_t interval = ROUND_TRIPS_PER_PROBE * (vb_now() - req->timed_at);
 
-	req->probe_interval = VB_MAX((req->probe_interval + interval) / 2, SHORTEST_PROBE_INTERVAL);
+	req->probe_interval = (req->probe_interval + interval) / 2;
 	req->timed_at = 0;
 }
 

@@ -29,6 +29,7 @@ struct vb_requester {
 	uint32_t sent_end;   /* one past the last ever sent */
 	uint32_t next_request;
 	uint32_t started; /* the first request that has no PSNs yet */
+	uint32_t since_ack_request;
 	uint8_t reads_in_flight;
 	uint8_t retries_used, rnr_retries_used;
 
@@ -43,6 +44,7 @@ struct vb_requester {
 
 	/* On a link that loses packets, a probe goes out long before the QP's own timeout. */
 	uint64_t probe_interval;
+	uint64_t probe_floor; /* rises while nothing is lost, since each expiry wakes a thread */
 	uint64_t timed_at; /* when the packet before `timed_end` left; 0 if no packet is being timed
 			    */
 	uint32_t timed_end;
@@ -235,6 +237,7 @@ static inline bool vb_ib_windowed(const struct vb_ib_qp *qp)
 
 /* These are for a QP that is vb_ib_windowed. How many more packets it may have in flight: */
 uint32_t vb_ib_window_room(const struct vb_ib_qp *qp);
+uint32_t vb_ib_window_packets(const struct vb_ib_qp *qp);
 /* Brings the link's count in line with the QP's PSNs, and lets others use what that frees. */
 void vb_ib_window_settle(struct vb_ib_qp *qp);
 void vb_ib_window_widen(struct vb_ib_qp *qp, uint32_t packets_acknowledged);

@@ -6,8 +6,9 @@ enum {
 	MAX_PSN_SPAN = VB_PSN_HALF / 2,
 	SPLIT_READ_BYTES = 128 * 1024,
 	SPLIT_READ_PACKETS = 64,
-	/* Within a long message, so that the window keeps moving. A power of two. */
-	PACKETS_PER_ACK_REQUEST = 16,
+	/* Within a long message, so that the window keeps moving and the timer sees progress. */
+	ACK_REQUESTS_PER_WINDOW = 3,
+	PACKETS_PER_ACK_REQUEST = 16, /* where there is no window */
 };
 
 enum position {
@@ -205,6 +206,16 @@ static void advance(struct vb_ib_qp *qp, uint32_t psns, bool request_ends)
 		vb_send_complete(&qp->base);
 }
 
+static bool wants_ack(struct vb_ib_qp *qp, bool must)
+{
+	uint32_t *since = &qp->requester.since_ack_request;
+
+	if (!must && ++*since < (vb_ib_windowed(qp) ? vb_ib_window_packets(qp) / ACK_REQUESTS_PER_WINDOW : PACKETS_PER_ACK_REQUEST))
+		return false;
+	*since = 0;
+	return true;
+}
+
 /* These two return whether the packet left. */
 static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index, uint32_t room)
 {
@@ -216,7 +227,7 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 
 	describe(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST), &headers);
 	headers.ack_request = vb_ib_reliable(qp) &&
-			      (last || room == 1 || (index + 1) % PACKETS_PER_ACK_REQUEST == 0);
+			      wants_ack(qp, last || room == 1);
 	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
 		return false;
 	if (vb_send_gather(&qp->base, send, offset, packet.payload, len) != VB_GRANTED) {

@@ -3,7 +3,7 @@
 
 enum {
 	/* Loss never narrows a window below this part of it. */
-	NARROWEST_FRACTION = 4,
+	NARROWEST_FRACTION = 8,
 	/* It regains one packet for this many acknowledged. */
 	PACKETS_PER_WIDENING = 8,
 };
@@ -99,6 +99,12 @@ void vb_ib_wait_for_link(struct vb_ib_qp *qp)
 		vb_list_append(qp->needs_flush ? &usage->served : &usage->waiters, &qp->waiter);
 }
 
+static uint32_t open_window(const struct vb_link *link)
+{
+	return link->window - link->usage.withheld;
+}
+
+/* Waking the others for less than half the window would have them send in small batches. */
 static void set_window_share(struct vb_ib_qp *qp, uint32_t share)
 {
 	struct vb_link *link = qp->route.link;
@@ -106,7 +112,7 @@ static void set_window_share(struct vb_ib_qp *qp, uint32_t share)
 
 	link->usage.in_flight += share - qp->window_share;
 	qp->window_share = share;
-	if (freed)
+	if (freed && link->usage.in_flight <= open_window(link) / 2)
 		wake_waiters(link);
 }
 
@@ -146,11 +152,18 @@ static uint32_t packet_cost(const struct vb_ib_qp *qp)
 uint32_t vb_ib_window_room(const struct vb_ib_qp *qp)
 {
 	const struct vb_link *link = qp->route.link;
-	uint32_t open = link->window - link->usage.withheld;
+	uint32_t open = open_window(link);
 
 	if (!link->usage.in_flight)
 		return VB_MAX(open / packet_cost(qp), 1);
-	return open > link->usage.in_flight ? (open - link->usage.in_flight) / packet_cost(qp) : 0;
+	if (link->usage.in_flight >= open || !vb_list_empty(&link->usage.waiters) || !vb_list_empty(&link->usage.served))
+		return 0;
+	return (open - link->usage.in_flight) / packet_cost(qp);
+}
+
+uint32_t vb_ib_window_packets(const struct vb_ib_qp *qp)
+{
+	return open_window(qp->route.link) / packet_cost(qp);
 }
 
 void vb_ib_window_settle(struct vb_ib_qp *qp)
@@ -173,7 +186,5 @@ void vb_ib_window_widen(struct vb_ib_qp *qp, uint32_t packets_acknowledged)
 void vb_ib_window_narrow(struct vb_ib_qp *qp)
 {
 	struct vb_link *link = qp->route.link;
-	uint32_t open = link->window - link->usage.withheld;
-
-	link->usage.withheld = link->window - VB_MAX(open / 2, link->window / NARROWEST_FRACTION);
+	link->usage.withheld = link->window - VB_MAX(open_window(link) / 2, link->window / NARROWEST_FRACTION);
 }

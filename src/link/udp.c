@@ -10,7 +10,7 @@ enum {
 	/* What another host's kernel grants by default to a socket that asks for more. */
 	STOCK_BUFFER = 425984,
 	/* Enough to keep both ends busy; more would only push the packets out of the cache. */
-	LARGEST_WINDOW = 1536 * 1024,
+	LARGEST_WINDOW = 4 * 1024 * 1024,
 	LINKS_KEPT = 1024,
 };
 
