@@ -2,6 +2,12 @@
 #include "base/alloc.h"
 #include "ib/qp.h"
 
+enum {
+	ROCE_IPV6 = 1,
+	ROCE_IPV4 = 2,
+	ROCE_OVER_UDP = 8,
+};
+
 struct membership {
 	struct vb_list node;
 	struct vb_qp *qp;
@@ -75,17 +81,28 @@ void vb_datagram_send(struct vb_ib_qp *qp)
 	}
 }
 
+static bool is_roce(const struct vb_device *device)
+{
+	return device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+/* RoCE has no service level, and adapters report the kind of packet in its place; UCX needs that.
+ */
+static uint8_t roce_packet_type(const struct vb_ib_path *path)
+{
+	return ROCE_OVER_UDP | (vb_gid_is_ipv4(path->dgid) ? ROCE_IPV4 : ROCE_IPV6);
+}
+
 static bool place(struct vb_ib_qp *qp, const struct vb_inbound *packet,
 		  const struct vb_ib_path *path)
 {
-	bool roce = qp->base.device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
 	size_t len = vb_ib_opcodes[packet->headers.opcode].headers_len + VB_ALIGN(packet->len, 4);
 	uint8_t grh[VB_GRH_LEN];
 
 	if (vb_recv_check(&qp->base, VB_GRH_LEN + packet->len) != VB_GRANTED)
 		return false;
 	if (path->global) {
-		vb_grh_encode(grh, path, len, roce);
+		vb_grh_encode(grh, path, len, is_roce(qp->base.device));
 		if (vb_recv_scatter(&qp->base, 0, grh, sizeof(grh)) != VB_GRANTED)
 			return false;
 	}
@@ -112,7 +129,7 @@ static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,
 		.wc_flags = path->global ? IBV_WC_GRH : 0,
 		.pkey_index = base->attr.pkey_index,
 		.slid = path->slid,
-		.sl = path->sl,
+		.sl = is_roce(base->device) ? roce_packet_type(path) : path->sl,
 		.dlid_path_bits = (uint8_t)(path->dlid & ((1U << port->lmc) - 1)),
 	};
 
@@ -136,7 +153,7 @@ static bool in_group(const struct membership *member, const uint8_t gid[VB_GID_L
 static bool deliver_to_group(struct vb_ib_port *port, const struct vb_inbound *packet,
 			     const struct vb_ib_path *path)
 {
-	bool roce = port->device.port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+	bool roce = is_roce(&port->device);
 	bool taken = false;
 
 	vb_list_for_each(member, &port->memberships, struct membership, node) {

@@ -210,7 +210,9 @@ static bool wants_ack(struct vb_ib_qp *qp, bool must)
 {
 	uint32_t *since = &qp->requester.since_ack_request;
 
-	if (!must && ++*since < (vb_ib_windowed(qp) ? vb_ib_window_packets(qp) / ACK_REQUESTS_PER_WINDOW : PACKETS_PER_ACK_REQUEST))
+	if (!must &&
+	    ++*since < (vb_ib_windowed(qp) ? vb_ib_window_packets(qp) / ACK_REQUESTS_PER_WINDOW
+					   : PACKETS_PER_ACK_REQUEST))
 		return false;
 	*since = 0;
 	return true;
@@ -226,8 +228,7 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 	struct vb_outbound packet;
 
 	describe(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST), &headers);
-	headers.ack_request = vb_ib_reliable(qp) &&
-			      wants_ack(qp, last || room == 1);
+	headers.ack_request = vb_ib_reliable(qp) && wants_ack(qp, last || room == 1);
 	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
 		return false;
 	if (vb_send_gather(&qp->base, send, offset, packet.payload, len) != VB_GRANTED) {
@@ -300,7 +301,11 @@ static bool continue_request(struct vb_ib_qp *qp, struct vb_send *send)
 		return false;
 	if (vb_send_awaits_reply(send))
 		return ask_for_reply(qp, send, index);
-	return send_data(qp, send, index, room) || send->status != IBV_WC_SUCCESS;
+	for (uint32_t end = vb_send_packets(send); room && index < end; room--, index++) {
+		if (!send_data(qp, send, index, room))
+			return send->status != IBV_WC_SUCCESS;
+	}
+	return true;
 }
 
 static bool step(struct vb_ib_qp *qp)

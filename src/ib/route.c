@@ -156,7 +156,8 @@ uint32_t vb_ib_window_room(const struct vb_ib_qp *qp)
 
 	if (!link->usage.in_flight)
 		return VB_MAX(open / packet_cost(qp), 1);
-	if (link->usage.in_flight >= open || !vb_list_empty(&link->usage.waiters) || !vb_list_empty(&link->usage.served))
+	if (link->usage.in_flight >= open || !vb_list_empty(&link->usage.waiters) ||
+	    !vb_list_empty(&link->usage.served))
 		return 0;
 	return (open - link->usage.in_flight) / packet_cost(qp);
 }
@@ -186,5 +187,6 @@ void vb_ib_window_widen(struct vb_ib_qp *qp, uint32_t packets_acknowledged)
 void vb_ib_window_narrow(struct vb_ib_qp *qp)
 {
 	struct vb_link *link = qp->route.link;
-	link->usage.withheld = link->window - VB_MAX(open_window(link) / 2, link->window / NARROWEST_FRACTION);
+	link->usage.withheld =
+		link->window - VB_MAX(open_window(link) / 2, link->window / NARROWEST_FRACTION);
 }

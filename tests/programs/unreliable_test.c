@@ -131,11 +131,15 @@ static void every_gid_is_usable_and_shows_in_the_grh(void **state)
 		end_post_recv(&b, 0, GRH_LEN + 8);
 		send_by(&a, ibv_create_ah(a.pd, &address), b.qp->qp_num, END_QKEY, 8,
 			IBV_WC_SUCCESS);
-		assert_true(end_received(&b, IBV_WC_SUCCESS).wc_flags & IBV_WC_GRH);
+		struct ibv_wc wc = end_received(&b, IBV_WC_SUCCESS);
+
+		assert_true(wc.wc_flags & IBV_WC_GRH);
 		if (roce && all_zero(gid, 10) && gid[10] == 0xff) {
+			assert_int_equal(wc.sl, 0xa);
 			assert_int_equal(b.memory[20], 0x45);
 			assert_memory_equal(b.memory + 32, gid + 12, 4);
 		} else {
+			assert_int_equal(wc.sl, roce ? 0x9 : 0);
 			assert_int_equal(b.memory[0] >> 4, 6);
 			assert_int_equal(b.memory[6], roce ? 17 : 0x1b);
 			assert_memory_equal(b.memory + 8, gid, 16);
