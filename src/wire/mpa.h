@@ -47,13 +47,13 @@ struct vb_mpa_frame {
 };
 
 /*
- * Returns the length of the frame that starts at @p, once @len bytes show it; until then, the
+ * Returns the length of the frame that starts at `p`, once `len` bytes show it; until then, the
  * length of its header. Returns -EPROTO as soon as the bytes cannot be the expected frame.
  */
 int vb_mpa_frame_len(const uint8_t *p, size_t len, bool reply);
-/* Returns the length, -EMSGSIZE if cut short, or -EPROTO. The private data stays in @p. */
+/* Returns the length, -EMSGSIZE if cut short, or -EPROTO. The private data stays in `p`. */
 int vb_mpa_frame_decode(struct vb_mpa_frame *frame, const uint8_t *p, size_t len, bool reply);
-/* @p has room for VB_MPA_MAX_FRAME. Returns the length, or -EMSGSIZE for too much private data. */
+/* `p` has room for VB_MPA_MAX_FRAME. Returns the length, or -EMSGSIZE for too much private data. */
 int vb_mpa_frame_encode(uint8_t *p, const struct vb_mpa_frame *frame);
 
 static inline size_t vb_mpa_pad_len(size_t ulpdu_len)
@@ -77,14 +77,14 @@ void vb_mpa_crc_put(uint8_t *trailer, uint32_t crc);
 bool vb_mpa_crc_matches(const uint8_t *trailer, uint32_t crc);
 
 /*
- * Markers. @position is the FPDU's offset in the stream, counted from the first FPDU, and
- * @fpdu_len its length without markers. A marker between two FPDUs belongs to the second.
+ * Markers. `position` is the FPDU's offset in the stream, counted from the first FPDU, and
+ * `fpdu_len` its length without markers. A marker between two FPDUs belongs to the second.
  */
 size_t vb_mpa_leading_marker_len(uint32_t position);
 size_t vb_mpa_marked_len(uint32_t position, size_t fpdu_len);
-/* Spreads the FPDU at @p out in place. */
+/* Spreads the FPDU at `p` out in place. */
 void vb_mpa_markers_insert(uint8_t *p, uint32_t position, size_t fpdu_len);
-/* Closes the FPDU at @p up in place. Returns -EBADMSG if a marker does not point to its start. */
+/* Closes the FPDU at `p` up in place. Returns -EBADMSG if a marker does not point to its start. */
 int vb_mpa_markers_remove(uint8_t *p, uint32_t position, size_t fpdu_len);
 
 #endif

@@ -95,16 +95,3 @@ int vb_rdmap_atomic_result_encode(uint8_t *p, const struct vb_rdmap_atomic_resul
 	vb_put_be64(p + 4, result->original);
 	return VB_RDMAP_ATOMIC_RESULT_LEN;
 }
-
-uint64_t vb_rdmap_atomic_apply(const struct vb_rdmap_atomic *atomic, uint64_t original)
-{
-	uint64_t mask = atomic->mask;
-
-	/* Add without each field's top bit, so that no carry leaves a field; then add those. */
-	if (atomic->op == VB_RDMAP_FETCH_ADD)
-		return ((original & ~mask) + (atomic->data & ~mask)) ^
-		       ((original ^ atomic->data) & mask);
-	if ((original ^ atomic->compare) & atomic->compare_mask)
-		return original;
-	return (original & ~mask) | (atomic->data & mask);
-}

@@ -87,7 +87,4 @@ int vb_rdmap_atomic_result_decode(struct vb_rdmap_atomic_result *result, const u
 				  size_t len);
 int vb_rdmap_atomic_result_encode(uint8_t *p, const struct vb_rdmap_atomic_result *result);
 
-/* The value that @atomic leaves in a word that held @original. */
-uint64_t vb_rdmap_atomic_apply(const struct vb_rdmap_atomic *atomic, uint64_t original);
-
 #endif

@@ -57,7 +57,7 @@ struct vb_terminate {
 	struct vb_rdmap_read read;
 };
 
-/* Sends the RFC's layout. @p has room for VB_TERMINATE_MAX_LEN. Returns the length. */
+/* Sends the RFC's layout. `p` has room for VB_TERMINATE_MAX_LEN. Returns the length. */
 int vb_terminate_encode(uint8_t *p, const struct vb_terminate *terminate);
 /* Reads the RFC's layout and that of Linux siw. Returns 0 or -EMSGSIZE. */
 int vb_terminate_decode(struct vb_terminate *terminate, const uint8_t *p, size_t len);

@@ -22,7 +22,7 @@ struct pcap_file {
 	size_t offset;
 };
 
-/* Loads @name, a file in tests/data or an absolute path. Returns 0 or a negative errno. */
+/* Loads `name`, a file in tests/data or an absolute path. Returns 0 or a negative errno. */
 int pcap_load(struct pcap_file *file, const char *name);
 void pcap_unload(struct pcap_file *file);
 

@@ -271,22 +271,6 @@ static void markers_come_out_wherever_they_fall(void **state)
 	assert_int_equal(vb_mpa_markers_remove(plain, 0, 64), -EBADMSG);
 }
 
-static void atomics_obey_their_masks(void **state)
-{
-	struct vb_rdmap_atomic add = { .op = VB_RDMAP_FETCH_ADD, .data = 0x100000001 };
-	struct vb_rdmap_atomic swap = { .op = VB_RDMAP_COMPARE_SWAP,
-					.data = 0xaaaa,
-					.mask = 0xff00,
-					.compare = 0x9934,
-					.compare_mask = 0xff };
-
-	assert_int_equal(vb_rdmap_atomic_apply(&add, 0x5ffffffff), 0x700000000);
-	add.mask = 0x8000000080000000;
-	assert_int_equal(vb_rdmap_atomic_apply(&add, 0x5ffffffff), 0x600000000);
-	assert_int_equal(vb_rdmap_atomic_apply(&swap, 0x1234), 0xaa34);
-	assert_int_equal(vb_rdmap_atomic_apply(&swap, 0x1235), 0x1235);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -299,7 +283,6 @@ int main(void)
 		cmocka_unit_test(terminates_are_sent_as_the_rfc_says),
 		cmocka_unit_test(markers_match_the_rfc),
 		cmocka_unit_test(markers_come_out_wherever_they_fall),
-		cmocka_unit_test(atomics_obey_their_masks),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

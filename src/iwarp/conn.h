@@ -1,0 +1,160 @@
+/* An MPA connection: the TCP socket under a stream, and the states that open and close it. */
+#ifndef VB_IWARP_CONN_H
+#define VB_IWARP_CONN_H
+
+#include "base/timer.h"
+#include "iwarp/stream.h"
+#include "link/tcp.h"
+#include "verbs/connector.h"
+
+enum vb_mpa_state {
+	VB_MPA_IDLE,
+	VB_MPA_LISTEN,
+	VB_MPA_CONNECTING,
+	VB_MPA_REQUEST_WAIT,
+	VB_MPA_REQUEST_SENT,
+	VB_MPA_REQUEST_RECEIVED, /* the program has yet to accept or reject */
+	VB_MPA_REPLY_SENT,	 /* the ready-to-receive message has yet to come */
+	VB_MPA_FPDU_MODE,
+	VB_MPA_PEER_CLOSING, /* the peer has closed its half; ours waits for the program */
+	VB_MPA_CLOSING,	     /* what was posted goes out before our half-close */
+	VB_MPA_ABORTING,     /* the QP is flushed; our last words, if any, go out */
+	VB_MPA_MORIBUND,     /* our half is closed */
+	VB_MPA_DEAD,
+	VB_MPA_STATE_COUNT,
+};
+
+enum vb_mpa_event {
+	/* From the program. */
+	VB_MPA_DO_LISTEN,
+	VB_MPA_DO_CONNECT,
+	VB_MPA_DO_ACCEPT,
+	VB_MPA_DO_REJECT,
+	VB_MPA_DO_CLOSE,
+	VB_MPA_DO_ABORT,
+	/* From the socket. */
+	VB_MPA_GOT_CALL,
+	VB_MPA_GOT_CONNECTED,
+	VB_MPA_GOT_FRAME,
+	VB_MPA_GOT_FIN,
+	VB_MPA_GOT_ERROR, /* in `error` */
+	/* From the stream. */
+	VB_MPA_GOT_RTR,
+	VB_MPA_DRAINED,
+	VB_MPA_TERMINATED,
+	VB_MPA_TIMED_OUT,
+	VB_MPA_EVENT_COUNT,
+};
+
+struct vb_iwarp_device {
+	struct vb_device base;
+	struct vb_connector connector;
+	bool crc, markers, recv_grace;
+	uint8_t revision;
+	uint32_t last_qpn;
+};
+
+struct vb_iwarp_qp {
+	struct vb_qp base;
+	struct vb_mpa_conn *conn;
+	struct vb_work changed;
+};
+
+struct vb_mpa_frame_buffer {
+	uint8_t bytes[VB_MPA_MAX_FRAME];
+	uint32_t len;
+};
+
+struct vb_mpa_conn {
+	struct vb_conn base;
+	enum vb_mpa_state state;
+	struct vb_timer deadline;
+	struct vb_tcp tcp;
+	int error;
+	uint32_t generation;
+
+	/* From connect or accept until the connection has ended. */
+	struct vb_iwarp_qp *qp;
+	struct vb_stream *stream;
+	struct vb_stream_terms terms;
+
+	/* Moving the stream's bytes. */
+	bool blocked;	  /* until the socket is writable */
+	bool send_failed; /* what the peer sent before its reset is still to be read */
+	struct vb_work flush;
+	uint32_t burst, eager_limit; /* posts since the program polled, and how many go at once */
+	struct vb_timer pause;
+	uint32_t starved_msn;
+	uint64_t starved_until; /* 0 while not starved */
+
+	/* Telling the owner. */
+	struct vb_work report;
+	uint32_t events; /* one bit for each enum vb_conn_event_type that it has yet to hear */
+	int status;
+	bool was_up, ended;
+	bool orphaned; /* nobody owns it: it frees itself once it is dead */
+
+	/* A listener's callers, until their requests are handed up; oldest first. */
+	struct vb_list callers;
+	uint32_t caller_count;
+	struct vb_mpa_conn *listener;
+	struct vb_list caller_node;
+
+	struct vb_mpa_frame theirs; /* points into `incoming` */
+	struct vb_mpa_frame_buffer incoming, outgoing;
+};
+
+static inline struct vb_iwarp_device *vb_mpa_device(const struct vb_mpa_conn *conn)
+{
+	return vb_container_of(conn->base.connector, struct vb_iwarp_device, connector);
+}
+
+/* conn.c: the states. */
+
+/* Returns false, having done nothing, if the event means nothing in the current state. */
+bool vb_mpa_step(struct vb_mpa_conn *conn, enum vb_mpa_event event);
+bool vb_mpa_can(const struct vb_mpa_conn *conn, enum vb_mpa_event event);
+void vb_mpa_fail(struct vb_mpa_conn *conn, int error);
+/* Parts from the QP, which enters Error if it was ever connected. */
+void vb_mpa_release_qp(struct vb_mpa_conn *conn);
+
+/* connector.c: the owner's side. */
+
+extern const struct vb_connector_ops vb_mpa_connector_ops;
+
+struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector);
+void vb_mpa_free(struct vb_mpa_conn *conn);
+/* The owner hears of it once the current call has unwound. */
+void vb_mpa_report(struct vb_mpa_conn *conn, enum vb_conn_event_type type);
+
+/* listener.c */
+
+#define VB_MPA_REQUEST_WAIT_S 10
+
+bool vb_mpa_take_calls(struct vb_mpa_conn *listener);
+void vb_mpa_leave_listener(struct vb_mpa_conn *caller);
+
+/* handshake.c: the request and the reply. */
+
+/* These fill `outgoing` and `terms`; -EINVAL for too much private data or too great a depth. */
+int vb_mpa_prepare_request(struct vb_mpa_conn *conn, const struct vb_conn_params *params);
+int vb_mpa_prepare_reply(struct vb_mpa_conn *conn, const struct vb_conn_params *params,
+			 bool reject);
+int vb_mpa_send_frame(struct vb_mpa_conn *conn);
+bool vb_mpa_read_frame(struct vb_mpa_conn *conn);
+/* Completes `terms` from an accepting reply. Returns 0, or the cause to terminate with. */
+uint16_t vb_mpa_settle(struct vb_mpa_conn *conn);
+struct vb_conn_params vb_mpa_peer_params(const struct vb_mpa_conn *conn);
+
+/* pump.c: the stream's bytes. */
+
+/* Starts the stream on the agreed terms. */
+int vb_mpa_pump_start(struct vb_mpa_conn *conn);
+void vb_mpa_pump_stop(struct vb_mpa_conn *conn);
+bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events);
+/* Sends what can be sent, and takes the steps that follow from the stream's condition. */
+void vb_mpa_push(struct vb_mpa_conn *conn);
+void vb_mpa_send_posted(struct vb_mpa_conn *conn);
+void vb_mpa_recv_posted(struct vb_mpa_conn *conn);
+
+#endif

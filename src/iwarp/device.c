@@ -1,0 +1,147 @@
+/* The iWARP device, and what its QPs' changes mean for their connections. */
+#include "iwarp/iwarp.h"
+
+#include "base/alloc.h"
+#include "base/settings.h"
+#include "iwarp/conn.h"
+
+enum {
+	MAX_QPN = 0xffffff
+};
+
+static struct vb_iwarp_qp *iwarp_qp(struct vb_qp *qp)
+{
+	return vb_container_of(qp, struct vb_iwarp_qp, base);
+}
+
+/* Stops the stream at once, before the core flushes or frees the queues. */
+static void stop_stream(struct vb_iwarp_qp *qp)
+{
+	if (qp->conn)
+		qp->conn->stream->stopped = true;
+}
+
+static void close_or_abandon(struct vb_mpa_conn *conn)
+{
+	if (vb_mpa_step(conn, VB_MPA_DO_CLOSE) || vb_mpa_step(conn, VB_MPA_DO_ABORT))
+		return;
+	vb_mpa_push(conn);
+}
+
+/* Deferred, because the change may have come from deep within the stream. */
+static void follow_state(struct vb_work *work)
+{
+	struct vb_iwarp_qp *qp = vb_container_of(work, struct vb_iwarp_qp, changed);
+	struct vb_mpa_conn *conn = qp->conn;
+
+	if (qp->base.state == IBV_QPS_SQD) {
+		if (conn)
+			close_or_abandon(conn);
+		if (!qp->conn && qp->base.state == IBV_QPS_SQD)
+			vb_qp_enter(&qp->base, IBV_QPS_ERR);
+	} else if (conn) {
+		vb_mpa_release_qp(conn);
+		if (conn->stream->failed || !vb_mpa_step(conn, VB_MPA_DO_ABORT))
+			vb_mpa_push(conn);
+	}
+}
+
+static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
+{
+	struct vb_iwarp_qp *qp = iwarp_qp(base);
+	bool halted = base->state == IBV_QPS_ERR || base->state == IBV_QPS_RESET;
+
+	if (base->state == from || (!halted && base->state != IBV_QPS_SQD))
+		return;
+	/* Neither the program nor the stream did this: a CQ has overrun, say. */
+	if (halted && !mask && qp->conn && !qp->conn->stream->stopped)
+		vb_stream_terminate(qp->conn->stream,
+				    &(struct vb_terminate){ .cause = VB_TERM_RDMAP_GLOBAL });
+	if (halted)
+		stop_stream(qp);
+	vb_work_defer(&qp->changed);
+}
+
+static int qp_create(struct vb_qp *qp)
+{
+	struct vb_iwarp_device *device = vb_container_of(qp->device, struct vb_iwarp_device, base);
+
+	/* The numbers never leave this process. Programs take 0 and 1 for special. */
+	do
+		device->last_qpn = device->last_qpn < MAX_QPN ? VB_MAX(device->last_qpn, 1) + 1 : 2;
+	while (vb_hash_find(&device->base.qps, device->last_qpn));
+	qp->ibv.qp_num = device->last_qpn;
+	iwarp_qp(qp)->changed.run = follow_state;
+	return 0;
+}
+
+static void qp_destroy(struct vb_qp *base)
+{
+	struct vb_iwarp_qp *qp = iwarp_qp(base);
+	struct vb_mpa_conn *conn = qp->conn;
+
+	vb_work_cancel(&qp->changed);
+	if (!conn)
+		return;
+	stop_stream(qp);
+	vb_mpa_release_qp(conn);
+	close_or_abandon(conn);
+}
+
+static void send_posted(struct vb_qp *qp)
+{
+	if (iwarp_qp(qp)->conn)
+		vb_mpa_send_posted(iwarp_qp(qp)->conn);
+}
+
+static void recv_posted(struct vb_qp *qp)
+{
+	if (iwarp_qp(qp)->conn)
+		vb_mpa_recv_posted(iwarp_qp(qp)->conn);
+}
+
+static const struct vb_transport transport = {
+	.qp_size = sizeof(struct vb_iwarp_qp),
+	.qp_types = 1U << IBV_QPT_RC,
+	.missing_opcodes = 1U << IBV_WR_SEND_WITH_IMM, /* RFC 7306 has no such message */
+	.transition_allowed = vb_iwarp_transition,
+	.qp_create = qp_create,
+	.qp_destroy = qp_destroy,
+	.qp_changed = qp_changed,
+	.send_posted = send_posted,
+	.recv_posted = recv_posted,
+};
+
+/* An iWARP port's one GID is a hardware address, not an IP address. */
+static void describe_port(struct vb_device *device)
+{
+	struct vb_port *port = &device->port;
+
+	port->attr.gid_tbl_len = 1;
+	port->gids[0].type = IBV_GID_TYPE_IB;
+	port->gids[0].gid.global.subnet_prefix = device->attr.node_guid;
+}
+
+int vb_iwarp_device_create(struct vb_device **created)
+{
+	struct vb_iwarp_device *device = vb_alloc(sizeof(*device));
+
+	if (!device)
+		return -ENOMEM;
+
+	int err = vb_device_init(&device->base, "vb_iwarp0", IBV_TRANSPORT_IWARP, &transport);
+
+	if (err) {
+		vb_free(device);
+		return err;
+	}
+	describe_port(&device->base);
+	device->connector = (struct vb_connector){ &vb_mpa_connector_ops, &device->base };
+	device->base.connector = &device->connector;
+	device->crc = vb_setting_on(VB_SET_MPA_CRC);
+	device->markers = vb_setting_on(VB_SET_MPA_MARKERS);
+	device->recv_grace = vb_setting_on(VB_SET_RECV_GRACE);
+	device->revision = (uint8_t)(1 + vb_setting_choice(VB_SET_MPA_REVISION));
+	*created = &device->base;
+	return 0;
+}

@@ -1,0 +1,131 @@
+#include "iwarp/framer.h"
+
+#include "base/bytes.h"
+
+struct crc_call {
+	uint32_t crc;
+	const void *memory;
+	size_t len;
+};
+
+static void run_crc(void *argument)
+{
+	struct crc_call *call = argument;
+
+	call->crc = vb_mpa_crc(call->crc, call->memory, call->len);
+}
+
+bool vb_guarded_crc(uint32_t *crc, const void *memory, size_t len)
+{
+	struct crc_call call = { *crc, memory, len };
+	bool mapped = vb_guarded(run_crc, &call);
+
+	*crc = call.crc;
+	return mapped;
+}
+
+uint8_t *vb_framer_begin(struct vb_framer *framer, const struct vb_ddp_header *header, uint32_t len)
+{
+	uint8_t *fpdu = framer->buffer + framer->end;
+	size_t header_len = (size_t)vb_ddp_encode(fpdu + VB_MPA_LENGTH_LEN, header);
+	size_t ulpdu_len = header_len + len;
+
+	vb_put_be16(fpdu, (uint16_t)ulpdu_len);
+	/* The longest pad and the CRC field, which stays zero when no CRC was agreed. */
+	memset(fpdu + VB_MPA_LENGTH_LEN + ulpdu_len, 0, 3 + VB_MPA_CRC_LEN);
+	return fpdu + VB_MPA_LENGTH_LEN + header_len;
+}
+
+static void advance(struct vb_framer *framer, size_t len)
+{
+	framer->end += (uint32_t)len;
+	framer->position += (uint32_t)len;
+}
+
+void vb_framer_end(struct vb_framer *framer)
+{
+	uint8_t *fpdu = framer->buffer + framer->end;
+	size_t len = vb_mpa_fpdu_len(vb_be16(fpdu));
+
+	if (framer->markers) {
+		vb_mpa_markers_insert(fpdu, framer->position, len);
+		len = vb_mpa_marked_len(framer->position, len);
+	}
+	if (framer->crc)
+		vb_mpa_crc_put(fpdu + len - VB_MPA_CRC_LEN,
+			       vb_mpa_crc(VB_MPA_CRC_START, fpdu, len - VB_MPA_CRC_LEN));
+	advance(framer, len);
+}
+
+static bool sum_borrowed(uint8_t *fpdu, const uint8_t *payload, const struct vb_spans *spans)
+{
+	uint8_t *pad = fpdu + VB_MPA_LENGTH_LEN + vb_be16(fpdu);
+	size_t pad_len = vb_mpa_pad_len(vb_be16(fpdu));
+	uint32_t crc = vb_mpa_crc(VB_MPA_CRC_START, fpdu, (size_t)(payload - fpdu));
+
+	for (int i = 0; i < spans->count; i++)
+		if (!vb_guarded_crc(&crc, spans->at[i].iov_base, spans->at[i].iov_len))
+			return false;
+	vb_mpa_crc_put(pad + pad_len, vb_mpa_crc(crc, pad, pad_len));
+	return true;
+}
+
+bool vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
+			    const struct vb_spans *spans, uint32_t lender)
+{
+	uint8_t *fpdu = framer->buffer + framer->end;
+	uint32_t at = (uint32_t)(payload - framer->buffer);
+
+	if (framer->crc && !sum_borrowed(fpdu, payload, spans))
+		return false;
+	for (int i = 0; i < spans->count; i++) {
+		uint32_t len = (uint32_t)spans->at[i].iov_len;
+
+		framer->loans[framer->loan_count++] =
+			(struct vb_loan){ spans->at[i].iov_base, at, len, lender };
+		at += len;
+	}
+	advance(framer, vb_mpa_fpdu_len(vb_be16(fpdu)));
+	return true;
+}
+
+int vb_framer_list(const struct vb_framer *framer, struct iovec iov[VB_FRAMER_IOVS])
+{
+	uint32_t at = framer->start;
+	int count = 0;
+
+	for (int i = 0; i < framer->loan_count; i++) {
+		const struct vb_loan *loan = &framer->loans[i];
+
+		if (loan->at > at)
+			iov[count++] = (struct iovec){ framer->buffer + at, loan->at - at };
+		iov[count++] = (struct iovec){ (void *)loan->memory, loan->len };
+		at = loan->at + loan->len;
+	}
+	if (framer->end > at)
+		iov[count++] = (struct iovec){ framer->buffer + at, framer->end - at };
+	return count;
+}
+
+static bool fill_hole(struct vb_framer *framer, const struct vb_loan *loan)
+{
+	uint32_t sent = framer->start > loan->at ? framer->start - loan->at : 0;
+
+	return sent >= loan->len ||
+	       vb_copy(framer->buffer + loan->at + sent, loan->memory + sent, loan->len - sent);
+}
+
+bool vb_framer_sent(struct vb_framer *framer, size_t len, uint32_t *lender)
+{
+	bool mapped = true;
+
+	framer->start += (uint32_t)len;
+	for (int i = 0; mapped && i < framer->loan_count; i++) {
+		*lender = framer->loans[i].lender;
+		mapped = fill_hole(framer, &framer->loans[i]);
+	}
+	framer->loan_count = 0;
+	if (!mapped || vb_framer_empty(framer))
+		framer->start = framer->end = 0;
+	return mapped;
+}

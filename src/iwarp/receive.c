@@ -1,0 +1,219 @@
+/*
+ * Takes in a stream's bytes. A small FPDU is gathered, verified and then copied into place. The
+ * payload of a large one is received straight into place, all but its tail: that is copied once the
+ * CRC has been checked, so a program that polls on the last bytes never sees them early.
+ */
+#include "iwarp/segment.h"
+
+#include "base/bytes.h"
+
+enum {
+	DIRECT_FROM = 8192, /* bytes still to come; fewer are cheaper to copy than to ask for */
+	TAIL_LEN = 64,
+	/* Enough for a tail, a trailer and the next header, but little of the next payload. */
+	GLIMPSE_LEN = 256,
+};
+
+/* Returns the length of the MPA and DDP headers, or 0 if `len` bytes do not hold them. */
+static uint32_t parse(struct vb_segment *segment, const uint8_t *fpdu, uint32_t len)
+{
+	if (len < VB_MPA_LENGTH_LEN)
+		return 0;
+
+	uint32_t ulpdu_len = vb_be16(fpdu);
+	int ddp_len = vb_ddp_decode(&segment->header, fpdu + VB_MPA_LENGTH_LEN,
+				    VB_MIN(ulpdu_len, len - VB_MPA_LENGTH_LEN));
+
+	if (ddp_len < 0)
+		return 0;
+	segment->len = ulpdu_len - (uint32_t)ddp_len;
+	segment->payload = fpdu + VB_MPA_LENGTH_LEN + ddp_len;
+	return VB_MPA_LENGTH_LEN + (uint32_t)ddp_len;
+}
+
+static void refuse_framing(struct vb_stream *stream, enum vb_term_cause cause)
+{
+	vb_stream_refuse(stream, &(struct vb_terminate){ .cause = cause });
+}
+
+/* Refuses the segment unless the verdict is good, and returns whether it was. */
+static bool passes(struct vb_stream *stream, int verdict)
+{
+	if (verdict != VB_SEGMENT_GOOD)
+		vb_segment_refuse(stream, verdict);
+	return verdict == VB_SEGMENT_GOOD;
+}
+
+static void deliver(struct vb_stream *stream)
+{
+	struct vb_stream_in *in = &stream->in;
+	struct vb_counters *counters = &stream->qp->device->counters;
+
+	counters->received_packets++;
+	counters->received_bytes += in->segment.len;
+	in->bulky =
+		!in->deframer.markers && (in->segment.len >= 2 * DIRECT_FROM ||
+					  (in->bulky && in->continues && in->segment.header.last));
+	in->continues = !in->segment.header.last;
+	if (!passes(stream, vb_segment_deliver(stream)))
+		return;
+	in->rtr_due = 0;
+	stream->out.held = false;
+}
+
+static bool take_whole(struct vb_stream *stream)
+{
+	struct vb_stream_in *in = &stream->in;
+	const struct vb_segment *segment = &in->segment;
+
+	if (!parse(&in->segment, vb_deframer_bytes(&in->deframer), in->deframer.verified_len)) {
+		refuse_framing(stream, VB_TERM_DDP_LOCAL);
+		return false;
+	}
+
+	int verdict = vb_segment_check(stream);
+
+	in->starved = verdict == VB_SEGMENT_STARVED;
+	if (in->starved)
+		return false;
+	if (verdict == VB_SEGMENT_GOOD && vb_segment_has_data(segment))
+		verdict = vb_segment_place(stream, 0, segment->payload, segment->len);
+	if (passes(stream, verdict))
+		deliver(stream);
+	vb_deframer_consume(&in->deframer, in->deframer.verified_len);
+	return true;
+}
+
+/* A header that fails its checks may be damaged, so it is left until the CRC can say. */
+static void begin_direct(struct vb_stream *stream)
+{
+	struct vb_stream_in *in = &stream->in;
+	const uint8_t *fpdu = vb_deframer_bytes(&in->deframer);
+	uint32_t len = vb_deframer_len(&in->deframer);
+	uint32_t header_len = in->deframer.markers ? 0 : parse(&in->segment, fpdu, len);
+
+	if (!header_len)
+		return;
+	if (header_len + in->segment.len < len + DIRECT_FROM ||
+	    !vb_segment_has_data(&in->segment) || vb_segment_check(stream) != VB_SEGMENT_GOOD) {
+		in->bulky = false;
+		return;
+	}
+	in->direct.active = true;
+	in->direct.placed = len - header_len;
+	in->direct.crc = vb_mpa_crc(VB_MPA_CRC_START, fpdu, len);
+	in->segment.payload = NULL;
+	passes(stream, vb_segment_place(stream, 0, fpdu + header_len, in->direct.placed));
+	vb_deframer_consume(&in->deframer, len);
+}
+
+static uint32_t direct_left(const struct vb_stream_in *in)
+{
+	return in->direct.active ? in->segment.len - TAIL_LEN - in->direct.placed : 0;
+}
+
+static bool end_direct(struct vb_stream *stream)
+{
+	struct vb_stream_in *in = &stream->in;
+	const uint8_t *tail = vb_deframer_bytes(&in->deframer);
+	size_t ulpdu_len = vb_ddp_header_len(in->segment.header.tagged) + in->segment.len;
+	uint32_t summed = TAIL_LEN + (uint32_t)vb_mpa_pad_len(ulpdu_len);
+
+	if (vb_deframer_len(&in->deframer) < summed + VB_MPA_CRC_LEN)
+		return false;
+	if (in->deframer.crc &&
+	    !vb_mpa_crc_matches(tail + summed, vb_mpa_crc(in->direct.crc, tail, summed)))
+		refuse_framing(stream, VB_TERM_MPA_CRC);
+	else if (passes(stream, vb_segment_place(stream, in->direct.placed, tail, TAIL_LEN)))
+		deliver(stream);
+	in->direct.active = false;
+	vb_deframer_consume(&in->deframer, summed + VB_MPA_CRC_LEN);
+	return true;
+}
+
+/* Returns whether an FPDU was finished, so that another may follow. */
+static bool take_next(struct vb_stream *stream)
+{
+	if (stream->in.direct.active)
+		return end_direct(stream);
+	switch (vb_deframer_next(&stream->in.deframer)) {
+	case VB_FPDU_WHOLE:
+		return take_whole(stream);
+	case VB_FPDU_PARTIAL:
+		begin_direct(stream);
+		break;
+	case VB_FPDU_BAD_CRC:
+		refuse_framing(stream, VB_TERM_MPA_CRC);
+		break;
+	case VB_FPDU_BAD_MARKER:
+		refuse_framing(stream, VB_TERM_MPA_MARKER);
+		break;
+	}
+	return false;
+}
+
+static void take_all(struct vb_stream *stream)
+{
+	while (!stream->stopped && take_next(stream))
+		;
+}
+
+/* One piece of memory at a time: pieces may overlap, and each must be summed as it arrived. */
+int vb_stream_space(struct vb_stream *stream, struct iovec iov[2])
+{
+	struct vb_stream_in *in = &stream->in;
+	uint32_t left = direct_left(in);
+	int count = 0;
+
+	if (left) {
+		if (!passes(stream,
+			    vb_segment_map(stream, in->direct.placed, left, &in->direct.target)))
+			return 0;
+		iov[count++] = in->direct.target;
+		if (in->direct.target.iov_len < left)
+			return count;
+	}
+	iov[count] = vb_deframer_space(&in->deframer);
+	if (in->direct.active || in->bulky)
+		iov[count].iov_len = VB_MIN(iov[count].iov_len, GLIMPSE_LEN);
+	return count + 1;
+}
+
+void vb_stream_space_unmapped(struct vb_stream *stream)
+{
+	vb_segment_refuse(stream, vb_segment_unmapped(&stream->in.segment));
+}
+
+void vb_stream_received(struct vb_stream *stream, size_t len)
+{
+	struct vb_stream_in *in = &stream->in;
+
+	if (direct_left(in)) {
+		size_t placed = VB_MIN(len, in->direct.target.iov_len);
+
+		if (in->deframer.crc &&
+		    !vb_guarded_crc(&in->direct.crc, in->direct.target.iov_base, placed)) {
+			vb_stream_space_unmapped(stream);
+			return;
+		}
+		in->direct.placed += (uint32_t)placed;
+		len -= placed;
+	}
+	in->deframer.end += (uint32_t)len;
+	take_all(stream);
+}
+
+void vb_stream_resume(struct vb_stream *stream, bool last_chance)
+{
+	uint32_t msn = stream->in.msn[VB_RDMAP_QUEUE_SEND];
+
+	take_all(stream);
+	if (last_chance && !stream->stopped && stream->in.starved &&
+	    msn == stream->in.msn[VB_RDMAP_QUEUE_SEND])
+		vb_segment_refuse(stream, VB_TERM_UNTAGGED_NO_BUFFER);
+}
+
+bool vb_stream_between_fpdus(const struct vb_stream *stream)
+{
+	return !stream->in.direct.active && !vb_deframer_len(&stream->in.deframer);
+}

@@ -1,0 +1,27 @@
+/* What DDP and RDMAP do with the incoming segment, stream->in.segment. */
+#ifndef VB_IWARP_SEGMENT_H
+#define VB_IWARP_SEGMENT_H
+
+#include "iwarp/stream.h"
+
+/* A verdict is one of these, or the enum vb_term_cause for which the segment is refused. */
+enum {
+	VB_SEGMENT_GOOD = -1,
+	VB_SEGMENT_STARVED = -2, /* good, but no receive is posted */
+};
+
+/* Judges the header. It can be asked again, and before the CRC is known. */
+int vb_segment_check(struct vb_stream *stream);
+/* Whether the payload is the program's data, which the next three calls are for. */
+bool vb_segment_has_data(const struct vb_segment *segment);
+/* Finds the memory for the start of this part of the payload; it may be shorter than `len`. */
+int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, struct iovec *memory);
+int vb_segment_place(struct vb_stream *stream, uint32_t offset, const uint8_t *from, uint32_t len);
+/* The verdict when that memory proves to be unmapped. */
+int vb_segment_unmapped(const struct vb_segment *segment);
+/* Acts on a good segment whose data is in place and whose CRC is right. */
+int vb_segment_deliver(struct vb_stream *stream);
+/* Ends the stream and fails the QP. */
+void vb_segment_refuse(struct vb_stream *stream, enum vb_term_cause cause);
+
+#endif
