@@ -93,6 +93,7 @@ static void probe(struct vb_ib_qp *qp)
 	struct vb_requester *req = &qp->requester;
 
 	req->probe_interval = VB_MIN(2 * req->timer_interval, VB_SECOND);
+	req->probe_floor = PROBE_FLOOR_AFTER_LOSS;
 	req->cautious = true;
 	if (qp->base.attr.retry_cnt && qp->base.attr.timeout)
 		go_back(qp);
