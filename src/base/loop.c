@@ -25,8 +25,11 @@
 /* A peer that is running answers sooner; one that is not may need our core. */
 #define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
 #define POLLS_PER_CLOCK_READ 16
+#define POLLS_PER_TICK_CHECK 128
+#define IDLE_POLLS_PER_BUSY 32 /* one that finds work may take long */
 #define ROUNDS_OF_A_STREAM 4
 #define LINGER (30 * VB_MICROSECOND)
+#define LINGER_ROUNDS_PER_EPOLL 16
 #define THREAD_SLICE (100 * VB_MICROSECOND)
 
 static struct {
@@ -39,6 +42,8 @@ static struct {
 	uint64_t penalty, no_lease_until;
 	uint64_t batches_at_tick;
 	uint64_t busy_rounds, last_busy; /* of the thread, since it last slept */
+	uint32_t linger_rounds;
+	uint32_t since_clock_read;
 } loop;
 
 static void tick_expired(struct vb_timer *timer);
@@ -93,14 +98,32 @@ static void end_lease(void)
 	vb_watches_wake_thread(true);
 }
 
+static void renew_lease(void)
+{
+	if (++loop.lease_ticks == TICKS_TO_FORGIVE)
+		loop.penalty = 0;
+	loop.polls = 0;
+}
+
+/* A tick takes some 30 us from a program that shares its core, so one that polls puts it off. */
+static void put_off_tick(void)
+{
+	uint64_t now = vb_now();
+
+	loop.since_clock_read = 0;
+	if (!vb_timer_armed(&tick_timer) || now + loop.tick / 2 < tick_timer.deadline)
+		return;
+	renew_lease();
+	loop.tick = VB_MIN(loop.tick * 2, LONGEST_TICK);
+	vb_timer_postpone(&tick_timer, now + loop.tick);
+}
+
 static void review_lease(void)
 {
 	bool left_waiting;
 
 	if (loop.polls >= POLLS_TO_RENEW) {
-		if (++loop.lease_ticks == TICKS_TO_FORGIVE)
-			loop.penalty = 0;
-		loop.polls = 0;
+		renew_lease();
 		return;
 	}
 	end_lease();
@@ -147,6 +170,9 @@ bool vb_loop_progress(void)
 		vb_work_run(false);
 	if (++loop.polls >= POLLS_TO_LEASE && !loop.leased)
 		take_lease();
+	loop.since_clock_read += moved ? IDLE_POLLS_PER_BUSY : 1;
+	if (loop.leased && loop.since_clock_read >= POLLS_PER_TICK_CHECK)
+		put_off_tick();
 	return moved;
 }
 
@@ -212,15 +238,21 @@ static bool lingers(bool moved)
 	return loop.busy_rounds > 0;
 }
 
+static bool is_lingering(void)
+{
+	return loop.busy_rounds >= ROUNDS_OF_A_STREAM && !loop.leased;
+}
+
 /* Returns whether the thread may sleep. */
 static bool serve_once(const struct epoll_event *events, int count)
 {
 	/* Lazy work that the program queued is its own to come back for, unless we add to it. */
 	bool flush = vb_list_empty(&vb_lazy_work);
-	bool moved;
+	bool moved = vb_watches_dispatch(events, count);
 
-	flush |= vb_watches_dispatch(events, count);
-	moved = !loop.leased && vb_sources_poll();
+	moved |= !loop.leased && vb_sources_poll();
+	if (is_lingering())
+		moved |= vb_watches_poll_data();
 	vb_work_run(flush || moved);
 	return loop.leased || (!lingers(moved) && vb_sources_arm());
 }
@@ -233,7 +265,7 @@ static void *serve(void *unused)
 	pthread_setname_np(pthread_self(), "verbatim");
 	ask_for_short_slice();
 	while (count >= 0 || count == -EINTR) {
-		bool may_sleep;
+		bool may_sleep, skip_asking;
 		int set;
 
 		vb_lock();
@@ -243,8 +275,12 @@ static void *serve(void *unused)
 		if (!vb_list_empty(&vb_lazy_work))
 			start_ticking();
 		set = vb_watches_sleep_fd();
+		/* Asking epoll contends with the sender for its lock. */
+		skip_asking = is_lingering() && ++loop.linger_rounds % LINGER_ROUNDS_PER_EPOLL;
 		vb_unlock();
-		count = vb_sys(SYS_epoll_pwait, set, events, VB_EVENT_BATCH, may_sleep ? -1 : 0);
+		count = skip_asking ? 0
+				    : vb_sys(SYS_epoll_pwait, set, events, VB_EVENT_BATCH,
+					     may_sleep ? -1 : 0);
 	}
 	return NULL; /* the program has closed our descriptors */
 }

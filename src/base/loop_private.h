@@ -44,6 +44,8 @@ void vb_sources_forget(void);
 /* timer.c */
 int vb_timers_open(void);
 void vb_timers_forget(void);
+/* As vb_timer_at, but pays a system call so that the thread is not woken at the old deadline. */
+void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline);
 
 /* watch.c */
 #define VB_EVENT_BATCH 64

@@ -129,6 +129,13 @@ void vb_timer_after(struct vb_timer *timer, uint64_t delay)
 	vb_timer_at(timer, delay < VB_NEVER - now ? now + delay : VB_NEVER);
 }
 
+void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline)
+{
+	vb_timer_at(timer, deadline);
+	if (alarm_watch.added && vb_timers_next() > alarm_at)
+		set_alarm();
+}
+
 static void expire_first(void)
 {
 	struct vb_timer *timer = anchor.child;
