@@ -3,6 +3,7 @@
 #define VERBATIM_VERBATIM_H
 
 #include <verbatim/endpoint.h>
+#include <verbatim/mad.h>
 #include <verbatim/request.h>
 
 #endif
