@@ -127,16 +127,12 @@ qperf_tcp() {
 	awk '$1 == "latency" { print $3 / 1e3 } $1 == "bw" { print $3 / 1e9 }' client.log
 }
 
-udp_listens() {
-	ss --no-header --listening --udp --numeric "sport = $1" | grep -q .
-}
-
 # sockperf_latency tcp|udp: busy-polled sockets, with sockperf's smallest message, 14 bytes.
 sockperf_latency() {
 	local line=(-i 127.0.0.1 -p 11111 --nonblocked)
 	[[ $1 == udp ]] || line+=(--tcp)
 	serve sockperf server "${line[@]}"
-	eventually "$1_listens" 11111
+	eventually listens "$1" 11111
 	drive sockperf ping-pong "${line[@]}" -m 14 -t 1
 	sed -nE 's/.*Summary: Latency is ([0-9.]+) usec.*/\1/p' client.log
 }

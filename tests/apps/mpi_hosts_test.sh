@@ -18,7 +18,7 @@ ip link set lo up
 ip link set test0 up
 ip address add 10.99.0.2/24 dev test0
 echo ready
-exec "$HARNESS/launch" -- sh <remote-shell
+exec ${as_nobody[*]} "$HARNESS/launch" -- sh <remote-shell
 END
 unshare --net --uts --mount sh -c 'echo unshared; exec sh -e second-host' >second.log 2>&1 &
 job_pid[second]=$!

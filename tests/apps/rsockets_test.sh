@@ -8,9 +8,10 @@ options=(-S 4096 -C 10 -I 2 -T v)
 pair rdma 7471 riostream "${options[@]}" --- riostream -s "$ADDR" "${options[@]}"
 expect client '^custom '
 
-if [[ $CONFIG != iwarp ]]; then
+# Datagram rsockets make an address handle without a GID, which every RoCE device refuses.
+if [[ $CONFIG == ib ]]; then
 	start server udpong -b "$ADDR"
-	await_rdma 7174
+	eventually listens udp 7174
 	run client udpong -s "$ADDR" -S 256 -C 50 -T echo
 	expect client '^custom '
 	stop server
@@ -19,8 +20,8 @@ fi
 preload=$(dpkg --listfiles librdmacm1 | grep -m1 'librspreload\.so')
 head -c 2000000 /dev/urandom >original
 export LD_PRELOAD=$preload
-start server sh -c "exec nc -d -l $ADDR 7479 >copy"
+start server sh -c "exec nc.traditional -n -l -s $ADDR -p 7479 >copy"
 await_rdma 7479
-vb nc -N "$ADDR" 7479 <original
+vb nc.traditional -n -q 0 "$ADDR" 7479 <original
 finish server
 cmp original copy

@@ -8,11 +8,13 @@
 # and fails at its first failing command, printing every log. It runs in an empty folder, with
 # `verbatim` on PATH and these variables: CONFIG (iwarp, roce, wire, ib or none), DEVICE (vb_roce0
 # and so on), TOP, BUILD, and HOST_ADDR and HOST_ADDR6 (not loopback; unset without namespaces).
+# In a test that stays root, AS_NOBODY=1 makes the helpers run programs as an ordinary user.
 set -Eeuo pipefail
 
 # Seconds that any one program or wait may take. Generous: only a hang should ever reach it.
 : "${PATIENCE:=60}"
 declare -A job_pid=()
+as_nobody=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 
 fail() {
 	echo "FAILED: $*" >&2
@@ -31,7 +33,7 @@ vb() (
 
 exec_on_device() {
 	[[ $1 == -* ]] || set -- -- "$@"
-	exec timeout --kill-after=5 "$PATIENCE" "$HARNESS/launch" "$@"
+	exec timeout --kill-after=5 "$PATIENCE" ${AS_NOBODY:+"${as_nobody[@]}"} "$HARNESS/launch" "$@"
 }
 
 # run NAME [OPTION... --] PROGRAM [ARG...]: as vb, with the output in NAME.log; it must succeed.
@@ -75,10 +77,13 @@ stop() {
 	unset "job_pid[$1]"
 }
 
-# eventually COMMAND [ARG...]: repeats a command until it succeeds.
+# eventually COMMAND [ARG...]: repeats a command until it succeeds. With WATCHING=NAME, gives up as
+# soon as that started program has ended.
 eventually() {
-	local deadline=$((SECONDS + PATIENCE))
+	local deadline=$((SECONDS + PATIENCE)) ended=false
 	until "$@" >eventually.log 2>&1; do
+		! $ended || fail "$WATCHING ended before this came true: $*"
+		[[ ! -v WATCHING ]] || kill -0 "${job_pid[$WATCHING]:-$$}" 2>/dev/null || ended=true
 		((SECONDS < deadline)) || fail "never came true: $*"
 		sleep 0.02
 	done
@@ -97,21 +102,22 @@ reject() {
 
 # await_output NAME REGEX: waits until a started program prints a matching line.
 await_output() {
-	eventually grep -aqE -- "$2" "$1.log"
+	WATCHING=$1 eventually grep -aqE -- "$2" "$1.log"
 }
 
-tcp_listens() {
-	[[ -n $(ss --no-header --listening --tcp --numeric "sport = $1") ]]
+# listens tcp|udp PORT
+listens() {
+	[[ -n $(ss --no-header --listening "--$1" --numeric "sport = $2") ]]
 }
 
 # await_tcp PORT: waits for an ordinary TCP listener.
 await_tcp() {
-	eventually tcp_listens "$1"
+	eventually listens tcp "$1"
 }
 
 # await_rdma PORT: waits for an rdma_cm listener.
 await_rdma() {
-	verbatim wait --port "$1" --timeout "$PATIENCE" || fail "nothing listened on port $1"
+	eventually ${AS_NOBODY:+"${as_nobody[@]}"} verbatim wait --port "$1" --timeout 1
 }
 
 # pair tcp|rdma PORT SERVER... --- CLIENT...: runs a server and, once it listens, its client.
@@ -124,7 +130,7 @@ pair() {
 		shift
 	done
 	start server "${server[@]}"
-	"await_$kind" "$port"
+	WATCHING=server "await_$kind" "$port"
 	run client "${@:2}"
 	finish server
 }

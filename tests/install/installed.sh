@@ -4,7 +4,7 @@
 . "$HARNESS/lib.sh"
 
 as_nobody() {
-	timeout "$PATIENCE" setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
+	timeout "$PATIENCE" "${as_nobody[@]}" "$@"
 }
 
 # Covers the project's folder, in this test's mount namespace, as if it had been deleted.

@@ -59,6 +59,15 @@ perftest_both_roles() {
 	both_roles 18515 "$line" "$line @" '^ +[0-9]+ +50 '
 }
 
+# An endpoint of our native API against librdmacm's examples on the kernel.
+greeter_both_roles() {
+	local greeter=$BUILD/tests/native/greeter
+	kernel_serves 7472 "rdma_server -p 7472" "$greeter client $THEIRS 7472"
+	expect client greeted
+	kernel_connects 7472 "$greeter server 7472 $OURS" "rdma_client -s $OURS -p 7472"
+	expect server greeted
+}
+
 # What every driver must pass, over IPv4 and IPv6: sends, reads and writes, with the data checked.
 rping_both_roles() {
 	local family

@@ -7,6 +7,7 @@
 . "$TOP/tests/interop/peer.sh"
 
 rping_both_roles
+greeter_both_roles
 both_roles 7471 'ucmatose -b @ -c 4' 'ucmatose -s @ -c 4' 'return status 0'
 for program in ib_{send,write,read,atomic}_{lat,bw}; do
 	perftest_both_roles "$program -R"
