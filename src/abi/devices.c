@@ -1,11 +1,9 @@
 #include "abi/devices.h"
 
+#include "adapter/adapter.h"
 #include "base/log.h"
 #include "base/settings.h"
-
-int vb_roce_device_create(struct vb_device **device) __attribute__((weak));
-int vb_iwarp_device_create(struct vb_device **device) __attribute__((weak));
-int vb_ib_device_create(struct vb_device **device) __attribute__((weak));
+#include "iwarp/iwarp.h"
 
 static int (*const creators[])(struct vb_device **device) = {
 	[VB_DEVICE_ROCE] = vb_roce_device_create,
@@ -27,8 +25,6 @@ int vb_process_device(struct vb_device **device)
 		vb_warn("%s", complaint);
 		return -EINVAL;
 	}
-	if (!creators[vb_setting_choice(VB_SET_DEVICE)])
-		return -ENODEV;
 	err = creators[vb_setting_choice(VB_SET_DEVICE)](device);
 	if (!err)
 		existing = *device;

@@ -1,4 +1,4 @@
-/* devices: roce wire */
+/* devices: iwarp roce wire ib */
 /* Completion queues, channels and asynchronous events. */
 #include <errno.h>
 #include <fcntl.h>

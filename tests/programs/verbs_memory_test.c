@@ -1,4 +1,4 @@
-/* devices: roce wire */
+/* devices: iwarp roce wire ib */
 /* Regions, windows and device memory, and memory that goes away under a region. */
 #include <errno.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-/* devices: roce wire */
+/* devices: iwarp roce wire ib */
 /* Creating, querying and destroying objects, and each call's way of saying no. */
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* devices: roce wire */
+/* devices: iwarp roce wire ib */
 /* Living in someone else's process: threads, forks, and a program that is not polling. */
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* devices: roce wire */
+/* devices: iwarp roce wire ib */
 /* Posting, flushing, shared receive queues and the ibv_wr_* calls. */
 #include <errno.h>
 #include <string.h>
