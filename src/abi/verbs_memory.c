@@ -175,24 +175,29 @@ static int dealloc_mw(struct ibv_mw *mw)
 	return vb_errno_value(VB_LOCKED(vb_window_destroy(vb_window_of(mw))));
 }
 
-static int copy_if_inside(void *to, const void *from, size_t length)
+/* Adapters copy whole words, and refuse anything else. */
+static int copy_words(void *to, const void *from, uint64_t offset, size_t length)
 {
 	if (!to || !from)
 		return -EFAULT;
+	if ((offset | length) % sizeof(uint32_t))
+		return -EINVAL;
 	memcpy(to, from, length);
 	return 0;
 }
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
-	return vb_errno_value(
-		VB_LOCKED(copy_if_inside(vb_dm_bytes(vb_dm_of(dm), offset, length), from, length)));
+	void *to = vb_dm_bytes(vb_dm_of(dm), offset, length);
+
+	return vb_errno_value(VB_LOCKED(copy_words(to, from, offset, length)));
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
-	return vb_errno_value(
-		VB_LOCKED(copy_if_inside(to, vb_dm_bytes(vb_dm_of(dm), offset, length), length)));
+	const void *from = vb_dm_bytes(vb_dm_of(dm), offset, length);
+
+	return vb_errno_value(VB_LOCKED(copy_words(to, from, offset, length)));
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)

@@ -194,7 +194,7 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
 	opened->verbs.sz = sizeof(opened->verbs);
 	opened->verbs.context = (struct ibv_context){
 		.device = &device->ibv,
-		.cmd_fd = -1,
+		.cmd_fd = opened->event_flag.fd, /* takes no commands, but programs dup it */
 		.async_fd = opened->event_flag.fd,
 		/* One thread serves them all; programs expect as many as a soft device has. */
 		.num_comp_vectors = (int)VB_MAX(sysconf(_SC_NPROCESSORS_CONF), 1),

@@ -86,7 +86,7 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 	const struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access };
 	int err;
 
-	if (!extent.address || !length || vb_access_check(access) ||
+	if (!extent.address || vb_access_check(access) ||
 	    (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
 		return -EINVAL;
 	err = vb_region_create(pd, &extent, region);

@@ -141,6 +141,7 @@ static void device_memory_is_reached_by_copies_and_by_key(void **state)
 	assert_null(ibv_reg_dm_mr(b.pd, dm, 16, 8, END_ALL_ACCESS));
 	assert_int_equal(ibv_memcpy_to_dm(dm, 16, "on chip", 8), 0);
 	assert_int_equal(ibv_memcpy_to_dm(dm, 57, "too far", 8), EFAULT);
+	assert_int_equal(ibv_memcpy_to_dm(dm, 2, "no word", 8), EINVAL);
 	read_from(mr->rkey, 0, IBV_WC_SUCCESS);
 	assert_string_equal(a.memory, "on chip");
 	assert_int_equal(ibv_free_dm(dm), EBUSY);
