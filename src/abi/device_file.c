@@ -10,6 +10,7 @@
 #include "base/lock.h"
 #include "base/loop.h"
 #include "base/sys.h"
+#include "base/timer.h"
 
 #define PAGE_FILES 1024
 #define PAGES 1024
@@ -20,6 +21,12 @@ struct page {
 };
 
 static struct page *_Atomic pages[PAGES];
+
+/* The file that this thread last blocked on, unless the thread has closed it itself. */
+static VB_THREAD_LOCAL struct {
+	const struct vb_file *file;
+	int fd;
+} last_wait;
 
 static struct vb_file *recorded(int fd)
 {
@@ -55,6 +62,8 @@ static bool in_vfork_child(const struct vb_file *file)
 static void release(struct vb_file *file, int fd)
 {
 	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = NULL;
+	if (last_wait.file == file)
+		last_wait.file = NULL;
 	if (!inherited(file))
 		file->ops->release(file);
 	vb_flag_close(&file->flag);
@@ -177,6 +186,21 @@ static ssize_t stay_blocked(void)
 	return -EINTR;
 }
 
+/*
+ * The same event thread may instead be just on its way back when the file is closed, since the
+ * close here follows the thread's last acknowledgement far sooner than on hardware. Its error waits
+ * long enough for the program to exit first.
+ */
+void vb_file_after_bad_write(void)
+{
+	static const struct timespec long_enough = { .tv_nsec = 500 * VB_MILLISECOND };
+
+	if (!last_wait.file || recorded(last_wait.fd) == last_wait.file)
+		return;
+	last_wait.file = NULL;
+	vb_sys(SYS_nanosleep, &long_enough, NULL);
+}
+
 static ssize_t carry_out(int fd, const struct transfer *transfer)
 {
 	ino_t awaited = 0;
@@ -201,6 +225,8 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 		result = vb_flag_wait(fd);
 		if (result == -EAGAIN || result == -EINTR)
 			return result;
+		last_wait.file = file;
+		last_wait.fd = fd;
 	}
 }
 

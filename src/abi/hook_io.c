@@ -14,7 +14,12 @@ VB_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 {
 	ssize_t result = vb_file_suspected(fd) ? vb_file_write(fd, buffer, size) : VB_FILE_FOREIGN;
 
-	return result == VB_FILE_FOREIGN ? NEXT(write)(fd, buffer, size) : vb_hook_result(result);
+	if (result != VB_FILE_FOREIGN)
+		return vb_hook_result(result);
+	result = NEXT(write)(fd, buffer, size);
+	if (result < 0 && errno == EBADF)
+		vb_file_after_bad_write();
+	return result;
 }
 
 VB_EXPORT ssize_t read(int fd, void *buffer, size_t size)

@@ -125,7 +125,7 @@ static int resolve(struct vb_cm_id *id, const void *source, const void *destinat
 	error = aim(id->endpoint, &remote);
 	if (error == VB_WRONG_STATE || error == -EINVAL)
 		return error;
-	vb_cm_raise(id, error ? VB_CM_ADDR_ERROR : VB_CM_ADDR_RESOLVED, error);
+	vb_cm_raise(id, error ? VB_EVENT_ADDR_ERROR : VB_EVENT_ADDR_RESOLVED, error);
 	return 0;
 }
 
@@ -193,7 +193,7 @@ static int set_path(struct vb_cm_id *id, const struct rdma_ucm_set_option *optio
 	path = path_from(&data.path);
 	error = vb_endpoint_set_path(id->endpoint, &path);
 	if (!error)
-		vb_cm_raise(id, VB_CM_ROUTE_RESOLVED, 0);
+		vb_cm_raise(id, VB_EVENT_ROUTE_RESOLVED, 0);
 	return error;
 }
 

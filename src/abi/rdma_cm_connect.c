@@ -90,7 +90,7 @@ int vb_cm_disconnect(struct vb_cm_command *command)
 	if (endpoint->state == VB_EP_ACCEPTING) {
 		if (!vb_endpoint_is_iwarp(endpoint))
 			return 0;
-		vb_cm_raise(command->id, VB_CM_ESTABLISHED, 0);
+		vb_cm_raise(command->id, VB_EVENT_ESTABLISHED, 0);
 	}
 	error = vb_endpoint_disconnect(endpoint, NULL, 0);
 	return error == VB_WRONG_STATE && endpoint->state >= VB_EP_CONNECTING ? 0 : error;

@@ -112,7 +112,7 @@ static struct vb_cm_event *report(struct vb_cm_id *id, enum vb_cm_event_type typ
 
 static void report_request(struct vb_cm_id *listener, const struct vb_conn_event *from)
 {
-	struct vb_cm_event *event = report(listener, VB_CM_CONNECT_REQUEST, 0, from);
+	struct vb_cm_event *event = report(listener, VB_EVENT_CONNECT_REQUEST, 0, from);
 	struct vb_endpoint *request = from->request->owner;
 
 	if (event)
@@ -127,20 +127,20 @@ static void report_reply(struct vb_cm_id *id, const struct vb_conn_event *from)
 	int error;
 
 	if (!vb_endpoint_is_iwarp(id->endpoint)) {
-		report(id, VB_CM_CONNECT_RESPONSE, 0, from);
+		report(id, VB_EVENT_CONNECT_RESPONSE, 0, from);
 		return;
 	}
 	error = vb_endpoint_confirm(id->endpoint, NULL, 0);
-	report(id, error ? VB_CM_CONNECT_ERROR : VB_CM_ESTABLISHED, error, from);
+	report(id, error ? VB_EVENT_CONNECT_ERROR : VB_EVENT_ESTABLISHED, error, from);
 }
 
 /* An RTU's private data is not handed up. */
 static void report_established(struct vb_cm_id *id, const struct vb_conn_event *from)
 {
 	if (vb_endpoint_is_datagram(id->endpoint))
-		report(id, VB_CM_ESTABLISHED, 0, from);
+		report(id, VB_EVENT_ESTABLISHED, 0, from);
 	else
-		vb_cm_raise(id, VB_CM_ESTABLISHED, 0);
+		vb_cm_raise(id, VB_EVENT_ESTABLISHED, 0);
 }
 
 static void report_failure(struct vb_cm_id *id, const struct vb_conn_event *from)
@@ -149,21 +149,22 @@ static void report_failure(struct vb_cm_id *id, const struct vb_conn_event *from
 	bool refused = from->status == -ECONNREFUSED || from->status == -ECONNRESET;
 
 	if (vb_endpoint_is_datagram(id->endpoint) || from->status == -ETIMEDOUT)
-		report(id, VB_CM_UNREACHABLE, status, from);
+		report(id, VB_EVENT_UNREACHABLE, status, from);
 	else
-		report(id, refused ? VB_CM_REJECTED : VB_CM_CONNECT_ERROR, status, from);
+		report(id, refused ? VB_EVENT_REJECTED : VB_EVENT_CONNECT_ERROR, status, from);
 }
 
 static void report_disconnect(struct vb_cm_id *id, int status)
 {
 	if (!id->disconnect_reported)
-		vb_cm_raise(id, VB_CM_DISCONNECTED, status);
+		vb_cm_raise(id, VB_EVENT_DISCONNECTED, status);
 	id->disconnect_reported = true;
 }
 
 static void report_join(struct vb_cm_id *id, const struct vb_conn_event *from)
 {
-	enum vb_cm_event_type type = from->status ? VB_CM_MULTICAST_ERROR : VB_CM_MULTICAST_JOIN;
+	enum vb_cm_event_type type =
+		from->status ? VB_EVENT_MULTICAST_ERROR : VB_EVENT_MULTICAST_JOIN;
 	struct vb_cm_event *event = report(id, type, from->status, from);
 
 	if (!event)
@@ -179,7 +180,7 @@ void vb_cm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *ev
 
 	switch (event->type) {
 	case VB_CONN_RESOLVED:
-		vb_cm_raise(id, event->status ? VB_CM_ROUTE_ERROR : VB_CM_ROUTE_RESOLVED,
+		vb_cm_raise(id, event->status ? VB_EVENT_ROUTE_ERROR : VB_EVENT_ROUTE_RESOLVED,
 			    event->status);
 		break;
 	case VB_CONN_REQUEST:
@@ -203,7 +204,7 @@ void vb_cm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *ev
 		report_disconnect(id, vb_endpoint_is_iwarp(endpoint) ? 0 : event->status);
 		break;
 	case VB_CONN_TIMEWAIT_EXIT:
-		vb_cm_raise(id, VB_CM_TIMEWAIT_EXIT, 0);
+		vb_cm_raise(id, VB_EVENT_TIMEWAIT_EXIT, 0);
 		break;
 	case VB_CONN_JOINED:
 		report_join(id, event);
@@ -252,7 +253,7 @@ int vb_cm_write_event(struct vb_cm_command *command)
 	const struct vb_cm_write_event *written = &command->write_event;
 	struct vb_cm_event *event;
 
-	if (written->event != VB_CM_USER && written->event != VB_CM_INTERNAL)
+	if (written->event != VB_EVENT_USER && written->event != VB_EVENT_INTERNAL)
 		return -EINVAL;
 	event = queue_event(command->id, written->event, (int)written->status);
 	if (!event)

@@ -22,6 +22,7 @@ int vb_command_run(int count, char **words);
 int vb_command_env(int count, char **words);
 int vb_command_wait(int count, char **words);
 int vb_command_link(int count, char **words);
+int vb_command_doctor(int count, char **words);
 int vb_command_demo(int count, char **words);
 
 /* Prints "verbatim: " and a line on standard error, and returns `status`. */
@@ -45,6 +46,9 @@ const char *vb_own_option(const char *flag, const char *fallback);
 int vb_option_apply(char **words, struct vb_own_option *own);
 void vb_own_options_help(FILE *out, const struct vb_own_option *own);
 void vb_settings_help(FILE *out);
+
+/* Sets the variables that put our libibverbs underneath programs. Complains if it cannot. */
+bool vb_prepare_environment(void);
 
 /* Finds one of the files that are installed with the command. Complains if it is missing. */
 bool vb_find_part(const char *name, char path[PATH_MAX]);

@@ -76,7 +76,7 @@ static bool preload(const char *name)
 	return add_item("LD_PRELOAD", path);
 }
 
-static bool prepare_environment(void)
+bool vb_prepare_environment(void)
 {
 	/* gcc's AddressSanitizer otherwise refuses to start behind any preloaded library. */
 	return preload("libibverbs.so.1") && preload("libibverbs.so") &&
@@ -88,7 +88,7 @@ static int prepare(pid_t holder)
 {
 	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB && vb_subnet_prepare(holder))
 		return VB_EXIT_USAGE;
-	return prepare_environment() ? 0 : VB_EXIT_FAILURE;
+	return vb_prepare_environment() ? 0 : VB_EXIT_FAILURE;
 }
 
 /* The program replaces this process, so its signals and exit status need no passing on. */

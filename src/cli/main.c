@@ -26,6 +26,8 @@ static const struct command {
 	  .options = wait_options },
 	{ "link", "down|up NODE PORT [--fabric NAME]",
 	  "unplug or plug a cable of a running InfiniBand subnet", vb_command_link },
+	{ "doctor", "[OPTIONS] [PROGRAM]",
+	  "explain what will get in the way, on this host or with a program", vb_command_doctor },
 	{ "demo", "", "have stock programs exchange data on each device", vb_command_demo },
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/fork.h"
+#include "endpoint/redial.h"
 
 #define IN(state) (1U << VB_EP_##state)
 #define ANY_STATE ((1U << VB_EP_STATE_COUNT) - 1)
@@ -94,6 +95,7 @@ static void record(struct vb_endpoint *endpoint, const struct vb_conn_event *eve
 
 	if (next == VB_EP_IDLE)
 		return;
+	vb_redial_forget(endpoint);
 	if (endpoint->state == VB_EP_CONNECTING && next != VB_EP_FAILED)
 		remember_peer(endpoint, &event->peer);
 	endpoint->state = next == VB_EP_RESOLVED && event->status ? VB_EP_ADDRESSED : next;
@@ -111,7 +113,7 @@ static void on_event(struct vb_conn *conn, const struct vb_conn_event *event)
 		ops(endpoint)->destroy(event->request);
 		return;
 	}
-	if (!expected)
+	if (!expected || vb_redial_absorbs(endpoint, event))
 		return;
 	record(endpoint, event);
 	if (endpoint->handler)
@@ -137,6 +139,7 @@ void vb_endpoint_reset(struct vb_endpoint *endpoint)
 {
 	vb_list_for_each_safe(request, &endpoint->requests, struct vb_endpoint, node)
 		vb_endpoint_destroy(request);
+	vb_redial_forget(endpoint);
 	if (endpoint->conn)
 		ops(endpoint)->destroy(endpoint->conn);
 	endpoint->conn = NULL;
@@ -322,9 +325,14 @@ int vb_endpoint_set_path(struct vb_endpoint *endpoint, const struct vb_path *pat
 
 int vb_endpoint_connect(struct vb_endpoint *endpoint, const struct vb_conn_params *params)
 {
+	int error;
+
 	if (!is_in(endpoint, IN(RESOLVED)))
 		return VB_WRONG_STATE;
-	return enter(endpoint, VB_EP_CONNECTING, ops(endpoint)->connect(endpoint->conn, params));
+	error = ops(endpoint)->connect(endpoint->conn, params);
+	if (!error)
+		vb_redial_note_connect(endpoint, params);
+	return enter(endpoint, VB_EP_CONNECTING, error);
 }
 
 int vb_endpoint_accept(struct vb_endpoint *endpoint, const struct vb_conn_params *params)
@@ -338,10 +346,14 @@ int vb_endpoint_accept(struct vb_endpoint *endpoint, const struct vb_conn_params
 
 int vb_endpoint_confirm(struct vb_endpoint *endpoint, const void *data, uint16_t length)
 {
+	int error;
+
 	if (!is_in(endpoint, IN(REPLIED)))
 		return VB_WRONG_STATE;
-	return enter(endpoint, VB_EP_CONNECTED,
-		     ops(endpoint)->confirm(endpoint->conn, data, length));
+	error = ops(endpoint)->confirm(endpoint->conn, data, length);
+	if (!error)
+		vb_redial_note_established(endpoint);
+	return enter(endpoint, VB_EP_CONNECTED, error);
 }
 
 int vb_endpoint_reject(struct vb_endpoint *endpoint, int reason, const void *data, uint16_t length)

@@ -66,6 +66,10 @@ struct vb_endpoint {
 	struct vb_conn_params peer;
 	uint8_t peer_data[VB_MAX_PRIVATE_DATA];
 
+	/* For redial.c. */
+	struct vb_redial *redial;
+	struct vb_destination *destination;
+
 	/* A listener's requests that nobody has taken yet, and such a request's place there. */
 	struct vb_list requests;
 	int backlog_room;
