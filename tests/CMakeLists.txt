@@ -73,6 +73,7 @@ function(add_suite_programs suite)
 endfunction()
 
 add_suite_base(unit support core)
+target_sources(unit_base PRIVATE native/support/peer.c)
 add_suite_base(programs programs/support ${STOCK_RDMACM} ${STOCK_IBUMAD} ${STOCK_IBVERBS})
 add_suite_base(native native/support verbatim::verbatim)
 foreach(suite unit programs native)

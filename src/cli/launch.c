@@ -97,7 +97,8 @@ static int become(char **words)
 	int error;
 
 	execvp(words[0], words);
-	error = errno;
+	/* One folder on PATH that we may not search makes every absent program look forbidden. */
+	error = errno == EACCES && !strchr(words[0], '/') ? ENOENT : errno;
 	return vb_complain(error == ENOENT ? VB_EXIT_NOT_FOUND : VB_EXIT_CANNOT_RUN,
 			   "cannot run %s: %s", words[0], strerror(error));
 }

@@ -10,7 +10,7 @@ struct vb_qp *vb_native_find_qp(const struct verbatim_endpoint *endpoint, uint32
 	return vb_qp_find(endpoint->core->device, qpn);
 }
 
-/* The partition and the rights are settled later, once there is a peer. */
+/* InfiniBand settles the partition and the rights later; an iWARP QP starts with what it has. */
 static int initialise(struct vb_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
@@ -19,6 +19,8 @@ static int initialise(struct vb_qp *qp)
 	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	int error;
 
+	if (qp->device->ibv.transport_type == IBV_TRANSPORT_IWARP)
+		attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	if (qp->ibv.qp_type != IBV_QPT_UD)
 		return vb_qp_modify(qp, &attr, mask | IBV_QP_ACCESS_FLAGS);
 	error = vb_qp_modify(qp, &attr, mask | IBV_QP_QKEY);

@@ -1,0 +1,277 @@
+/* Event channels as descriptors: blocking, polling, migration, closing, and raw commands. */
+/* devices: iwarp roce wire ib */
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "programs/support/cm.h"
+
+#include <rdma/rdma_cma_abi.h>
+
+static void resolve(struct rdma_cm_id *id)
+{
+	struct sockaddr_storage address = cm_address("127.0.0.1", 7);
+
+	assert_done(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 1000));
+}
+
+static void readable_exactly_while_an_event_waits(void **state)
+{
+	struct cm_side *side = &((struct cm_pair *)*state)->client;
+	struct epoll_event ready = { EPOLLIN };
+	int epoll = epoll_create1(0);
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *second;
+
+	cm_open(side, RDMA_PS_TCP);
+	assert_done(rdma_create_id(side->channel, &second, NULL, RDMA_PS_TCP));
+	assert_done(fcntl(side->channel->fd, F_SETFL, O_NONBLOCK));
+	assert_done(epoll_ctl(epoll, EPOLL_CTL_ADD, side->channel->fd, &ready));
+	assert_refused(rdma_get_cm_event(side->channel, &event), EAGAIN);
+	assert_int_equal(epoll_wait(epoll, &ready, 1, 0), 0);
+
+	resolve(side->id);
+	resolve(second);
+	assert_ptr_equal(cm_next(side->channel).event.id, side->id);
+	assert_int_equal(epoll_wait(epoll, &ready, 1, 0), 1);
+	assert_ptr_equal(cm_next(side->channel).event.id, second);
+	assert_int_equal(epoll_wait(epoll, &ready, 1, 0), 0);
+	assert_refused(rdma_get_cm_event(side->channel, &event), EAGAIN);
+	assert_done(rdma_destroy_id(second));
+	close(epoll);
+}
+
+static void migration_takes_pending_events_along(void **state)
+{
+	struct cm_pair *pair = *state;
+	struct rdma_event_channel *old = pair->listener.channel;
+
+	cm_dial(&pair->client, cm_port(pair->listener.id), NULL);
+	assert_true(cm_readable(old, CM_PATIENCE_MS));
+	pair->listener.channel = rdma_create_event_channel();
+	assert_done(rdma_migrate_id(pair->listener.id, pair->listener.channel));
+	assert_false(cm_readable(old, 0));
+	rdma_destroy_event_channel(old);
+
+	cm_take(pair);
+	pair->server.channel = rdma_create_event_channel();
+	assert_done(rdma_migrate_id(pair->server.id, pair->server.channel));
+	cm_establish(pair);
+	assert_false(cm_readable(pair->listener.channel, 0));
+}
+
+static void *serve_synchronously(void *listener)
+{
+	struct cm_side server = { 0 };
+
+	assert_done(rdma_get_request(listener, &server.id));
+	cm_add_qp(&server);
+	assert_done(rdma_accept(server.id, NULL));
+	assert_int_equal(cm_completion(&server).status, IBV_WC_SUCCESS);
+	assert_done(rdma_disconnect(server.id));
+	cm_close(&server);
+	return NULL;
+}
+
+static void synchronous_ids_block_in_each_call(void **state)
+{
+	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND }, *bad;
+	struct sockaddr_storage address = cm_address("127.0.0.1", 7802);
+	struct cm_pair *pair = *state;
+	pthread_t thread;
+
+	assert_done(rdma_create_id(NULL, &pair->listener.id, NULL, RDMA_PS_TCP));
+	assert_done(rdma_bind_addr(pair->listener.id, (struct sockaddr *)&address));
+	assert_done(rdma_listen(pair->listener.id, 0));
+	assert_int_equal(pthread_create(&thread, NULL, serve_synchronously, pair->listener.id), 0);
+
+	assert_done(rdma_create_id(NULL, &pair->client.id, NULL, RDMA_PS_TCP));
+	assert_done(rdma_resolve_addr(pair->client.id, NULL, (struct sockaddr *)&address, 1000));
+	assert_done(rdma_resolve_route(pair->client.id, CM_PATIENCE_MS));
+	cm_add_qp(&pair->client);
+	assert_done(rdma_connect(pair->client.id, NULL));
+	assert_int_equal(ibv_post_send(pair->client.id->qp, &wr, &bad), 0);
+	cm_completion(&pair->client);
+	assert_done(rdma_disconnect(pair->client.id));
+	assert_int_equal(pair->client.id->event->event, RDMA_CM_EVENT_DISCONNECTED);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static void on_alarm(int number)
+{
+}
+
+static void a_signal_interrupts_the_wait(void **state)
+{
+	struct itimerval often = { { 0, 5000 }, { 0, 5000 } }, never = { 0 };
+	struct cm_pair *pair = *state;
+	struct rdma_cm_event *event;
+
+	assert_done(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL));
+	assert_done(setitimer(ITIMER_REAL, &often, NULL));
+	assert_refused(rdma_get_cm_event(pair->listener.channel, &event), EINTR);
+	assert_done(setitimer(ITIMER_REAL, &never, NULL));
+}
+
+static int open_device_file(void)
+{
+	int fd = open("/dev/infiniband/rdma_cm", O_RDWR);
+
+	assert_true(fd >= 0);
+	return fd;
+}
+
+static atomic_int waiter;
+
+static void *wait_for_event(void *fd)
+{
+	static struct ucma_abi_event_resp reply;
+	static struct ucma_abi_get_event command = { UCMA_CMD_GET_EVENT, sizeof(command) - 8,
+						     sizeof(reply) };
+
+	command.response = (uintptr_t)&reply;
+	waiter = gettid();
+	return write(*(int *)fd, &command, sizeof(command)) < 0 ? fd : NULL;
+}
+
+static bool waiter_blocks_in(long call)
+{
+	char path[64], text[32] = "";
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", waiter);
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	assert_non_null(fgets(text, sizeof(text), file));
+	fclose(file);
+	return strtol(text, NULL, 10) == call;
+}
+
+/* rping, for one, exits with an error if its event thread wakes when the channel is closed. */
+static void closing_does_not_wake_a_blocked_thread(void **state)
+{
+	int fd = open_device_file();
+	pthread_t thread;
+	void *result;
+
+	assert_int_equal(pthread_create(&thread, NULL, wait_for_event, &fd), 0);
+	while (!waiter_blocks_in(SYS_recvfrom))
+		usleep(1000);
+	assert_done(close(fd));
+	usleep(30000);
+	assert_int_equal(pthread_cancel(thread), 0);
+	assert_int_equal(pthread_join(thread, &result), 0);
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+}
+
+static uint32_t create_id(int fd)
+{
+	struct ucma_abi_create_id_resp reply;
+	struct ucma_abi_create_id command = {
+		UCMA_CMD_CREATE_ID, sizeof(command) - 8,	   sizeof(reply),
+		.uid = 1,	    .response = (uintptr_t)&reply, .ps = RDMA_PS_TCP
+	};
+
+	assert_int_equal(write(fd, &command, sizeof(command)), sizeof(command));
+	return reply.id;
+}
+
+static ssize_t listen_on(int fd, uint32_t id)
+{
+	struct ucma_abi_listen command = { UCMA_CMD_LISTEN, sizeof(command) - 8, .id = id };
+
+	return write(fd, &command, sizeof(command));
+}
+
+static int bind_to_port(int fd, uint32_t id, uint16_t port)
+{
+	struct ucma_abi_bind_ip command = { UCMA_CMD_BIND_IP, sizeof(command) - 8, .id = id };
+	struct sockaddr_storage address = cm_address("127.0.0.1", port);
+
+	memcpy(&command.addr, &address, sizeof(command.addr));
+	return write(fd, &command, sizeof(command)) < 0 ? -1 : 0;
+}
+
+static void closing_destroys_the_ids(void **state)
+{
+	int first = open_device_file(), second = open_device_file();
+	uint32_t holder = create_id(first), rival = create_id(second);
+
+	assert_done(bind_to_port(first, holder, 7803));
+	assert_true(listen_on(first, holder) > 0);
+	assert_refused(bind_to_port(second, rival, 7803), EADDRINUSE);
+	assert_done(close(first));
+	assert_done(bind_to_port(second, rival, 7803));
+	assert_done(close(second));
+}
+
+static void malformed_commands_get_the_kernels_errors(void **state)
+{
+	struct ucma_abi_create_id_resp reply;
+	const struct ucma_abi_create_id good = { UCMA_CMD_CREATE_ID, sizeof(good) - 8,
+						 sizeof(reply), .response = (uintptr_t)&reply,
+						 .ps = RDMA_PS_TCP };
+	struct ucma_abi_create_id bad[] = { good, good, good, good, good, good, good };
+	const int errors[] = { EINVAL, EINVAL, EINVAL, ENOSPC, EINVAL, EFAULT, ENOSYS };
+	int fd = open_device_file(), other = open_device_file();
+
+	bad[0].cmd = 1000;
+	bad[1].in++;
+	bad[2].in--;
+	bad[3].out--;
+	bad[4].ps = 0x77;
+	bad[5].response = 8;
+	bad[6].cmd = UCMA_CMD_GET_OPTION;
+	for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
+		assert_refused(write(fd, &bad[i], sizeof(good)), errors[i]);
+	assert_refused(write(fd, &good, 7), EINVAL);
+	assert_refused(read(fd, &reply, sizeof(reply)), EINVAL);
+	assert_refused(listen_on(fd, 0x7654321), ENOENT);
+	assert_refused(listen_on(fd, create_id(other)), EINVAL);
+	close(fd);
+	close(other);
+}
+
+static void a_number_reused_behind_our_back_is_not_ours(void **state)
+{
+	int fd = open_device_file(), ends[2];
+	struct stat status;
+	char got[6];
+
+	create_id(fd);
+	assert_done(fstat(fd, &status));
+	assert_true(S_ISCHR(status.st_mode));
+	assert_done(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+	assert_int_equal(dup2(ends[0], fd), fd);
+	assert_int_equal(write(fd, "plain", 6), 6);
+	assert_int_equal(read(ends[1], got, 6), 6);
+	assert_done(fstat(fd, &status));
+	assert_true(S_ISSOCK(status.st_mode));
+	assert_done(close(fd) || close(ends[0]) || close(ends[1]));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		EMPTY(readable_exactly_while_an_event_waits),
+		LISTENING(migration_takes_pending_events_along),
+		EMPTY(synchronous_ids_block_in_each_call),
+		LISTENING(a_signal_interrupts_the_wait),
+		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
+		cmocka_unit_test(closing_destroys_the_ids),
+		cmocka_unit_test(malformed_commands_get_the_kernels_errors),
+		cmocka_unit_test(a_number_reused_behind_our_back_is_not_ours),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# The verbatim command: options, errors, and what reaches the program.
+# shellcheck disable=SC2016 # the inner shells expand these
+# shellcheck source=../harness/lib.sh
+. "$HARNESS/lib.sh"
+
+# exits STATUS REGEX ARG...: the command must exit so, and say this on standard error.
+exits() {
+	local status=0
+	verbatim "${@:3}" >/dev/null 2>error.log || status=$?
+	((status == $1)) || fail "verbatim ${*:3} exited with status $status, not $1"
+	expect error "$2"
+}
+
+verbatim --version >version.log
+expect version '^verbatim [0-9]+\.[0-9]+\.[0-9]+$'
+verbatim --help >help.log
+expect help '^  --device roce\|iwarp\|ib +\(VERBATIM_DEVICE, default roce\)'
+verbatim wait --help >help.log
+expect help '^  --timeout TIME'
+
+exits 2 'Commands:'
+exits 2 "'walk' is not a command: the commands are run, env" walk
+exits 2 "'--devise' is not an option: the options are --device, " run --devise=ib -- true
+exits 2 "--device cannot be 'mlx5': it takes roce, iwarp or ib" run --device mlx5 -- true
+exits 2 '--device needs a value: roce\|iwarp\|ib' run --device -- true
+exits 2 "--wire cannot be 'maybe': it takes on or off" run --wire=maybe -- true
+exits 2 "'--no-device' is not an option" run --no-device -- true
+exits 2 '--topology absent.topo: No such file' run --topology absent.topo -- true
+exits 2 'run needs a program' run --device iwarp
+exits 2 "env takes only options, not 'ls'" env ls
+VERBATIM_LOSS=200 exits 2 "VERBATIM_LOSS cannot be '200'" run -- true
+exits 2 'wait needs --port' wait
+exits 2 "--port cannot be '70000'" wait --port 70000
+exits 2 "--timeout cannot be 'soon'" wait --port 1 --timeout soon
+exits 1 'nothing listens on port 7999' wait --device iwarp --port=7999 --timeout 20ms
+exits 127 'cannot run no-such-program: No such file' run -- no-such-program
+exits 126 'cannot run /: Permission denied' run -- /
+
+status=0
+vb sh -c 'exit 42' || status=$?
+((status == 42)) || fail "the exit status became $status"
+start sleeper sh -c 'trap "echo caught; exit" USR1; echo ready; while :; do sleep 0.01; done'
+await_output sleeper ready
+stop sleeper USR1
+expect sleeper caught
+
+# An option beats a variable, a path is made absolute, and the program's own options are its own.
+VERBATIM_DEVICE=ib run settings --device=iwarp --no-gso --wire --fabric ./shared \
+	sh -c 'env; echo "$1"' sh --help
+expect settings '^VERBATIM_DEVICE=iwarp$'
+expect settings '^VERBATIM_GSO=off$'
+expect settings '^VERBATIM_WIRE=on$'
+expect settings "^VERBATIM_FABRIC=$PWD/\./shared$"
+expect settings '^--help$'
+
+run child --device iwarp -- sh -c 'sh -c ibv_devices'
+expect child vb_iwarp0
+
+# What env prints survives quoting, keeps other preloads first, and can be applied twice.
+exports=$(LD_PRELOAD=libm.so.6 verbatim env --device iwarp --fabric "it's \$odd")
+(
+	eval "$exports"
+	[[ $VERBATIM_FABRIC == "it's \$odd" && $LD_PRELOAD == libm.so.6:*/libibverbs.so.1:*/libibverbs.so ]]
+	[[ -s $BUILD/tests/sanitizer-runtime ]] || {
+		[[ $(verbatim env) == "$exports" ]]
+		ibv_devices | grep -q vb_iwarp0
+	}
+)
