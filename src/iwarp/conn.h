@@ -83,7 +83,8 @@ struct vb_mpa_conn {
 	bool send_failed; /* what the peer sent before its reset is still to be read */
 	struct vb_work flush;
 	uint32_t burst, eager_limit; /* posts since the program polled, and how many go at once */
-	struct vb_timer pause;
+	struct vb_timer pause;	     /* for the first word, for a receive, or for descriptors */
+	uint32_t nudges;
 	uint32_t starved_msn;
 	uint64_t starved_until; /* 0 while not starved */
 

@@ -13,7 +13,7 @@ enum {
 struct vb_deframer {
 	uint8_t *buffer; /* VB_DEFRAMER_SIZE bytes */
 	bool crc, markers;
-	uint32_t position; /* in the stream, of buffer[start]; matters only with markers */
+	uint32_t position; /* in the stream, of buffer[start], less what went straight into place */
 	uint32_t start, end;
 	uint32_t verified_len; /* of the FPDU at `start`, as it arrived; 0 until it is verified */
 };

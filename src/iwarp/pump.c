@@ -20,6 +20,8 @@ enum {
 #define RECV_RETRY VB_MILLISECOND /* an SRQ does not tell us when it is refilled */
 /* With no RTR agreed, a responder must let the initiator speak first; but siw's may never. */
 #define FIRST_WORD_WAIT (500 * VB_MILLISECOND)
+#define FIRST_NUDGE (100 * VB_MILLISECOND)
+#define NUDGES 3
 
 static bool takes_input(const struct vb_stream *stream)
 {
@@ -236,10 +238,29 @@ void vb_mpa_recv_posted(struct vb_mpa_conn *conn)
 	vb_mpa_push(conn);
 }
 
+/*
+ * siw sends its reply before it listens for what follows, and overlooks bytes that come in between
+ * until more arrive. So a responder that stays silent is sent a few empty Writes.
+ */
+static void nudge(struct vb_mpa_conn *conn)
+{
+	const struct vb_stream_out *out = &conn->stream->out;
+
+	if (conn->stream->stopped || out->ended)
+		return;
+	if (out->framer.position && !out->offset && vb_framer_empty(&out->framer))
+		vb_stream_send_rtr(conn->stream, VB_MPA_RTR_WRITE);
+	if (++conn->nudges < NUDGES)
+		vb_timer_after(&conn->pause, FIRST_NUDGE << 2 * conn->nudges);
+}
+
 static void pause_ended(struct vb_timer *timer)
 {
 	struct vb_mpa_conn *conn = vb_container_of(timer, struct vb_mpa_conn, pause);
 
+	if (conn->terms.initiator && !conn->stream->in.deframer.position &&
+	    !conn->stream->in.starved)
+		nudge(conn);
 	if (!conn->terms.rtr)
 		conn->stream->out.held = false;
 	if (conn->stream->in.starved)
@@ -256,7 +277,9 @@ int vb_mpa_pump_start(struct vb_mpa_conn *conn)
 	conn->flush.run = end_burst;
 	conn->eager_limit = FEW_POSTS;
 	conn->pause.expired = pause_ended;
-	if (!conn->terms.initiator && !conn->terms.rtr)
+	if (conn->terms.initiator)
+		vb_timer_after(&conn->pause, FIRST_NUDGE);
+	else if (!conn->terms.rtr)
 		vb_timer_after(&conn->pause, FIRST_WORD_WAIT);
 	vb_stream_start(conn->stream, &conn->qp->base, &conn->terms);
 	measure_segments(conn);

@@ -53,7 +53,7 @@ void vb_stream_send_rtr(struct vb_stream *stream, enum vb_mpa_rtr kind)
 	struct vb_rdmap_read read = { .sink_stag = RTR_STAG, .source_stag = RTR_STAG };
 	struct vb_ddp_header write = { .opcode = VB_RDMAP_WRITE, .last = true, .stag = RTR_STAG };
 
-	stream->in.rtr_answer_due = kind == VB_MPA_RTR_READ;
+	stream->in.rtr_answer_due |= kind == VB_MPA_RTR_READ;
 	if (kind == VB_MPA_RTR_READ)
 		vb_rdmap_read_encode(begin_fixed(stream, VB_RDMAP_READ_REQUEST), &read);
 	else

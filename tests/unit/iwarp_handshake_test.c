@@ -142,6 +142,25 @@ static void a_responder_does_not_speak_first(void **state)
 	peer_expect(VB_RDMAP_SEND);
 }
 
+static void a_silent_responder_is_nudged(void **state)
+{
+	struct vb_mpa_frame reply = peer_frame(true);
+
+	for (int silent = 0; silent < 2; silent++) {
+		peer_restart(NULL, NULL);
+		peer_be_called();
+		peer_send_frame(&reply);
+		side_expect(client, VB_CONN_REPLY, 0);
+		peer_expect(VB_RDMAP_WRITE);
+		if (!silent)
+			exchange(client, 1);
+		rig_wait(100 * VB_SECOND);
+		for (int i = 0; silent && i < 3; i++)
+			assert_int_equal(peer_expect(VB_RDMAP_WRITE).len, 0);
+		peer_expect_silence();
+	}
+}
+
 static void depths_are_negotiated(void **state)
 {
 	struct vb_mpa_frame frame = peer_frame(false);
@@ -418,6 +437,7 @@ int main(void)
 		PEER_TEST(a_responder_takes_each_kind_of_rtr),
 		PEER_TEST(an_initiator_sends_the_rtr_that_was_chosen),
 		PEER_TEST(a_responder_does_not_speak_first),
+		PEER_TEST(a_silent_responder_is_nudged),
 		PEER_TEST(depths_are_negotiated),
 		PEER_TEST(impossible_replies_are_terminated),
 		PEER_TEST(private_data_fills_the_frame),
