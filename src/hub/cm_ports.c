@@ -15,6 +15,17 @@ struct claim {
 
 static struct vb_hash claims;
 
+/* Who listened last. A server that is between two listens must still be looked for at its adapter. */
+static struct former_listener {
+	uint64_t service_id;
+	uint16_t member;
+} former_listeners[256];
+
+static struct former_listener *former_listener_of(uint64_t service_id)
+{
+	return &former_listeners[service_id % VB_COUNT(former_listeners)];
+}
+
 static struct claim *claim_at(struct vb_hash_node *node)
 {
 	return node ? vb_container_of(node, struct claim, by_service) : NULL;
@@ -114,6 +125,11 @@ int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body)
 
 static void drop(struct claim *claim)
 {
+	uint64_t service_id = claim->binding.service_id;
+
+	if (claim->binding.listening)
+		*former_listener_of(service_id) =
+			(struct former_listener){ service_id, claim->client->member->id };
 	claim->client->claim_count--;
 	vb_hash_remove(&claims, &claim->by_service);
 	vb_list_remove(&claim->link);
@@ -170,6 +186,7 @@ struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *targ
 int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body)
 {
 	const struct vb_cm_target *target = body;
+	const struct former_listener *former = former_listener_of(target->service_id);
 	const struct vb_hub_cm_client *best = NULL;
 	uint8_t gid[VB_GID_LEN];
 
@@ -182,6 +199,8 @@ int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body)
 		    vb_hub_member_has_gid(claim->client->member, target->address) &&
 		    (!best || claim->client->namespace == client->namespace))
 			best = claim->client;
+	if (!best && former->service_id == target->service_id)
+		best = vb_hub_cm_client(vb_hub_find(former->member));
 	if (best && vb_hub_subnet_port_gid(best->member, gid))
 		vb_hub_reply(client->member,
 			     &(struct vb_message){ .body = gid, .len = sizeof(gid) });

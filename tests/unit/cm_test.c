@@ -237,6 +237,19 @@ static void the_two_qps_get_matching_attributes(void **state)
 	assert_int_equal(client.last.peer.ece.vendor_id, 0x123456);
 }
 
+static void a_reply_deeper_than_the_device_is_cut_to_fit(void **state)
+{
+	const struct vb_conn_params deep = { .responder_resources = 255, .initiator_depth = 255 };
+	const struct ibv_device_attr *limits = &client_node->node->port.device.attr;
+
+	(void)state;
+	request();
+	assert_int_equal(CM_CALL(&server, accept, &deep), 0);
+	cm_sim_deliver();
+	assert_int_equal(attributes(&client).max_rd_atomic, limits->max_qp_init_rd_atom);
+	assert_int_equal(attributes(&client).max_dest_rd_atomic, limits->max_qp_rd_atom);
+}
+
 static void xrc_joins_an_initiator_to_a_target(void **state)
 {
 	(void)state;
@@ -725,6 +738,7 @@ int main(void)
 		TEST(the_request_names_both_addresses),
 		TEST(replies_echo_the_tid),
 		TEST(the_two_qps_get_matching_attributes),
+		TEST(a_reply_deeper_than_the_device_is_cut_to_fit),
 		TEST(xrc_joins_an_initiator_to_a_target),
 		TEST(a_repeated_req_gets_the_same_rep),
 		TEST(slow_programs_are_covered_by_mras),
