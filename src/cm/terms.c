@@ -137,7 +137,8 @@ void vb_cm_take_reply(struct vb_cm_conn *conn, const struct vb_cm_message *rep)
 	const struct ibv_device_attr *limits = &conn->cm->connector.device->attr;
 
 	take_description(conn, rep);
-	/* Linux lets a program accept with more than we offered, and more than our QP would take. */
+	/* Linux lets a program accept with more than we offered, and more than our QP would take.
+	 */
 	conn->qp.responder_resources = VB_MIN(conn->qp.responder_resources, limits->max_qp_rd_atom);
 	conn->qp.initiator_depth = VB_MIN(conn->qp.initiator_depth, limits->max_qp_init_rd_atom);
 	conn->qp.ack_timeout = ack_timeout(conn->base.path.packet_lifetime, rep->ack_delay);

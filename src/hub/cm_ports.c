@@ -15,7 +15,8 @@ struct claim {
 
 static struct vb_hash claims;
 
-/* Who listened last. A server that is between two listens must still be looked for at its adapter. */
+/* Who listened last. A server that is between two listens must still be looked for at its adapter.
+ */
 static struct former_listener {
 	uint64_t service_id;
 	uint16_t member;

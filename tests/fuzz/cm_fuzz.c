@@ -59,7 +59,8 @@ static void replay(const uint8_t *step)
 	mad = cm_sim.log[step[1] % VB_MIN(cm_sim.sent, CM_SIM_LOG_LEN)];
 	mad[step[2]] ^= step[3];
 	memcpy(from.local_gid, cm_sim.nodes[step[0] >> 3 & 1].node->gid.raw, VB_GID_LEN);
-	vb_mad_port_receive(&cm_sim.nodes[step[0] >> 3 & 1].port, VB_QPN_GSI, &from, mad, VB_MAD_LEN);
+	vb_mad_port_receive(&cm_sim.nodes[step[0] >> 3 & 1].port, VB_QPN_GSI, &from, mad,
+			    VB_MAD_LEN);
 }
 
 static void take_step(const uint8_t *step)

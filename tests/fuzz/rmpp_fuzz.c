@@ -51,9 +51,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct vb_mad_agent agent = { .filter = { { 0xffff }, 0, VB_QPN_GSI, VB_MAD_CLASS_SA, 2 },
 				      .rmpp = true,
 				      .receive = echo };
-	struct vb_mad_send send = {
-		.data = request, .len = sizeof(request), .timeout_ms = 100, .retries = 2, .done = done
-	};
+	struct vb_mad_send send = { .data = request,
+				    .len = sizeof(request),
+				    .timeout_ms = 100,
+				    .retries = 2,
+				    .done = done };
 
 	cm_sim_start(false);
 	cm_sim.sim->faults.loss = 1;

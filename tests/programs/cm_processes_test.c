@@ -79,7 +79,8 @@ static void send_request(void)
 {
 	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
 
-	assert_int_equal(rdma_resolve_addr(id, NULL, address_of("127.0.0.1", PORT), PATIENCE_MS), 0);
+	assert_int_equal(rdma_resolve_addr(id, NULL, address_of("127.0.0.1", PORT), PATIENCE_MS),
+			 0);
 	expect_event(RDMA_CM_EVENT_ADDR_RESOLVED);
 	assert_int_equal(rdma_resolve_route(id, PATIENCE_MS), 0);
 	expect_event(RDMA_CM_EVENT_ROUTE_RESOLVED);

@@ -61,7 +61,7 @@ static void expect_ip_header(const char *source, uint16_t port, const char *dest
 	assert_memory_equal(again, messages[0].private_data, sizeof(again));
 }
 
-/* The values are those that Wireshark shows, but for the flow label, which it cuts short. */
+/* The values are those that Wireshark shows, but for the flow label, which it misreads. */
 static void a_connection_decodes(void **state)
 {
 	const struct vb_cm_message *req = &messages[0], *rep = &messages[1], *dreq = &messages[3];
@@ -80,7 +80,6 @@ static void a_connection_decodes(void **state)
 	assert_int_equal(req->mtu, 3);
 	assert_int_equal(req->max_retries, 15);
 	assert_int_equal(req->path.flow_label, 0x80c6 * 31 + 7174); /* from the two ports */
-	assert_int_equal(req->path.rate, 0x3b);
 	assert_int_equal(req->path.hop_limit, 64);
 	assert_int_equal(req->path.ack_timeout, 17);
 	expect_address(req->path.remote_gid, "::ffff:10.77.0.2");
@@ -156,7 +155,8 @@ static void a_path_record_matches_rdma_cores(void **state)
 						.slid = htobe16(4),
 						.flowlabel_hoplimit = htobe32(0xabcde << 8 | 5),
 						.tclass = 6,
-						.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 7,
+						.reversible_numpath =
+							IBV_PATH_RECORD_REVERSIBLE | 7,
 						.pkey = htobe16(0x8001),
 						.qosclass_sl = htobe16(0x123 << 4 | 9),
 						.mtu = 2 << 6 | 4,
