@@ -53,11 +53,6 @@ static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
 	return -ENOMEM;
 }
 
-/* The device's table of QPs already says which numbers are free. */
-static void release_qpn(struct vb_ib_port *port, uint32_t qpn)
-{
-}
-
 static int find_link(struct vb_ib_port *port, const struct vb_ib_path *path, uint16_t pkey,
 		     uint32_t dest_qpn, struct vb_link **link)
 {
@@ -105,7 +100,6 @@ static void forked(struct vb_fabric_service *service)
 
 static const struct vb_ib_port_ops port_ops = {
 	.claim_qpn = claim_qpn,
-	.release_qpn = release_qpn,
 	.find_link = find_link,
 	.join_group = vb_groups_join,
 	.leave_group = vb_groups_leave,

@@ -14,9 +14,9 @@
 struct vb_ib_port;
 
 struct vb_ib_port_ops {
-	/* A free QP number, above 1 and below VB_QPN_MULTICAST. Returns 0 or a negative errno. */
+	/* The next number that no QP has, above 1 and below VB_QPN_MULTICAST; or a negative errno.
+	 */
 	int (*claim_qpn)(struct vb_ib_port *port, uint32_t *qpn);
-	void (*release_qpn)(struct vb_ib_port *port, uint32_t qpn);
 
 	/*
 	 * The link that leads to a QP, or to VB_QPN_MULTICAST. A connected QP asks at RTR, and

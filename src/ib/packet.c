@@ -1,8 +1,9 @@
 /* The one place where packets leave and arrive. */
-#include "ib/qp.h"
+#include "ib/xrc.h"
 
 enum {
 	ACK_LEN = VB_BTH_LEN + VB_AETH_LEN,
+	ACK_TRAITS = VB_IS_RESPONSE | VB_IS_FIRST | VB_IS_LAST | VB_HAS_AETH,
 	PKEY_FULL_MEMBER = 0x8000,
 	PKEY_PARTITION = 0x7fff,
 };
@@ -118,6 +119,10 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 		vb_ack_send(qp);
 	vb_ib_flush(qp);
 	report_if_drained(qp);
+	if (vb_unlikely(qp->relay))
+		vb_xrc_relay_resume(qp);
+	else if (vb_unlikely(vb_xrc_is_stand_in(qp)))
+		vb_xrc_report(qp);
 }
 
 bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
@@ -139,15 +144,47 @@ static bool comes_from_peer(struct vb_ib_qp *qp, const struct vb_packet *packet)
 	const struct vb_ib_path *own = &qp->route.path;
 
 	/* Without a link we could not answer, and may not know the size of a full packet. */
-	if (vb_ib_route(qp) || (packet->link && packet->link != qp->route.link))
+	if (vb_ib_route(qp))
+		return false;
+	/* An XRC request is answered by whichever process has the SRQ. */
+	if (packet->link && packet->link != qp->route.link &&
+	    qp->base.ibv.qp_type != IBV_QPT_XRC_SEND)
 		return false;
 	return !packet->path || (!memcmp(packet->path->sgid, own->dgid, VB_GID_LEN) &&
 				 !memcmp(packet->path->dgid, own->sgid, VB_GID_LEN));
 }
 
+static void take_request(struct vb_ib_qp *qp, struct vb_inbound *packet)
+{
+	if (qp->base.state == IBV_QPS_RTR && !qp->responder.established) {
+		qp->responder.established = true;
+		vb_qp_raise(&qp->base, IBV_EVENT_COMM_EST);
+	}
+	if (vb_likely(qp->service != VB_IB_XRC))
+		vb_responder_receive(qp, packet);
+	else if (qp->base.ibv.qp_type == IBV_QPT_XRC_RECV)
+		vb_xrc_receive(qp, packet);
+}
+
+/* These pass only between the processes of a fabric, whose links are not addressed. */
+static bool take_xrc_message(struct vb_ib_port *port, const struct vb_inbound *packet)
+{
+	uint32_t number = packet->headers.dest_qpn;
+
+	if (packet->headers.opcode == VB_OP_XRC_RELAY)
+		vb_xrc_take_relayed(port, number, packet->payload, packet->len);
+	else if (packet->headers.opcode == VB_OP_XRC_REPORT)
+		vb_xrc_take_report(port, number, packet->payload, packet->len);
+	else
+		return false;
+	return true;
+}
+
 static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from,
 		     struct vb_inbound *packet)
 {
+	if (vb_unlikely(!packet->traits) && !from->path && take_xrc_message(port, packet))
+		return true;
 	if (packet->traits & VB_HAS_DETH)
 		return vb_datagram_receive(port, packet, from->path);
 
@@ -163,9 +200,25 @@ static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from,
 		return false;
 	if (packet->traits & VB_IS_RESPONSE)
 		vb_completer_receive(qp, packet);
-	else if (base->ibv.qp_type != IBV_QPT_XRC_SEND)
-		vb_responder_receive(qp, packet);
+	else
+		take_request(qp, packet);
 	return true;
+}
+
+int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len)
+{
+	int headers_len = len % 4 ? -EMSGSIZE : vb_ib_headers_decode(&packet->headers, bytes, len);
+
+	if (vb_unlikely(headers_len == -EOPNOTSUPP)) {
+		headers_len = VB_BTH_LEN;
+		packet->headers.pad = 0;
+	}
+	if (headers_len < 0)
+		return headers_len;
+	packet->traits = vb_ib_opcodes[packet->headers.opcode].traits;
+	packet->payload = bytes + headers_len;
+	packet->len = (uint32_t)(len - (size_t)headers_len - packet->headers.pad);
+	return 0;
 }
 
 /* Returns how many of the bytes it took: fewer than all if a request follows an acknowledgement. */
@@ -173,26 +226,13 @@ static size_t receive_one(struct vb_ib_port *port, const struct vb_packet *from,
 {
 	struct vb_inbound packet;
 	size_t len = from->len - offset;
-	int headers_len = vb_ib_headers_decode(&packet.headers, from->data + offset, len);
+	bool valid = !vb_inbound_parse(&packet, from->data + offset, len);
 
+	if (valid && packet.traits == ACK_TRAITS && !offset && from->link &&
+	    from->link->payload_size)
+		len = ACK_LEN;
 	port->device.counters.received_packets++;
-	if (headers_len == -EOPNOTSUPP) {
-		/* A reliable responder owes an unknown opcode a NAK. */
-		packet.traits = 0;
-		packet.payload = NULL;
-		packet.len = 0;
-	} else if (headers_len < 0 || len % 4) {
-		port->device.counters.dropped_packets++;
-		return len;
-	} else {
-		if ((packet.headers.opcode & VB_OP_MASK) == VB_OP_ACK && !offset && from->link &&
-		    from->link->payload_size && !packet.headers.pad)
-			len = ACK_LEN;
-		packet.traits = vb_ib_opcodes[packet.headers.opcode].traits;
-		packet.payload = from->data + offset + headers_len;
-		packet.len = (uint32_t)(len - (size_t)headers_len - packet.headers.pad);
-	}
-	if (!dispatch(port, from, &packet))
+	if (!valid || !dispatch(port, from, &packet))
 		port->device.counters.dropped_packets++;
 	return len;
 }

@@ -1,5 +1,5 @@
 /* The verbs transport: a QP's life and changes of state. */
-#include "ib/qp.h"
+#include "ib/xrc.h"
 
 static enum vb_ib_service service_of(enum ibv_qp_type type)
 {
@@ -21,18 +21,28 @@ static void transmit_later(struct vb_work *work)
 	vb_ib_transmit(vb_container_of(work, struct vb_ib_qp, work));
 }
 
+void vb_ib_qp_init(struct vb_ib_qp *qp)
+{
+	qp->service = service_of(qp->base.ibv.qp_type);
+	qp->route.acknowledged = vb_ib_reliable(qp);
+	qp->work.run = transmit_later;
+}
+
 static int qp_create(struct vb_qp *base)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
 	struct vb_ib_port *port = vb_ib_port_of(qp);
-	int err = vb_loop_start();
 
-	if (err)
-		return err;
-	qp->service = service_of(base->ibv.qp_type);
-	qp->route.acknowledged = vb_ib_reliable(qp);
-	qp->work.run = transmit_later;
+	vb_ib_qp_init(qp);
 	return port->ops->claim_qpn(port, &base->ibv.qp_num);
+}
+
+/* From the numbers of QPs, so that it tells which process has the SRQ. */
+static int srq_number(struct vb_device *device, uint32_t *number)
+{
+	struct vb_ib_port *port = vb_container_of(device, struct vb_ib_port, device);
+
+	return port->ops->claim_qpn(port, number);
 }
 
 static void tell_port(struct vb_ib_qp *qp, bool alive)
@@ -60,17 +70,15 @@ static void stop(struct vb_ib_qp *qp)
 	qp->requester.draining = false;
 	qp->responder.ack_due = false;
 	qp->responder.reply_count = 0;
-	qp->responder.fault = VB_FAULT_NONE;
+	if (qp->relay)
+		vb_xrc_relay_stop(qp);
 }
 
 static void qp_destroy(struct vb_qp *base)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
-	struct vb_ib_port *port = vb_ib_port_of(qp);
-
 	tell_port(qp, false);
 	stop(qp);
-	port->ops->release_qpn(port, base->ibv.qp_num);
 }
 
 static void start_receiving(struct vb_ib_qp *qp)
@@ -163,6 +171,7 @@ static const struct vb_transport transport = {
 	.qp_changed = qp_changed,
 	.qp_query = qp_query,
 	.send_posted = send_posted,
+	.srq_number = srq_number,
 	.attach = vb_datagram_attach,
 	.detach = vb_datagram_detach,
 };
@@ -178,5 +187,6 @@ int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_i
 
 void vb_ib_port_fini(struct vb_ib_port *port)
 {
+	vb_xrc_free_stand_ins(port);
 	vb_device_fini(&port->device);
 }

@@ -9,6 +9,7 @@
  *   responder.c  carries out the peer's requests
  *   replies.c    sends acknowledgements, read data and atomic results
  *   datagram.c   UD and multicast
+ *   xrc_*.c      XRC between processes; see xrc.h
  */
 #ifndef VB_IB_QP_H
 #define VB_IB_QP_H
@@ -115,6 +116,7 @@ struct vb_ib_qp {
 	struct vb_work work;   /* vb_ib_transmit */
 	struct vb_requester requester;
 	struct vb_responder responder;
+	struct vb_xrc_relay *relay; /* once an XRC target has had a request for another process */
 };
 
 /* A packet that has arrived. */
@@ -196,6 +198,10 @@ static inline bool vb_send_awaits_reply(const struct vb_send *send)
 	return send->opcode == IBV_WR_RDMA_READ || vb_send_is_atomic(send);
 }
 
+/* port.c */
+
+void vb_ib_qp_init(struct vb_ib_qp *qp);
+
 /* packet.c */
 
 /* Sends all that the QP can send now. */
@@ -210,6 +216,8 @@ void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet);
 /* Counts what was sent, or else fetched by a direct copy. */
 void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes);
 void vb_ib_flush(struct vb_ib_qp *qp);
+/* An unknown opcode is no error, since RC owes it a NAK: it has no traits, and all is payload. */
+int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len);
 void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
 /* Whether the QP is in a state and a partition to take a packet with these headers. */
 bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers);

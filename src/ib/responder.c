@@ -296,10 +296,6 @@ static void receive_unreliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 
 void vb_responder_receive(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
-	if (qp->base.state == IBV_QPS_RTR && !qp->responder.established) {
-		qp->responder.established = true;
-		vb_qp_raise(&qp->base, IBV_EVENT_COMM_EST);
-	}
 	if (vb_ib_reliable(qp))
 		receive_reliably(qp, packet);
 	else

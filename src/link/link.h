@@ -16,7 +16,7 @@
 #include <sys/uio.h>
 
 /* No packet is longer than its payload plus this. */
-#define VB_LINK_MAX_HEADERS 96
+#define VB_LINK_MAX_HEADERS 192
 
 struct vb_link;
 

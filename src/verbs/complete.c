@@ -27,7 +27,9 @@ void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
 {
 	struct ibv_async_event raised = { .element.qp = &qp->ibv, .event_type = event };
 
-	vb_event_raise(qp->object.context, &qp->object, &raised);
+	/* A transport's stand-in for another process's QP has no context. */
+	if (qp->object.context)
+		vb_event_raise(qp->object.context, &qp->object, &raised);
 }
 
 void vb_qp_fail_after_overrun(struct vb_work *work)

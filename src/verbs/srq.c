@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/random.h"
 #include "verbs/cq.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
@@ -38,14 +37,20 @@ static int check_init(const struct vb_device *device, const struct ibv_srq_init_
 	return device->in_use.srqs < device->attr.max_srq ? 0 : -ENOMEM;
 }
 
-static void join_domain(struct vb_srq *srq, struct vb_device *device,
-			const struct ibv_srq_init_attr_ex *init)
+static int pick_number(struct vb_device *device, uint32_t *number)
 {
-	uint32_t number;
+	for (uint32_t tries = 0; tries <= device->xrc_srqs.count; tries++) {
+		int err = device->transport->srq_number(device, number);
 
-	do {
-		number = vb_random32() & VB_QPN_MASK;
-	} while (!number || vb_hash_find(&device->xrc_srqs, number));
+		if (err || !vb_hash_find(&device->xrc_srqs, *number))
+			return err;
+	}
+	return -ENOMEM;
+}
+
+static void join_domain(struct vb_srq *srq, struct vb_device *device,
+			const struct ibv_srq_init_attr_ex *init, uint32_t number)
+{
 	vb_hash_insert(&device->xrc_srqs, &srq->by_number, number);
 	srq->xrcd = vb_xrcd_of(init->xrcd);
 	srq->cq = vb_cq_of(init->cq);
@@ -83,7 +88,10 @@ int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 {
 	int err = check_init(context->device, init);
 	struct vb_srq *created;
+	uint32_t number = 0;
 
+	if (!err && type_of(init) == IBV_SRQT_XRC)
+		err = pick_number(context->device, &number);
 	if (err)
 		return err;
 	created = vb_alloc(sizeof(*created));
@@ -105,7 +113,7 @@ int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 	created->pd = vb_pd_of(init->pd)->number;
 	vb_pd_of(init->pd)->object.users++;
 	if (type_of(init) == IBV_SRQT_XRC)
-		join_domain(created, context->device, init);
+		join_domain(created, context->device, init, number);
 	context->device->in_use.srqs++;
 	*srq = created;
 	return 0;

@@ -36,6 +36,8 @@ struct vb_transport {
 	/* Optional. The QP's own receive queue is no longer empty. */
 	void (*recv_posted)(struct vb_qp *qp);
 
+	/* For XRC. Proposes a number for a new SRQ, another each time. */
+	int (*srq_number)(struct vb_device *device, uint32_t *number);
 	/* Optional, for UD. The core has checked the address and dropped repeats. */
 	int (*attach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 	void (*detach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);

@@ -112,7 +112,7 @@ struct vb_ib_headers {
 	uint32_t immediate; /* ImmDt, or the IETH's key */
 };
 
-/* Writes vb_ib_opcodes[h->opcode].headers_len bytes, reserved fields as zero. */
+/* Writes vb_ib_opcodes[h->opcode].headers_len bytes, or just the BTH for an unknown opcode. */
 void vb_ib_headers_encode(uint8_t *p, const struct vb_ib_headers *h);
 
 /*

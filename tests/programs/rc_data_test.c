@@ -1,5 +1,5 @@
 /* What RC delivers when nothing goes wrong. */
-/* devices: roce wire */
+/* devices: roce wire ib */
 #include <string.h>
 
 #include "programs/support/qp_pair.h"

@@ -1,5 +1,5 @@
 /* Each RC fault ends in its own status and event, at both ends. */
-/* devices: roce wire */
+/* devices: roce wire ib */
 #include <sys/mman.h>
 
 #include "programs/support/qp_pair.h"

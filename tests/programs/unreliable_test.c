@@ -1,5 +1,5 @@
 /* UC and UD. */
-/* devices: roce wire */
+/* devices: roce wire ib */
 #include <string.h>
 
 #include "programs/support/qp_pair.h"

@@ -1,5 +1,6 @@
 #include "support/qp_end.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,10 +28,6 @@ void end_move(struct qp_end *end, enum ibv_qp_state state)
 
 static void create_qp(struct qp_end *end, enum ibv_qp_type type)
 {
-	end->send_cq = ibv_create_cq(end->context, END_DEPTH, NULL, NULL, 0);
-	end->recv_cq = ibv_create_cq(end->context, END_DEPTH, NULL, NULL, 0);
-	assert_true(end->send_cq && end->recv_cq);
-
 	struct ibv_qp_init_attr init = {
 		.send_cq = end->send_cq,
 		.recv_cq = end->recv_cq,
@@ -42,7 +39,34 @@ static void create_qp(struct qp_end *end, enum ibv_qp_type type)
 	assert_non_null(end->qp);
 }
 
-void end_open(struct qp_end *end, struct ibv_context *context, enum ibv_qp_type type, size_t size)
+static void create_xrc_target(struct qp_end *end, int domain_fd)
+{
+	struct ibv_xrcd_init_attr domain = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+					     domain_fd, O_CREAT };
+
+	end->xrcd = ibv_open_xrcd(end->context, &domain);
+	assert_non_null(end->xrcd);
+
+	struct ibv_srq_init_attr_ex srq = {
+		.attr = { END_DEPTH, 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = end->pd,
+		.xrcd = end->xrcd,
+		.cq = end->recv_cq,
+	};
+	struct ibv_qp_init_attr_ex target = { .qp_type = IBV_QPT_XRC_RECV,
+					      .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					      .xrcd = end->xrcd };
+
+	end->srq = ibv_create_srq_ex(end->context, &srq);
+	end->qp = ibv_create_qp_ex(end->context, &target);
+	assert_true(end->srq && end->qp);
+	assert_int_equal(ibv_get_srq_num(end->srq, &end->srqn), 0);
+}
+
+static void open_all_but_qp(struct qp_end *end, struct ibv_context *context, size_t size)
 {
 	*end = (struct qp_end){
 		.context = context,
@@ -67,13 +91,30 @@ void end_open(struct qp_end *end, struct ibv_context *context, enum ibv_qp_type 
 	assert_non_null(end->pd);
 	end->mr = ibv_reg_mr(end->pd, end->memory, size, END_ALL_ACCESS);
 	assert_non_null(end->mr);
+	end->send_cq = ibv_create_cq(context, END_DEPTH, NULL, NULL, 0);
+	end->recv_cq = ibv_create_cq(context, END_DEPTH, NULL, NULL, 0);
+	assert_true(end->send_cq && end->recv_cq);
+}
+
+void end_open(struct qp_end *end, struct ibv_context *context, enum ibv_qp_type type, size_t size)
+{
+	open_all_but_qp(end, context, size);
 	create_qp(end, type);
+	end_move(end, IBV_QPS_INIT);
+}
+
+void end_open_xrc(struct qp_end *end, struct ibv_context *context, int domain_fd, size_t size)
+{
+	open_all_but_qp(end, context, size);
+	create_xrc_target(end, domain_fd);
 	end_move(end, IBV_QPS_INIT);
 }
 
 void end_close(struct qp_end *end)
 {
 	assert_int_equal(end->qp ? ibv_destroy_qp(end->qp) : 0, 0);
+	assert_int_equal(end->srq ? ibv_destroy_srq(end->srq) : 0, 0);
+	assert_int_equal(end->xrcd ? ibv_close_xrcd(end->xrcd) : 0, 0);
 	assert_int_equal(ibv_destroy_cq(end->send_cq), 0);
 	assert_int_equal(ibv_destroy_cq(end->recv_cq), 0);
 	assert_int_equal(end->mr ? ibv_dereg_mr(end->mr) : 0, 0);
@@ -100,17 +141,20 @@ void end_ready_to_receive(struct qp_end *end, const struct qp_end *peer)
 	end->attr.ah_attr = end_address_of(peer);
 	end->attr.dest_qp_num = peer->qp->qp_num;
 	end->attr.rq_psn = peer->attr.sq_psn;
-	if (end->qp->qp_type == IBV_QPT_RC)
+	if (end->qp->qp_type == IBV_QPT_RC || end->xrcd)
 		mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS;
 	modify(end, IBV_QPS_RTR, end->qp->qp_type == IBV_QPT_UD ? 0 : mask);
 }
 
 void end_ready_to_send(struct qp_end *end)
 {
+	enum ibv_qp_type type = end->qp->qp_type;
 	int reliable =
 		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-	modify(end, IBV_QPS_RTS, IBV_QP_SQ_PSN | (end->qp->qp_type == IBV_QPT_RC ? reliable : 0));
+	modify(end, IBV_QPS_RTS,
+	       IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? reliable : 0) |
+		       (end->xrcd ? IBV_QP_TIMEOUT : 0));
 }
 
 void end_connect(struct qp_end *a, struct qp_end *b)
@@ -137,7 +181,8 @@ struct end_request end_request(const struct qp_end *end, const struct qp_end *pe
 		.wr = { .wr_id = offset,
 			.opcode = opcode,
 			.send_flags = IBV_SEND_SIGNALED,
-			.imm_data = htobe32(END_IMMEDIATE) },
+			.imm_data = htobe32(END_IMMEDIATE),
+			.qp_type.xrc.remote_srqn = peer->srqn },
 		.sge = { (uintptr_t)end->memory + offset, len, end->mr->lkey },
 	};
 
@@ -169,7 +214,9 @@ void end_post_recv(struct qp_end *end, size_t offset, uint32_t len)
 	struct ibv_recv_wr wr = { .wr_id = offset, .sg_list = &sge, .num_sge = len != 0 };
 	struct ibv_recv_wr *bad;
 
-	assert_int_equal(ibv_post_recv(end->qp, &wr, &bad), 0);
+	assert_int_equal(end->srq ? ibv_post_srq_recv(end->srq, &wr, &bad)
+				  : ibv_post_recv(end->qp, &wr, &bad),
+			 0);
 }
 
 static void keep_waiting(struct qp_end *end, time_t since, const char *what)
@@ -190,7 +237,8 @@ static struct ibv_wc completion(struct qp_end *end, struct ibv_cq *cq, enum ibv_
 	if (wc.status != status)
 		fail_msg("request %llu completed with status %d, not %d",
 			 (unsigned long long)wc.wr_id, wc.status, status);
-	assert_int_equal(wc.qp_num, end->qp->qp_num);
+	if (!end->srq)
+		assert_int_equal(wc.qp_num, end->qp->qp_num);
 	return wc;
 }
 

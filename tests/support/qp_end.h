@@ -24,6 +24,9 @@ struct qp_end {
 	struct ibv_cq *send_cq, *recv_cq;
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
+	struct ibv_xrcd *xrcd;
+	struct ibv_srq *srq; /* an XRC end receives through this */
+	uint32_t srqn;
 	uint8_t *memory;
 	size_t size;
 	struct ibv_qp_attr attr; /* what end_connect will set; change it before that */
@@ -34,6 +37,8 @@ struct qp_end {
 
 /* A QP in Init, with `size` zeroed bytes registered for every access. */
 void end_open(struct qp_end *end, struct ibv_context *context, enum ibv_qp_type type, size_t size);
+/* The same with an XRC target QP and an SRQ, in the domain of the file `domain_fd`. */
+void end_open_xrc(struct qp_end *end, struct ibv_context *context, int domain_fd, size_t size);
 void end_close(struct qp_end *end);
 /* The address of `peer`'s port, with a GRH where the link layer needs one. */
 struct ibv_ah_attr end_address_of(const struct qp_end *peer);

@@ -7,6 +7,8 @@
 #include "base/random.h"
 #include "support/qp_end.h"
 
+#define QPN_BITS 20 /* the rest are the number of the node */
+
 struct traveller {
 	struct vb_timer arrival;
 	struct vb_list node;
@@ -190,13 +192,8 @@ static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
 {
 	struct sim_node *node = node_of(port);
 
-	*qpn = node->number << 20 | (++node->last_qpn & 0xfffff);
+	*qpn = node->number << QPN_BITS | ++node->last_qpn % (1U << QPN_BITS);
 	return 0;
-}
-
-static void release_qpn(struct vb_ib_port *port, uint32_t qpn)
-{
-	/* No test makes enough QPs for a number to come round again. */
 }
 
 struct sim_node *sim_find_node(struct sim *sim, const uint8_t gid[VB_GID_LEN])
@@ -218,6 +215,9 @@ static int find_link(struct vb_ib_port *port, const struct vb_ib_path *path, uin
 		*link = &node->links[0].link;
 		return 0;
 	}
+	/* A node's own address stands for its host, on which the other nodes are processes. */
+	if (peer == node && dest_qpn >> QPN_BITS && dest_qpn >> QPN_BITS <= node->sim->node_count)
+		peer = &node->sim->nodes[(dest_qpn >> QPN_BITS) - 1];
 	if (!peer)
 		return -EHOSTUNREACH;
 	*link = &node->links[peer->number].link;
@@ -226,7 +226,6 @@ static int find_link(struct vb_ib_port *port, const struct vb_ib_path *path, uin
 
 static const struct vb_ib_port_ops port_ops = {
 	.claim_qpn = claim_qpn,
-	.release_qpn = release_qpn,
 	.find_link = find_link,
 };
 
@@ -360,6 +359,13 @@ static bool step_for_end(void *sim)
 void sim_open_end(struct sim_node *node, struct qp_end *end, enum ibv_qp_type type, size_t size)
 {
 	end_open(end, node->context, type, size);
+	end->step = step_for_end;
+	end->argument = node->sim;
+}
+
+void sim_open_xrc_end(struct sim_node *node, struct qp_end *end, int domain_fd, size_t size)
+{
+	end_open_xrc(end, node->context, domain_fd, size);
 	end->step = step_for_end;
 	end->argument = node->sim;
 }

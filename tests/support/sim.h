@@ -95,6 +95,7 @@ uint32_t sim_random(struct sim *sim, uint32_t limit);
 
 /* end_open (qp_end.h) on a node; waiting on the end then moves the simulation on. */
 void sim_open_end(struct sim_node *node, struct qp_end *end, enum ibv_qp_type type, size_t size);
+void sim_open_xrc_end(struct sim_node *node, struct qp_end *end, int domain_fd, size_t size);
 
 /* NULL if no node has this GID. */
 struct sim_node *sim_find_node(struct sim *sim, const uint8_t gid[VB_GID_LEN]);

@@ -1,0 +1,214 @@
+/* A responder that acts, beside one XRC SRQ, for a target QP of another process. */
+#include "base/alloc.h"
+#include "ib/xrc.h"
+#include "verbs/queue.h"
+#include "verbs/srq.h"
+
+/* Between runs it keeps only results of atomics, and a message that its requester left half sent.
+ */
+#define IDLE_LIFE (120 * VB_SECOND)
+
+struct stand_in {
+	struct vb_ib_qp qp;
+	struct vb_xrcd xrcd; /* names the domain, which is looked up again for each request */
+	uint32_t connection;
+	uint64_t run, relayed;
+
+	bool used; /* since the timer was set */
+	struct vb_timer idle;
+};
+
+static struct stand_in *stand_in_of(struct vb_qp *qp)
+{
+	return vb_container_of(qp, struct stand_in, qp.base);
+}
+
+static void destroy(struct stand_in *stand_in)
+{
+	struct vb_qp *base = &stand_in->qp.base;
+
+	if (!vb_qp_inherited(base))
+		vb_qp_enter(base, IBV_QPS_ERR);
+	vb_work_cancel(&stand_in->qp.work);
+	vb_work_cancel(&base->overrun);
+	vb_timer_cancel(&stand_in->idle);
+	vb_hash_remove(&base->device->qps, &base->by_number);
+	vb_free(base->shared_recv);
+	vb_free(stand_in);
+}
+
+static void idle_expired(struct vb_timer *timer)
+{
+	struct stand_in *stand_in = vb_container_of(timer, struct stand_in, idle);
+
+	if (!stand_in->used) {
+		destroy(stand_in);
+		return;
+	}
+	stand_in->used = false;
+	vb_timer_after(timer, IDLE_LIFE);
+}
+
+/* It sits among the device's QPs, so as to hear of lost links and SRQs, under a key no QP has. */
+static struct stand_in *create(struct vb_device *device, uint64_t key,
+			       const struct vb_xrc_context *context)
+{
+	struct stand_in *stand_in = NULL;
+	struct vb_recv *recv = vb_alloc(vb_recv_size(VB_MAX_SGE));
+
+	if (recv && device->qps.count < (uint32_t)device->attr.max_qp)
+		stand_in = vb_alloc(sizeof(*stand_in));
+	if (!stand_in) {
+		vb_free(recv);
+		return NULL;
+	}
+
+	struct vb_qp *base = &stand_in->qp.base;
+
+	base->ibv.qp_type = IBV_QPT_XRC_RECV;
+	base->ibv.qp_num = context->target_qpn;
+	base->device = device;
+	base->state = IBV_QPS_RTR;
+	base->xrcd = &stand_in->xrcd;
+	base->generation = vb_fork_generation;
+	base->shared_recv = recv;
+	base->overrun.run = vb_qp_fail_after_overrun;
+	vb_list_init(&base->groups);
+	vb_list_init(&base->windows);
+	vb_hash_insert(&device->qps, &base->by_number, key);
+	vb_ib_qp_init(&stand_in->qp);
+	stand_in->qp.dest_qpn = context->requester_qpn & VB_PSN_MASK;
+	stand_in->qp.payload_size = context->payload_size;
+	base->attr.path_mtu = IBV_MTU_256;
+	while (base->attr.path_mtu < IBV_MTU_4096 &&
+	       vb_mtu_bytes(base->attr.path_mtu) < context->payload_size)
+		base->attr.path_mtu++;
+	vb_ib_path_decode(&stand_in->qp.route.path, context->path);
+	stand_in->connection = context->connection;
+	stand_in->idle.expired = idle_expired;
+	vb_timer_after(&stand_in->idle, IDLE_LIFE);
+	return stand_in;
+}
+
+static uint64_t key_of(uint32_t srqn, const struct vb_xrc_context *context)
+{
+	return 1ULL << 63 | (uint64_t)srqn << 32 | context->target_qpn;
+}
+
+static struct stand_in *find_or_create(struct vb_device *device, uint32_t srqn,
+				       const struct vb_xrc_context *context)
+{
+	uint64_t key = key_of(srqn, context);
+
+	/* One is enough to refuse all the numbers that a requester may make up. */
+	if (!vb_hash_find(&device->qps, key) && !vb_hash_find(&device->xrc_srqs, srqn))
+		key = key_of(0, context);
+
+	struct vb_hash_node *node = vb_hash_find(&device->qps, key);
+
+	if (node) {
+		struct stand_in *known =
+			stand_in_of(vb_container_of(node, struct vb_qp, by_number));
+
+		if (known->connection == context->connection)
+			return known;
+		destroy(known);
+	}
+	return create(device, key, context);
+}
+
+static struct vb_xrc_domain *find_domain(struct vb_device *device,
+					 const struct vb_xrc_context *context)
+{
+	vb_list_for_each(domain, &device->xrc_domains, struct vb_xrc_domain, node) {
+		if (domain->file_inode && domain->file_inode == context->domain_inode &&
+		    domain->file_device == context->domain_device)
+			return domain;
+	}
+	return NULL;
+}
+
+static void adopt(struct stand_in *stand_in, const struct vb_xrc_context *context)
+{
+	struct vb_qp *base = &stand_in->qp.base;
+	struct vb_responder *resp = &stand_in->qp.responder;
+
+	base->attr.pkey_index = context->pkey_index % VB_MAX_PKEYS;
+	base->attr.qp_access_flags = context->access;
+	base->attr.max_dest_rd_atomic = VB_MIN(context->max_dest_rd_atomic, VB_MAX_RD_ATOMIC);
+	base->attr.min_rnr_timer = context->min_rnr_timer;
+	stand_in->xrcd.domain = find_domain(base->device, context);
+	stand_in->relayed = context->relayed;
+
+	stand_in->used = true;
+	if (stand_in->run == context->start.relayed)
+		return;
+	stand_in->run = context->start.relayed;
+	resp->expected_psn = context->start.expected_psn & VB_PSN_MASK;
+	resp->msn = context->start.msn;
+	resp->nak_standing = context->start.nak_standing;
+}
+
+static void carry_out(struct vb_ib_qp *qp, const uint8_t *bytes, size_t len)
+{
+	struct vb_inbound packet;
+
+	if (vb_inbound_parse(&packet, bytes, len) || !(packet.traits & VB_HAS_XRCETH) ||
+	    !vb_ib_receiving(qp) || vb_ib_route(qp))
+		qp->base.device->counters.dropped_packets++;
+	else
+		vb_responder_receive(qp, &packet);
+}
+
+void vb_xrc_take_relayed(struct vb_ib_port *port, uint32_t srqn, const uint8_t *body, size_t len)
+{
+	struct vb_xrc_context context;
+
+	if (len < sizeof(context))
+		return;
+	memcpy(&context, body, sizeof(context));
+	if (!context.payload_size)
+		return;
+
+	struct stand_in *stand_in = find_or_create(&port->device, srqn, &context);
+
+	if (!stand_in || context.relayed < stand_in->relayed)
+		return;
+
+	/* A copy that comes after our report would find the sequence no longer ours. */
+	bool is_new = context.relayed != stand_in->relayed;
+
+	adopt(stand_in, &context);
+	if (is_new && len > sizeof(context))
+		carry_out(&stand_in->qp, body + sizeof(context), len - sizeof(context));
+	vb_work_defer(&stand_in->qp.work);
+}
+
+void vb_xrc_report(struct vb_ib_qp *qp)
+{
+	struct stand_in *stand_in = stand_in_of(&qp->base);
+	const struct vb_responder *resp = &qp->responder;
+	struct vb_xrc_progress report = { stand_in->relayed, resp->expected_psn, resp->msn,
+					  resp->nak_standing, resp->fault };
+	struct vb_link *link;
+	uint8_t *body;
+
+	/* The target's next answers must not overtake ours. It asks again if this does not leave.
+	 */
+	if (resp->reply_count || resp->ack_due ||
+	    vb_xrc_message_begin(qp, VB_OP_XRC_REPORT, qp->base.ibv.qp_num, sizeof(report), &link,
+				 &body))
+		return;
+	if (!vb_ib_receiving(qp) && !report.fault)
+		report.fault = VB_FAULT_RECEIVE_BUFFER;
+	memcpy(body, &report, sizeof(report));
+	vb_xrc_message_end(link, sizeof(report));
+}
+
+void vb_xrc_free_stand_ins(struct vb_ib_port *port)
+{
+	struct vb_hash_node *node;
+
+	while ((node = vb_hash_next(&port->device.qps, NULL)))
+		destroy(stand_in_of(vb_container_of(node, struct vb_qp, by_number)));
+}
