@@ -12,7 +12,8 @@ hold_subnet() {
 
 # start_opensm NODE [OPTION...]: it never sweeps unasked, so only traps can tell it of changes.
 start_opensm() {
-	: >opensm.conf
+	touch opensm.conf
+	: >sm.log
 	PATIENCE=1000 start opensm --node "$1" -- \
 		opensm -F opensm.conf -f "$PWD/sm.log" -d2 --sweep 0 "${@:2}"
 	await_output sm 'SUBNET UP'

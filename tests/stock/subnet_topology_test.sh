@@ -1,0 +1,86 @@
+#!/bin/bash
+# Loading topologies, joining a subnet that runs, and the refusals.
+# devices: ib
+# shellcheck source=lib.sh
+. "$HARNESS/lib.sh"
+# shellcheck source=subnet.sh
+. "$HARNESS/subnet.sh"
+
+# refused REGEX ARG...: `verbatim ARG...` must print the cause and exit 2.
+refused() {
+	local status=0
+	verbatim "${@:2}" >refusal.log 2>&1 || status=$?
+	((status == 2)) || fail "verbatim ${*:2} exited with status $status"
+	expect refusal "$1"
+	[[ ! -e started ]] || fail "the program was started"
+}
+
+# survives_a_round_trip FILE [OPTION...]: the options are ibnetdiscover's.
+survives_a_round_trip() {
+	run first --topology "$1" -- ibnetdiscover "${@:2}"
+	run second --topology first.log --node "$(sed -n 's/^# Initiated.* port //p' first.log)" -- \
+		ibnetdiscover "${@:2}"
+	diff <(grep -v '^# Topology' first.log) <(grep -v '^# Topology' second.log)
+}
+
+run default ibstat
+expect default 'State: Active'
+run default ibswitches
+(($(grep -c ^Switch default.log) == 1)) || fail "not one switch"
+
+cat >mixed.topo <<'END'
+vendid=0x2c9
+devid=0xc738
+Switch 36 "S-0002c90300000010" # "core; rack 1" enhanced port 0 lid 300 lmc 0
+[7] "H-0002c90300000020"[2] # 4xFDR10
+[8] "R-0002c90300000030"[1] # 12xDDR
+[9] "edge"[1] # 2xHDR
+[10] "edge"[2] w=1 s=1
+Switch 4 "edge"
+[3] "H-0002c90300000040"[1] # 4xFDR
+devid=0x1003
+Ca 2 "H-0002c90300000020" # "node7 mlx4_0"
+[2](2c90300000022) "S-0002c90300000010"[7] # lid 40 lmc 2 "core" lid 300 4xFDR10
+Ca 1 "H-0002c90300000040" # "node8 mlx4_0"
+Rt 1 "R-0002c90300000030" # "gateway"
+END
+survives_a_round_trip "$FAT_TREE"
+survives_a_round_trip mixed.topo --grouping
+survives_a_round_trip mixed.topo --full
+for fact in 'enhanced port 0 lid 300' 'lid 40 lmc 2 .*4xFDR10' 12xDDR 2xHDR 1xSDR '4xFDR ' ^Rt; do
+	expect second "$fact"
+done
+run mixed --topology mixed.topo --node node7 -- \
+	opensm -F /dev/null -f "$PWD/mixed-sm.log" --once
+expect mixed-sm 'SUBNET UP'
+reject mixed-sm ERR
+
+printf 'Hca 1 "a"\n[1] "b"[1]\nHca 1 "b"\n' >pair.topo
+run back-to-back --topology pair.topo --node b -- saquery --src-to-dst 2:1
+expect back-to-back 'dlid\.+1$'
+run piped --topology /dev/stdin --node host3 -- smpquery -D nodedesc 0 <"$FAT_TREE"
+expect piped host3
+
+sed '/^Ca.*host2/s/Ca/Cb/' "$FAT_TREE" >broken.topo
+refused "broken.topo: line $(grep -n ^Cb broken.topo | cut -d: -f1): expected a node" \
+	run --topology broken.topo -- touch started
+refused 'absent.topo: No such file' run --topology absent.topo -- touch started
+refused 'no InfiniBand subnet runs' link down leaf1 3
+
+# The holder never opens the device, and its subnet is there all the same.
+hold_subnet --fabric lab
+run joined --fabric lab --node 0x0276620000002040 -- smpquery -D nodedesc 0
+expect joined host4
+run dump --fabric lab -- ibnetdiscover
+sed 's/$/\r/' dump.log >saved.topo
+run same --fabric lab --topology saved.topo --node host2 -- ibstat
+run apart --topology pair.topo -- ibstat
+refused 'conflicts.*--fabric' run --fabric lab --topology pair.topo -- touch started
+refused 'sm none conflicts' run --fabric lab --sm none -- touch started
+refused '"host9".*"host1", "host2"' run --fabric lab --node host9 -- touch started
+refused 'is a switch' run --fabric lab --node leaf1 -- touch started
+refused 'no port 9' link --fabric lab down leaf1 9
+refused 'no cable' link --fabric lab down leaf1 8
+refused 'down or up' link --fabric lab sideways leaf1 3
+stop holder
+run afresh --fabric lab --topology pair.topo -- ibstat
