@@ -308,7 +308,6 @@ static int umad_open(struct vb_file *file, struct vb_device *device, int flags)
 {
 	struct umad *umad = umad_of(file);
 
-	(void)flags;
 	vb_list_init(&umad->unread);
 	return vb_cm_mad_port(device, &umad->port);
 }

@@ -21,7 +21,7 @@ struct vb_subnet_seat {
 	int file_fd;
 };
 
-/* Takes a place on the subnet. Returns a memfd for counting traffic, or a negative errno. */
+/* Takes a place on the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */
 int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome);
 
 /* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. */

@@ -2,6 +2,7 @@
 #include "adapter/adapter.h"
 #include "adapter/cm_host.h"
 #include "adapter/subnet_client.h"
+#include "adapter/subnet_slot.h"
 #include "base/alloc.h"
 #include "base/bytes.h"
 #include "base/sys.h"
@@ -9,7 +10,6 @@
 
 #include <sys/mman.h>
 
-#define TRAFFIC_SIZE (VB_SUBNET_TRAFFIC_ENTRIES * sizeof(struct vb_lid_traffic))
 #define MAX_VERDICTS 65536
 
 /* The hub's answer on one destination, good until the subnet changes. */
@@ -23,6 +23,7 @@ struct ib_device {
 	struct vb_fabric_service service;
 	struct vb_subnet_seat seat;
 	struct vb_subnet_port_status status;
+	struct vb_subnet_shared *shared;
 	struct vb_hash verdicts;
 	uint8_t is_manager;
 };
@@ -147,16 +148,18 @@ static void take_status(struct ib_device *ib, const struct vb_subnet_port_status
 		raise_events(&ib->adapter.port.device, &old, status);
 }
 
-/* Without the memory, traffic only goes uncounted. */
-static void count_traffic_in(struct vb_ib_port *port, int fd)
+/* Without the memory, traffic only goes uncounted, and SMPs the slower way. */
+static void share_memory(struct ib_device *ib, int fd)
 {
 	long memory = fd < 0 ? -1
-			     : vb_sys(SYS_mmap, NULL, TRAFFIC_SIZE, PROT_READ | PROT_WRITE,
+			     : vb_sys(SYS_mmap, NULL, sizeof(*ib->shared), PROT_READ | PROT_WRITE,
 				      MAP_SHARED, fd, 0);
 
-	if (port->traffic)
-		vb_sys(SYS_munmap, port->traffic, TRAFFIC_SIZE);
-	port->traffic = memory < 0 ? NULL : vb_pointer((uint64_t)memory);
+	if (ib->shared)
+		vb_sys(SYS_munmap, ib->shared, sizeof(*ib->shared));
+	ib->shared = memory < 0 ? NULL : vb_pointer((uint64_t)memory);
+	ib->adapter.port.traffic = ib->shared ? ib->shared->traffic : NULL;
+	vb_slot_use(ib->shared ? &ib->shared->slot : NULL);
 	vb_close(&fd);
 }
 
@@ -165,11 +168,11 @@ static int attach(struct vb_adapter *adapter)
 	struct ib_device *ib = ib_device_of(adapter);
 	struct vb_device *device = &adapter->port.device;
 	struct vb_subnet_welcome welcome;
-	int traffic_fd = vb_subnet_attach(&ib->seat, &welcome);
+	int shared_fd = vb_subnet_attach(&ib->seat, &welcome);
 
-	if (traffic_fd < 0)
-		return traffic_fd;
-	count_traffic_in(&adapter->port, traffic_fd);
+	if (shared_fd < 0)
+		return shared_fd;
+	share_memory(ib, shared_fd);
 	device->attr.node_guid = htobe64(welcome.node_guid);
 	device->attr.sys_image_guid = htobe64(welcome.system_guid);
 	device->attr.max_pkeys = VB_SUBNET_PKEYS;
@@ -199,7 +202,7 @@ static void forked(struct vb_fabric_service *service)
 	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
 
 	ib->is_manager = false;
-	count_traffic_in(&ib->adapter.port, -1);
+	share_memory(ib, -1);
 }
 
 int vb_ib_device_set_manager(struct vb_device *device, bool running)

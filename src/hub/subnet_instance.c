@@ -151,7 +151,6 @@ static bool holder_ended(struct vb_watch *watch, uint32_t events)
 {
 	struct hold *hold = vb_container_of(watch, struct hold, watch);
 
-	(void)events;
 	if (has_ended(hold))
 		end_hold(hold);
 	return true;

@@ -6,13 +6,12 @@
 #include "base/sys.h"
 #include "hub/cm_service.h"
 #include "hub/subnet_instance.h"
-#include "ib/ib.h"
+#include "hub/subnet_slot.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TRAFFIC_SIZE (VB_SUBNET_TRAFFIC_ENTRIES * sizeof(struct vb_lid_traffic))
 #define RETELL_AFTER (100 * VB_MILLISECOND)
 
 struct amount {
@@ -32,7 +31,7 @@ struct host {
 	struct vb_hub_member *member;
 	struct vb_subnet_port *port;
 	struct vb_subnet_port_status told;
-	struct vb_lid_traffic *traffic;
+	struct vb_subnet_shared *shared;
 	struct vb_hash flows;
 	bool must_be_told; /* it holds answers about routes */
 	bool is_manager;
@@ -58,7 +57,7 @@ static struct amount growth(struct amount *counted, _Atomic uint64_t *packets,
 static void count_flow(struct host *host, struct flow *flow)
 {
 	uint16_t dlid = (uint16_t)flow->by_dlid.key;
-	struct vb_lid_traffic *now = &host->traffic[dlid];
+	struct vb_lid_traffic *now = &host->shared->traffic[dlid];
 	struct amount sent = growth(&flow->sent, &now->sent_packets, &now->sent_bytes);
 	struct amount fetched = growth(&flow->fetched, &now->fetched_packets, &now->fetched_bytes);
 
@@ -76,7 +75,6 @@ static void count_flows(struct host *host)
 
 static void collect(void *owner)
 {
-	(void)owner;
 	vb_list_for_each(host, &hosts, struct host, link)
 		count_flows(host);
 }
@@ -86,7 +84,6 @@ static struct vb_timer retell_timer = { .expired = retell };
 
 static void tell_of_changes(void *owner)
 {
-	(void)owner;
 	vb_list_for_each(host, &hosts, struct host, link) {
 		struct vb_subnet_port_status status;
 		struct vb_message message = { .service = VB_SERVICE_SUBNET,
@@ -97,6 +94,7 @@ static void tell_of_changes(void *owner)
 		vb_subnet_port_status(host->port, &status);
 		if (!host->must_be_told && !memcmp(&status, &host->told, sizeof(status)))
 			continue;
+		vb_hub_slot_leave(&host->shared->slot);
 		host->told = status;
 		host->must_be_told = vb_hub_send(host->member, &message) == -ENOBUFS;
 		if (host->must_be_told)
@@ -106,14 +104,22 @@ static void tell_of_changes(void *owner)
 
 static void retell(struct vb_timer *timer)
 {
-	(void)timer;
 	tell_of_changes(NULL);
 }
 
 static void deliver(void *owner, uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *from,
 		    const uint8_t mad[VB_MAD_LEN])
 {
-	(void)owner;
+	/* A request's TID begins with the ID of the member that sent it. */
+	const struct vb_hub_member *asker = vb_hub_find(vb_be16(mad + VB_MAD_TID_OFFSET));
+	struct host *host = asker ? host_of(asker) : NULL;
+	struct vb_mad_header header;
+
+	vb_mad_header_decode(&header, mad);
+	if (qpn == VB_QPN_SMI && vb_mad_is_response(&header) && host &&
+	    host->told.guid == port_guid &&
+	    vb_hub_slot_answer(&host->shared->slot, host->port, from, mad))
+		return;
 	vb_hub_mad_deliver(port_guid, qpn, from, mad);
 }
 
@@ -154,22 +160,24 @@ static int hold(struct vb_hub_member *member, struct vb_message *message)
 	return 0;
 }
 
-/* Returns the memfd, sealed so that the member cannot make our reads fault. */
-static int share_traffic(struct host *host)
+/* Returns the memfd, sealed so that the member cannot make our accesses fault. */
+static int share_memory(struct host *host)
 {
-	int fd = memfd_create("verbatim-traffic", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = memfd_create("verbatim-subnet", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	void *memory = MAP_FAILED;
 
-	if (fd >= 0 && !ftruncate(fd, TRAFFIC_SIZE) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
-		memory = mmap(NULL, TRAFFIC_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+	if (fd >= 0 && !ftruncate(fd, sizeof(*host->shared)) &&
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+		memory = mmap(NULL, sizeof(*host->shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+			      0);
 	if (memory == MAP_FAILED)
 		vb_close(&fd);
 	else
-		host->traffic = memory;
+		host->shared = memory;
 	return fd;
 }
 
-static void welcome(struct host *host, const struct vb_topology_node *node, int traffic_fd)
+static void welcome(struct host *host, const struct vb_topology_node *node, int shared_fd)
 {
 	struct vb_subnet_welcome body = {
 		.status = host->told,
@@ -183,7 +191,7 @@ static void welcome(struct host *host, const struct vb_topology_node *node, int 
 		     &(struct vb_message){ .body = &body,
 					   .len = sizeof(body),
 					   .fd_count = vb_hub_subnet.file_fd < 0 ? 1 : 2,
-					   .fds = { traffic_fd, vb_hub_subnet.file_fd } });
+					   .fds = { shared_fd, vb_hub_subnet.file_fd } });
 }
 
 static void detach(struct vb_hub_member *member)
@@ -201,7 +209,8 @@ static void detach(struct vb_hub_member *member)
 		vb_free(vb_container_of(node, struct flow, by_dlid));
 	}
 	vb_hash_clear(&host->flows);
-	munmap(host->traffic, TRAFFIC_SIZE);
+	vb_hub_slot_leave(&host->shared->slot);
+	munmap(host->shared, sizeof(*host->shared));
 	vb_list_remove(&host->link);
 	vb_free(host);
 	member->state[VB_SERVICE_SUBNET] = NULL;
@@ -215,9 +224,9 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	if (!place)
 		return -EINVAL;
 	struct host *host = vb_alloc(sizeof(*host));
-	int traffic_fd = host ? share_traffic(host) : -1;
+	int shared_fd = host ? share_memory(host) : -1;
 
-	if (traffic_fd < 0) {
+	if (shared_fd < 0) {
 		vb_free(host);
 		vb_hub_subnet_release();
 		return -ENOMEM;
@@ -228,8 +237,8 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	host->port = vb_subnet_port(vb_hub_subnet.subnet, place);
 	vb_subnet_port_status(host->port, &host->told);
 	vb_list_append(&hosts, &host->link);
-	welcome(host, place->node, traffic_fd);
-	vb_close(&traffic_fd);
+	welcome(host, place->node, shared_fd);
+	vb_close(&shared_fd);
 	return 0;
 }
 

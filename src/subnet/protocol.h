@@ -5,14 +5,14 @@
 #include "subnet/subnet.h"
 
 #define VB_SUBNET_NAME_SIZE 72
-#define VB_SUBNET_TRAFFIC_ENTRIES 65536 /* struct vb_lid_traffic, by destination LID */
 
 /* All but the last are calls. Those that name a node fail with a vb_topology_error as the reply. */
 enum vb_subnet_message {
 	/*
 	 * Both send a vb_subnet_request, and a sealed memfd with the topology if `has_file`.
 	 * HOLD may add a pidfd, and the subnet then lasts at least as long as that process.
-	 * ATTACH is answered with a vb_subnet_welcome, a memfd for traffic, and the topology's.
+	 * ATTACH is answered with a vb_subnet_welcome, and memfds of a vb_subnet_shared and of the
+	 * topology.
 	 */
 	VB_SUBNET_HOLD,
 	VB_SUBNET_ATTACH,

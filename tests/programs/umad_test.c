@@ -19,7 +19,13 @@
 #define OUI 0x001405
 #define LONG_LEN 5000
 
-enum { GET = 1, SET = 2, SEND = 3, SWITCH_LID = 1, OWN_LID = 2 };
+enum {
+	GET = 1,
+	SET = 2,
+	SEND = 3,
+	SWITCH_LID = 1,
+	OWN_LID = 2
+};
 
 static struct ib_user_mad *message;
 static uint8_t *mad;
