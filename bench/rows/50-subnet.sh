@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154
 # Both sides load the same file beforehand, with no manager, and may use both cores.
 
 # seconds_of COMMAND...

@@ -1,5 +1,6 @@
 #include "adapter/cm_host.h"
 
+#include "adapter/subnet_slot.h"
 #include "base/sys.h"
 #include "cm/protocol.h"
 #include "fabric/fabric.h"
@@ -85,6 +86,8 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 		memcpy(datagram.peer.local_gid, device_port()->gids[to->gid_index].gid.raw,
 		       VB_GID_LEN);
 	memcpy(datagram.mad, mad, VB_MAD_LEN);
+	if (qpn == VB_QPN_SMI && vb_slot_send(port, to, mad))
+		return;
 	if (!send_directly(&datagram))
 		tell(VB_CM_HUB_DATAGRAM, &datagram, sizeof(datagram));
 }

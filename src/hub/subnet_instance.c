@@ -82,7 +82,7 @@ static int build(const struct vb_subnet_request *request, int file_fd,
 
 static int check_file(int file_fd, struct vb_topology_error *error)
 {
-	struct vb_subnet_instance other = { .file_fd = -1 };
+	struct vb_subnet_instance other = { .file = "", .file_fd = -1 };
 	int err = map_file(&other, file_fd, error);
 
 	if (!err && (other.file_len != vb_hub_subnet.file_len ||

@@ -96,7 +96,7 @@ bool vb_hub_slot_answer(struct vb_smp_slot *slot, struct vb_subnet_port *port,
 {
 	if (!polling.slot)
 		start_polling(slot, port);
-	if (slot != polling.slot || !polling.has_request ||
+	if (!polling.slot || slot != polling.slot || !polling.has_request ||
 	    memcmp(polling.tid, mad + VB_MAD_TID_OFFSET, sizeof(polling.tid)) != 0)
 		return false;
 	slot->response.peer = *from;

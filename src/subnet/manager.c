@@ -6,13 +6,9 @@
 
 #include <string.h>
 
-#define for_each_port(port, subnet)                                                                \
-	for (struct vb_subnet_port *port = NULL; ((port) = vb_subnet_next_port(subnet, port));)
-
 static void dismiss(struct vb_subnet *subnet)
 {
-	for_each_port(port, subnet)
-	{
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));) {
 		if (port->manager == port)
 			vb_port_advertise_manager(port, false);
 		port->manager = NULL;
@@ -47,8 +43,7 @@ static int elect(struct vb_subnet *subnet)
 	if (!queue)
 		return -ENOMEM;
 	dismiss(subnet);
-	for_each_port(port, subnet)
-	{
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));) {
 		if (port->manager)
 			continue;
 		if (port->number == 0)
@@ -87,20 +82,20 @@ static void assign_lids(struct vb_manager *manager)
 
 	memset(manager->by_lid, 0, (manager->top_lid + 1U) * sizeof(struct vb_subnet_port *));
 	manager->top_lid = 0;
-	for_each_port(port, subnet) if (!claim_lids(manager, port, vb_port_lid(port),
-						    vb_port_get(port, VB_PI_LMC)))
-		vb_port_set(port, VB_PI_LID, 0);
-	for_each_port(port, subnet) if (port->manager && !vb_port_lid(port))
-		claim_lids(manager, port, port->place->lid, port->place->lmc);
-	for_each_port(port,
-		      subnet) while (port->manager && !vb_port_lid(port) && next < VB_LID_MULTICAST)
-		claim_lids(manager, port, next++, 0);
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));)
+		if (!claim_lids(manager, port, vb_port_lid(port), vb_port_get(port, VB_PI_LMC)))
+			vb_port_set(port, VB_PI_LID, 0);
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));)
+		if (port->manager && !vb_port_lid(port))
+			claim_lids(manager, port, port->place->lid, port->place->lmc);
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));)
+		while (port->manager && !vb_port_lid(port) && next < VB_LID_MULTICAST)
+			claim_lids(manager, port, next++, 0);
 }
 
 static void activate(struct vb_subnet *subnet)
 {
-	for_each_port(port, subnet)
-	{
+	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));) {
 		if (!vb_port_is_up(port) || !vb_port_lid(vb_end_port(port)))
 			continue;
 		vb_port_set(port, VB_PI_STATE, VB_LINK_ACTIVE);

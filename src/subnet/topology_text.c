@@ -71,6 +71,12 @@ static size_t respell(const char *in, char **out)
 {
 	bool plain = *in >= ' ' && *in <= '~';
 
+	if (in[0] == '\033' && in[1] == '[') { /* a colour, copied from a terminal */
+		size_t len = 2 + strspn(in + 2, "0123456789;");
+
+		if (in[len] == 'm' || in[len] == 'K')
+			return len + 1;
+	}
 	for (size_t i = 0; !plain && i < sizeof(spellings) / sizeof(spellings[0]); i++) {
 		size_t len = strlen(spellings[i].found);
 

@@ -131,7 +131,7 @@ static void a_long_message_waits_for_a_large_enough_buffer(void **state)
 	assert_int_equal(serve(other, 1 << SEND, 0, &server), 0);
 	assert_int_equal(serve(fd, 0, 0, &client), 0);
 	compose(VENDOR_CLASS, SEND, 1, OWN_LID);
-	memcpy(mad + 24, "\x01\x01\x01", 3); /* RMPP is active */
+	memcpy(mad + 24, (uint8_t[]){ 1, 1, 1 }, 3); /* RMPP is active */
 	for (int i = 40; i < LONG_LEN; i++)
 		mad[i] = (uint8_t)(i * 7);
 	assert_int_equal(umad_send(fd, (int)client, message, LONG_LEN, 0, 0), 0);
@@ -154,7 +154,7 @@ static void pkey_indexes_travel_and_raise_an_event(void **state)
 	__be16 pkey;
 
 	compose(1, SET, 0x16, OWN_LID);
-	memcpy(mad + 64, "\xff\xff\x00\x00\x80\x07", 6);
+	memcpy(mad + 64, (uint8_t[]){ 0xff, 0xff, 0, 0, 0x80, 7 }, 6);
 	exchange(manager);
 	assert_int_equal(ibv_query_pkey(context, 1, 2, &pkey), 0);
 	assert_int_equal(be16toh(pkey), 0x8007);

@@ -105,6 +105,14 @@ carries_and_counts_data() {
 	finish qperf
 }
 
+carries_multicast() {
+	local group=(mckey -m 239.1.1.1 -b "${HOST_ADDR:-127.0.0.1}")
+	start receiver --node host4 -- "${group[@]}"
+	await_output receiver 'joined dgid'
+	run sender --node host1 -- "${group[@]}" -s
+	finish receiver
+}
+
 check_everything() {
 	host1=$(lid_of host1) host4=$(lid_of host4)
 	leaf1=$(vb smpquery -D portinfo 0,1 0 | sed -n 's/^Lid:\.*//p')
@@ -112,6 +120,7 @@ check_everything() {
 	answers_smps
 	answers_queries
 	carries_and_counts_data
+	carries_multicast
 }
 
 hold_subnet

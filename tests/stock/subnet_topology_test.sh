@@ -58,7 +58,7 @@ reject mixed-sm ERR
 printf 'Hca 1 "a"\n[1] "b"[1]\nHca 1 "b"\n' >pair.topo
 run back-to-back --topology pair.topo --node b -- saquery --src-to-dst 2:1
 expect back-to-back 'dlid\.+1$'
-run piped --topology /dev/stdin --node host3 -- smpquery -D nodedesc 0 <"$FAT_TREE"
+run piped --topology <(cat "$FAT_TREE") --node host3 -- smpquery -D nodedesc 0
 expect piped host3
 
 sed '/^Ca.*host2/s/Ca/Cb/' "$FAT_TREE" >broken.topo

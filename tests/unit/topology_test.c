@@ -113,6 +113,7 @@ static void saving_it_differently_changes_nothing(void **state)
 	assert_int_equal(digest_of(text, respell(text, "", '\n', "  \n\n  ")), digest);
 	assert_int_equal(digest_of(text, respell(text, "", '\t', " \xc2\xa0")), digest);
 	assert_int_equal(digest_of(text, respell(text, "", '"', "\xe2\x80\x9d")), digest);
+	assert_int_equal(digest_of(text, respell(text, "", '\n', "\033[0m\n\033[1;32m")), digest);
 	assert_int_not_equal(digest_of(text, respell(text, "", '7', "5")), digest);
 	for (size_t high = 0; high < 2; high++) {
 		memset(text, 0, sizeof(text));
