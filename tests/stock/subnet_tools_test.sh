@@ -99,7 +99,7 @@ carries_and_counts_data() {
 	(($(counter "$host4" 1 PortXmitData) > 100 * 65536 / 4)) || fail "reads went uncounted"
 	start qperf --node host4 -- qperf
 	await_tcp 19765
-	run latency qperf 127.0.0.1 -n 100 rc_lat
+	run latency qperf 127.0.0.1 --time 1 rc_lat
 	expect latency 'latency +='
 	run quit qperf 127.0.0.1 quit
 	finish qperf
