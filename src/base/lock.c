@@ -4,6 +4,7 @@
 #include <linux/futex.h>
 #include <time.h>
 
+#include "base/bias.h"
 #include "base/loop_private.h"
 #include "base/sys.h"
 
@@ -52,19 +53,42 @@ static void take_contended(void)
 	atomic_fetch_sub_explicit(&lock_waiters, 1, memory_order_relaxed);
 }
 
-void vb_lock(void)
+__attribute__((noinline)) static void lock_really(void)
 {
 	vb_fork_watch();
 	if (vb_unlikely(atomic_load_explicit(&lock_waiters, memory_order_relaxed) || !take()))
 		take_contended();
+	vb_bias_settle(true);
+}
+
+__attribute__((noinline)) static void unlock_really(void)
+{
+	if (atomic_exchange_explicit(&lock_state, FREE, memory_order_release) == CONTENDED)
+		vb_sys(SYS_futex, &lock_state, FUTEX_WAKE_PRIVATE, 1);
+}
+
+__attribute__((noinline)) static bool trylock_really(void)
+{
+	if (atomic_load_explicit(&lock_waiters, memory_order_relaxed) ||
+	    atomic_load_explicit(&lock_state, memory_order_relaxed) != FREE || !take())
+		return false;
+	if (vb_bias_settle(false))
+		return true;
+	unlock_really();
+	return false;
+}
+
+void vb_lock(void)
+{
+	if (!vb_bias_enter())
+		lock_really();
 	if (vb_unlikely(tsan_acquire))
 		tsan_acquire(&lock_waiters);
 }
 
 bool vb_trylock(void)
 {
-	if (atomic_load_explicit(&lock_waiters, memory_order_relaxed) ||
-	    atomic_load_explicit(&lock_state, memory_order_relaxed) != FREE || !take())
+	if (!vb_bias_enter() && !trylock_really())
 		return false;
 	if (vb_unlikely(tsan_acquire))
 		tsan_acquire(&lock_waiters);
@@ -77,13 +101,15 @@ void vb_unlock(void)
 		vb_work_run(false);
 	if (vb_unlikely(tsan_release))
 		tsan_release(&lock_waiters);
-	if (atomic_exchange_explicit(&lock_state, FREE, memory_order_release) == CONTENDED)
-		vb_sys(SYS_futex, &lock_state, FUTEX_WAKE_PRIVATE, 1);
+	if (!vb_bias_leave())
+		unlock_really();
 }
 
 void vb_lock_forget_waiters(void)
 {
 	atomic_store_explicit(&lock_waiters, 0, memory_order_relaxed);
+	if (vb_bias_forget_revoker())
+		atomic_store_explicit(&lock_state, FREE, memory_order_relaxed);
 }
 
 int vb_wait(struct vb_condition *condition, uint64_t deadline)

@@ -43,8 +43,7 @@ static bool is_in_stream(struct vb_shm *shm)
 	struct vb_shm_direct *direct = &shm->direct;
 
 	/* A stream has ended when the peer's thread goes back to sleep. */
-	if (direct->streaming &&
-	    !atomic_load_explicit(&shm->peer->control.wants_data, memory_order_relaxed))
+	if (direct->streaming && !vb_shm_sleeps(shm->peer))
 		return true;
 	uint64_t now = vb_now();
 	if (now - direct->burst_end > BURST_GAP)
@@ -57,7 +56,7 @@ static bool is_worthwhile(struct vb_shm *shm, const struct vb_direct_copy *copy)
 {
 	if (!shm->owner->direct_copies || shm->direct.denied || shm->dead ||
 	    copy->len > MAX_LENGTH ||
-	    atomic_load_explicit(&shm->peer->control.polling, memory_order_relaxed))
+	    atomic_load_explicit(&shm->peer->control.waiting, memory_order_relaxed))
 		return false;
 	/* With many QPs, each request of a stream may be alone on its own. */
 	return (copy->alone && !shm->direct.streaming) || !is_in_stream(shm);

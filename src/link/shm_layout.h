@@ -62,16 +62,22 @@ struct vb_shm_grant_slot {
 	struct vb_shm_grant grant;
 };
 
+enum vb_shm_attention {
+	VB_SHM_AWAKE, /* it will look at the ring again before it sleeps */
+	VB_SHM_ASLEEP,
+	VB_SHM_POLLING, /* as awake, and it will look once more a while after going to sleep */
+};
+
 /* One process's state. Whoever rings its bell clears the reason. */
 struct vb_shm_control {
-	VB_SHM_APART atomic_uint wants_data;
+	VB_SHM_APART atomic_uint attention;
 	atomic_uint wants_space;
 
 	/* Positions in the other half's ring. */
 	VB_SHM_APART _Atomic uint64_t consumed; /* lags by up to a part of the ring */
 	_Atomic uint64_t settled;		/* acted on and answered */
 
-	VB_SHM_APART atomic_uint polling; /* the program is waiting in a polling loop */
+	VB_SHM_APART atomic_uint waiting; /* the program has long been polling in vain */
 
 	/* This process's direct copies. */
 	VB_SHM_APART _Atomic uint64_t copy_serial; /* odd during a copy */

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "base/loop.h"
+#include "base/timer.h"
 #include "link/shm_layout.h"
 
 struct vb_shm_sender {
@@ -12,6 +13,7 @@ struct vb_shm_sender {
 	uint64_t limit;	     /* a record and the line after it may reach this far without a check */
 	uint64_t consumed;   /* the peer's, as last seen */
 	uint64_t refused_at; /* the same, when a reservation was first refused */
+	uint32_t unanswered; /* packets sent since one last came */
 	bool blocked;	     /* the sink is owed space() */
 	bool was_stalled;    /* the last answer of peer_stalled() */
 	uint64_t stalled_at, stall_checked;
@@ -21,8 +23,8 @@ struct vb_shm_receiver {
 	uint64_t position;
 	uint64_t consumed, settled; /* as published */
 	uint32_t idle_polls;
-	bool armed;   /* the thread is in charge, not a polling program */
-	bool polling; /* as published */
+	bool polled;  /* the program is in charge, not the thread */
+	bool waiting; /* as published */
 };
 
 struct vb_shm_direct {
@@ -49,6 +51,7 @@ struct vb_shm {
 	struct vb_shm_receiver rx;
 	struct vb_source source;
 	struct vb_work recheck;
+	struct vb_timer second_look;
 	struct vb_shm_owner *owner;
 	bool dead;
 	bool broken; /* we hung up, so the peer may be alive */
@@ -74,6 +77,12 @@ static inline void vb_shm_fence(void)
 #else
 	atomic_thread_fence(memory_order_seq_cst);
 #endif
+}
+
+static inline bool vb_shm_sleeps(struct vb_shm_half *half)
+{
+	return atomic_load_explicit(&half->control.attention, memory_order_relaxed) ==
+	       VB_SHM_ASLEEP;
 }
 
 /* shm.c */

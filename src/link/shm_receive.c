@@ -4,10 +4,12 @@
 #include "link/shm_private.h"
 
 #define RECORDS_PER_POLL 32
+#define LINES_AHEAD 6
 #define BYTES_PER_POLL (256u << 10)
 /* Small enough that the longest record fits in the smallest ring once all else is consumed. */
 #define CONSUMED_STEP (16u << 10)
 #define IDLE_POLLS_TO_ADVERTISE 128
+#define STORES_ARRIVE_WITHIN VB_MILLISECOND
 
 static void publish_consumed(struct vb_shm *shm)
 {
@@ -30,12 +32,12 @@ static void publish_settled(struct vb_shm *shm)
 	atomic_store_explicit(&shm->own->control.settled, shm->rx.position, memory_order_relaxed);
 }
 
-static void publish_polling(struct vb_shm *shm, bool polling)
+static void publish_waiting(struct vb_shm *shm, bool waiting)
 {
-	if (shm->rx.polling == polling)
+	if (shm->rx.waiting == waiting)
 		return;
-	shm->rx.polling = polling;
-	atomic_store_explicit(&shm->own->control.polling, polling, memory_order_relaxed);
+	shm->rx.waiting = waiting;
+	atomic_store_explicit(&shm->own->control.waiting, waiting, memory_order_relaxed);
 }
 
 static void deliver_note(struct vb_shm *shm, const uint8_t *body, size_t len)
@@ -81,12 +83,21 @@ static uint64_t peek(const struct vb_shm *shm)
 	return vb_shm_is_header(word, shm->rx.position) && !shm->dead ? word : 0;
 }
 
+/* One record after another means a backlog, whose lines can cross together. */
+static void fetch_ahead(const struct vb_shm *shm, int records_seen)
+{
+	for (uint64_t line = records_seen == 1 ? 1 : LINES_AHEAD; line <= LINES_AHEAD; line++)
+		__builtin_prefetch(vb_shm_word(shm->peer, shm->rx.position + line * VB_CACHE_LINE));
+}
+
 static void receive_some(struct vb_shm *shm, uint64_t header)
 {
 	struct vb_shm_receiver *rx = &shm->rx;
 	size_t bytes = 0;
 
 	for (int i = 0; header; header = peek(shm)) {
+		if (i)
+			fetch_ahead(shm, i);
 		size_t size = deliver(shm, header);
 
 		if (vb_unlikely(!size)) {
@@ -115,11 +126,11 @@ static bool poll_link(struct vb_source *source)
 
 	publish_settled(shm);
 	if (header) {
-		shm->rx.idle_polls = 0;
-		publish_polling(shm, false);
+		shm->rx.idle_polls = shm->tx.unanswered = 0;
+		publish_waiting(shm, false);
 		receive_some(shm, header);
 	} else if (++shm->rx.idle_polls == IDLE_POLLS_TO_ADVERTISE) {
-		publish_polling(shm, !shm->rx.armed);
+		publish_waiting(shm, shm->rx.polled);
 	}
 	if (vb_likely(!has_new_space(shm)))
 		return header != 0;
@@ -145,7 +156,7 @@ void vb_shm_await_space(struct vb_shm *shm)
 	shm->tx.blocked = true;
 	/* Unless the thread has gone to sleep with no wish for space, a poll or arm() will follow.
 	 */
-	if (!atomic_load_explicit(&shm->own->control.wants_data, memory_order_relaxed))
+	if (!vb_shm_sleeps(shm->own))
 		return;
 	atomic_store_explicit(&shm->own->control.wants_space, 1, memory_order_relaxed);
 	vb_shm_fence();
@@ -158,17 +169,25 @@ static void recheck(struct vb_work *work)
 	poll_link(&vb_container_of(work, struct vb_shm, recheck)->source);
 }
 
+/* For a record sent with no fence, in the instant that the program stopped polling. */
+static void look_again(struct vb_timer *timer)
+{
+	poll_link(&vb_container_of(timer, struct vb_shm, second_look)->source);
+}
+
 static bool arm(struct vb_source *source)
 {
 	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
 	struct vb_shm_control *own = &shm->own->control;
 
-	shm->rx.armed = true;
-	publish_polling(shm, false);
+	if (shm->rx.polled)
+		vb_timer_after(&shm->second_look, STORES_ARRIVE_WITHIN);
+	shm->rx.polled = false;
+	publish_waiting(shm, false);
 	publish_settled(shm);
 	vb_shm_report_copies(shm);
-	if (!atomic_load_explicit(&own->wants_data, memory_order_relaxed))
-		atomic_store_explicit(&own->wants_data, 1, memory_order_relaxed);
+	if (!vb_shm_sleeps(shm->own))
+		atomic_store_explicit(&own->attention, VB_SHM_ASLEEP, memory_order_relaxed);
 	if (shm->tx.blocked)
 		atomic_store_explicit(&own->wants_space, 1, memory_order_relaxed);
 	vb_shm_fence();
@@ -179,15 +198,16 @@ static void disarm(struct vb_source *source)
 {
 	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
 
-	shm->rx.armed = false;
+	shm->rx.polled = true;
 	shm->rx.idle_polls = 0;
-	atomic_store_explicit(&shm->own->control.wants_data, 0, memory_order_relaxed);
+	atomic_store_explicit(&shm->own->control.attention, VB_SHM_POLLING, memory_order_relaxed);
 	atomic_store_explicit(&shm->own->control.wants_space, 0, memory_order_relaxed);
 }
 
 void vb_shm_start_receiving(struct vb_shm *shm)
 {
 	shm->recheck.run = recheck;
+	shm->second_look.expired = look_again;
 	shm->source = (struct vb_source){ .poll = poll_link, .arm = arm, .disarm = disarm };
 	vb_source_add(&shm->source);
 }

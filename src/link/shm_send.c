@@ -7,6 +7,19 @@
 /* QPs whose timers expire together get the same answer, whatever the first of them sends. */
 #define STALL_ANSWER_LIFE (200 * VB_MICROSECOND)
 
+#define RECORDS_OF_A_STREAM 4
+#define WRITE_AHEAD (16UL * VB_CACHE_LINE)
+
+static inline void fetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+	/* Compilers leave this instruction out unless told the processor's model. */
+	__asm__("prefetchw (%0)" : : "r"(line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 static void publish(struct vb_shm *shm, enum vb_shm_kind kind, size_t len, uint64_t next)
 {
 	uint64_t position = shm->tx.position;
@@ -29,15 +42,22 @@ static void commit_record(struct vb_shm *shm, enum vb_shm_kind kind, size_t len)
 	publish(shm, kind, len, next);
 }
 
-/* The fence pairs with that of a peer going to sleep: it sees our record, or we see its wish. */
+/*
+ * The fence pairs with that of a peer going to sleep: it sees our record, or we see that it sleeps.
+ * It would wait for the record's cache line, though, so a peer that polls lets us leave it out.
+ */
 static void flush(struct vb_link *link)
 {
 	struct vb_shm *shm = vb_shm_of(link);
-	atomic_uint *wanted = &shm->peer->control.wants_data;
+	atomic_uint *attention = &shm->peer->control.attention;
+	unsigned int asleep = VB_SHM_ASLEEP;
 
+	atomic_signal_fence(memory_order_seq_cst);
+	if (vb_likely(atomic_load_explicit(attention, memory_order_relaxed) == VB_SHM_POLLING))
+		return;
 	vb_shm_fence();
-	if (vb_unlikely(atomic_load_explicit(wanted, memory_order_relaxed)) &&
-	    atomic_exchange_explicit(wanted, 0, memory_order_relaxed))
+	if (atomic_load_explicit(attention, memory_order_relaxed) == VB_SHM_ASLEEP &&
+	    atomic_compare_exchange_strong(attention, &asleep, VB_SHM_AWAKE))
 		vb_shm_ring_bell(shm);
 }
 
@@ -95,7 +115,12 @@ static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size
 
 static void commit(struct vb_link *link, size_t len)
 {
-	commit_record(vb_shm_of(link), VB_SHM_PACKET, len);
+	struct vb_shm *shm = vb_shm_of(link);
+
+	commit_record(shm, VB_SHM_PACKET, len);
+	/* Not in a ping-pong, whose receiver would find the line after each record missing. */
+	if (++shm->tx.unanswered > RECORDS_OF_A_STREAM)
+		fetch_to_write(vb_shm_word(shm->own, shm->tx.position + WRITE_AHEAD));
 }
 
 int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len)

@@ -178,6 +178,16 @@ static void only_a_sleeper_is_rung_and_only_once(void **state)
 	assert_false(answer_bell(&b));
 }
 
+static void a_program_that_stops_polling_looks_again_later(void **state)
+{
+	b.shm->source.disarm(&b.shm->source);
+	assert_true(arm(&b));
+	assert_true(vb_timer_armed(&b.shm->second_look));
+	send_packet(&a, 8);
+	b.shm->second_look.expired(&b.shm->second_look);
+	assert_int_equal(b.received, 1);
+}
+
 static void a_sleeper_that_runs_out_of_space_is_rung(void **state)
 {
 	assert_true(arm(&a));
@@ -285,6 +295,7 @@ int main(void)
 		link_test(packets_of_any_size_arrive_in_order),
 		link_test(old_payload_cannot_pose_as_a_header),
 		link_test(only_a_sleeper_is_rung_and_only_once),
+		link_test(a_program_that_stops_polling_looks_again_later),
 		link_test(a_sleeper_that_runs_out_of_space_is_rung),
 		link_test(what_was_sent_comes_before_the_hang_up),
 		link_test(nonsense_ends_the_link),

@@ -1,0 +1,124 @@
+/* The lock still excludes while it is biased to one thread, and as the bias is taken away. */
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/bias.h"
+#include "base/lock.h"
+#include "support/qp_end.h"
+
+#define THREADS 3
+#define ROUNDS 200
+#define TURNS 5000
+
+static volatile uint64_t counter;
+
+static void earn_bias(void)
+{
+	for (int i = 0; i < TURNS; i++) {
+		vb_lock();
+		vb_unlock();
+	}
+	if (!vb_bias_own_seat || !vb_bias_is_favoured(vb_bias_own_seat))
+		skip(); /* the kernel has no membarrier */
+}
+
+/* Bursts long enough to earn the bias, which another thread's burst then interrupts. */
+static void *count(void *unused)
+{
+	for (int round = 0; round < ROUNDS; round++) {
+		for (int i = 0; i < TURNS; i++) {
+			if (i % 2 || !vb_trylock())
+				vb_lock();
+			counter++;
+			vb_unlock();
+		}
+		usleep(50);
+	}
+	return NULL;
+}
+
+static void no_update_is_lost(void **state)
+{
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL, count, NULL), 0);
+	for (int i = 0; i < THREADS; i++)
+		pthread_join(threads[i], NULL);
+	assert_int_equal(counter, (uint64_t)THREADS * ROUNDS * TURNS);
+}
+
+static void *try_then_wait(void *got_in)
+{
+	*(bool *)got_in = vb_trylock();
+	vb_lock();
+	counter = 1;
+	vb_unlock();
+	return NULL;
+}
+
+static void others_wait_for_the_favourite(void **state)
+{
+	pthread_t thread;
+	bool got_in;
+
+	earn_bias();
+	vb_lock();
+	counter = 0;
+	assert_int_equal(pthread_create(&thread, NULL, try_then_wait, &got_in), 0);
+	while (vb_bias_is_favoured(vb_bias_own_seat))
+		usleep(100);
+	usleep(20000);
+	assert_false(vb_trylock());
+	assert_int_equal(counter, 0);
+	vb_unlock();
+	pthread_join(thread, NULL);
+	assert_false(got_in);
+	assert_int_equal(counter, 1);
+}
+
+static void *lock_now_and_then(void *stop)
+{
+	while (!atomic_load((atomic_bool *)stop)) {
+		vb_lock();
+		vb_unlock();
+		usleep(100);
+	}
+	return NULL;
+}
+
+static void a_child_inherits_no_revoker(void **state)
+{
+	atomic_bool stop = false;
+	pthread_t thread;
+	int status;
+
+	assert_int_equal(pthread_create(&thread, NULL, lock_now_and_then, &stop), 0);
+	for (int round = 0; round < 50; round++) {
+		for (int i = 0; i < TURNS; i++) {
+			vb_lock();
+			vb_unlock();
+		}
+		if (fork() == 0) {
+			alarm(30);
+			vb_lock();
+			vb_unlock();
+			_exit(0);
+		}
+		assert_true(wait(&status) > 0 && status == 0);
+	}
+	stop = true;
+	pthread_join(thread, NULL);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(no_update_is_lost),
+		cmocka_unit_test(others_wait_for_the_favourite),
+		cmocka_unit_test(a_child_inherits_no_revoker),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
