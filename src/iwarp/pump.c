@@ -165,6 +165,7 @@ static void end_input(struct vb_mpa_conn *conn, long result)
 	} else {
 		stream->in.ended = true;
 		vb_mpa_step(conn, VB_MPA_GOT_FIN);
+		stream->out.held = false; /* no first word can come now */
 		vb_mpa_push(conn);
 	}
 }

@@ -172,7 +172,7 @@ int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, stru
 
 int vb_segment_place(struct vb_stream *stream, uint32_t offset, const uint8_t *from, uint32_t len)
 {
-	struct iovec memory;
+	struct iovec memory = { 0 };
 
 	for (uint32_t done = 0; done < len; done += (uint32_t)memory.iov_len) {
 		int verdict = vb_segment_map(stream, offset + done, len - done, &memory);

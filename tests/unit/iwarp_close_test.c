@@ -153,6 +153,14 @@ static void a_close_may_overtake_the_rtr(void **state)
 	expect_closed(server, 0);
 }
 
+static void a_fin_is_as_good_as_a_first_word(void **state)
+{
+	peer_call((struct vb_mpa_frame){ .revision = 1 });
+	side_post(server, wr_send(), side_sge(server, 0, 8));
+	peer_half_close();
+	peer_expect(VB_RDMAP_SEND);
+}
+
 static void an_unanswered_close_times_out(void **state)
 {
 	peer_establish();
@@ -371,6 +379,7 @@ int main(void)
 		PEER_TEST(reads_posted_before_the_close_are_answered),
 		PEER_TEST(reads_that_cross_the_close_are_flushed),
 		PEER_TEST(a_close_may_overtake_the_rtr),
+		PEER_TEST(a_fin_is_as_good_as_a_first_word),
 		PEER_TEST(an_unanswered_close_times_out),
 		PEER_TEST(the_closing_side_may_time_out_first),
 		PEER_TEST(a_reset_ends_any_stage_of_our_close),
