@@ -11,6 +11,21 @@ rm -f tests/test_{mlx5_,efa,cuda}*
 
 PATIENCE=500
 status=0
-vb /usr/bin/python3 tests/run_tests.py --dev "$DEVICE" --gid 0 -v >suite.out 2>&1 || status=$?
-cat suite.out
-exit $status
+vb /usr/bin/python3 tests/run_tests.py --dev "$DEVICE" --gid 0 -v >suite.log 2>&1 || status=$?
+expect suite '^Ran [0-9]+ tests'
+
+total=$(sed -nE 's/^Ran ([0-9]+) tests.*/\1/p' suite.log)
+skipped=$(sed -nE 's/^(OK|FAILED) .*skipped=([0-9]+).*/\2/p' suite.log)
+failed=$(grep -cE '^(ERROR|FAIL): ' suite.log || true)
+passed=$((total - skipped - failed))
+echo "$DEVICE: $passed passed, $failed failed, $skipped skipped"
+sed -nE "s/.* skipped '(.*)'$/\1/p" suite.log | sort | uniq -c
+
+if [[ $CONFIG == iwarp ]]; then
+	# iWARP connects only through rdma_cm, and has no ACK timeout, RTR state or UD.
+	by_hand=$(grep -c 'Error: Failed to modify QP state to RTS' suite.log)
+	not_iwarp=$(grep -cE '^ERROR: test_rdmacm_async_(traffic|traffic_external_qp|udp_traffic) ' suite.log)
+	((failed == by_hand + not_iwarp && passed >= 43)) || fail "a test failed that should pass"
+else
+	((status == 0 && passed >= 135)) || fail "the suite exited with status $status"
+fi

@@ -18,10 +18,10 @@ if [[ $CONFIG == ib ]]; then
 fi
 
 preload=$(dpkg --listfiles librdmacm1 | grep -m1 'librspreload\.so')
+cc -o tcp_copy "$TOP/tests/apps/tcp_copy.c"
 head -c 2000000 /dev/urandom >original
-export LD_PRELOAD=$preload
-start server sh -c "exec nc.traditional -n -l -s $ADDR -p 7479 >copy"
+LD_PRELOAD=$preload start server sh -c "exec ./tcp_copy receive $ADDR 7479 >copy"
 await_rdma 7479
-vb nc.traditional -n -q 0 "$ADDR" 7479 <original
+LD_PRELOAD=$preload vb ./tcp_copy send "$ADDR" 7479 <original
 finish server
 cmp original copy

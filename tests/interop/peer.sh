@@ -33,15 +33,29 @@ kernel_serves() {
 	finish server
 }
 
+# When perftest's last reply and our FIN both reach an emulated siw while it is still inside its own
+# sendmsg, siw fails that Send, although it was delivered. The results are printed by then.
+siw_lost_its_race() {
+	[[ $KERNEL_PEER == siw ]] && grep -q 'Bad wc status 2' client.log &&
+		grep -q 'Failed to close connection' client.log
+}
+
 # kernel_connects PORT SERVER_LINE CLIENT_LINE [tcp]: the server on verbatim, the client in the guest.
 kernel_connects() {
 	local -a server
+	local attempt status
 	read -r -a server <<<"$2"
-	start server "${server[@]}"
-	"await_${4:-rdma}" "$1"
-	echo "+ guest: $3"
-	guest "timeout $PATIENCE $3" >client.log || fail "the kernel's client exited with status $?"
-	finish server
+	for attempt in {1..8}; do
+		start server "${server[@]}"
+		WATCHING=server "await_${4:-rdma}" "$1"
+		echo "+ guest: $3 (attempt $attempt)"
+		status=0
+		guest "timeout $PATIENCE $3" >client.log || status=$?
+		((status == 0)) || siw_lost_its_race || break
+		finish server
+		((status)) || return 0
+	done
+	fail "the kernel's client exited with status $status"
 }
 
 # both_roles PORT SERVER_LINE CLIENT_LINE REGEX: each side serves in turn, and the client must

@@ -28,7 +28,7 @@ gid_index() {
 ours=$(vb ibv_devinfo -v | gid_index "$OURS")
 theirs=$(guest 'ibv_devinfo -v' | gid_index "$THEIRS")
 use_family 4
-for line in ib_{send,write,read}_bw 'ib_send_lat -c UC' 'ib_send_lat -c UD'; do
+for line in ib_{send,write}_bw 'ib_read_bw -o 16' 'ib_send_lat -c UC' 'ib_send_lat -c UD'; do
 	line="$line -F -n 50 -x"
 	kernel_serves 18515 "$line $theirs" "$line $ours $THEIRS"
 	expect client '^ +[0-9]+ +50 '
