@@ -265,6 +265,7 @@ static void direct_copies_are_counted_and_spare_a_polling_peer(void **state)
 	assert_false(write_directly(UINT64_MAX, 16));
 	vb_shm_drain(b.shm);
 	assert_true(b.tally.writes == 1 && b.tally.written_bytes == 16);
+	b.shm->source.disarm(&b.shm->source);
 	for (int i = 0; i < 1000; i++)
 		poll_end(&b);
 	assert_false(write_directly(0, 8));
