@@ -26,6 +26,7 @@ static void ignore(void)
 }
 
 #define REFUSE(name) VB_EXPORT int name(void) __attribute__((alias("refuse")))
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration, not a product */
 #define GIVE_NOTHING(name) VB_EXPORT void *name(void) __attribute__((alias("give_nothing")))
 #define IGNORE(name) VB_EXPORT void name(void) __attribute__((alias("ignore")))
 

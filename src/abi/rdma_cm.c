@@ -145,6 +145,7 @@ static int migrate(struct vb_cm_command *command)
 	return vb_cm_reply(command, command->migrate.response, &reply, sizeof(reply));
 }
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member */
 #define ID_IN(arguments) offsetof(struct vb_cm_command, arguments.id)
 #define ALL_OF(type) sizeof(struct rdma_ucm_##type)
 #define UP_TO(type, member) offsetof(struct rdma_ucm_##type, member)
