@@ -140,7 +140,7 @@ static void *wait_for_event(void *fd)
 
 	command.response = (uintptr_t)&reply;
 	waiter = gettid();
-	return write(*(int *)fd, &command, sizeof(command)) < 0 ? fd : NULL;
+	return write(*(int *)fd, &command, sizeof(command)) < 0 && errno == EINTR ? fd : NULL;
 }
 
 static bool waiter_blocks_in(long call)
@@ -169,9 +169,13 @@ static void closing_does_not_wake_a_blocked_thread(void **state)
 		usleep(1000);
 	assert_done(close(fd));
 	usleep(30000);
-	assert_int_equal(pthread_cancel(thread), 0);
-	assert_int_equal(pthread_join(thread, &result), 0);
-	assert_ptr_equal(result, PTHREAD_CANCELED);
+	assert_int_equal(pthread_tryjoin_np(thread, &result), EBUSY);
+	assert_done(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL));
+	while (pthread_tryjoin_np(thread, &result)) {
+		pthread_kill(thread, SIGALRM);
+		usleep(1000);
+	}
+	assert_ptr_equal(result, &fd);
 }
 
 static uint32_t create_id(int fd)
@@ -242,6 +246,34 @@ static void malformed_commands_get_the_kernels_errors(void **state)
 	close(other);
 }
 
+/* rdma_write_cm_event, which is newer than some of the headers that this builds with. */
+static void a_program_can_write_its_own_event(void **state)
+{
+	enum {
+		WRITE_CM_EVENT = 24,
+		EVENT_USER = 18
+	};
+	struct {
+		struct ucma_abi_cmd_hdr header;
+		uint32_t id, reserved, event, status;
+		uint64_t argument[38];
+	} command = { { WRITE_CM_EVENT, sizeof(command) - 8 }, .status = 5, .argument = { 77 } };
+	struct ucma_abi_event_resp reply;
+	struct ucma_abi_get_event get = { UCMA_CMD_GET_EVENT, sizeof(get) - 8, sizeof(reply),
+					  (uintptr_t)&reply };
+	int fd = open_device_file();
+
+	command.id = create_id(fd);
+	assert_refused(write(fd, &command, sizeof(command)), EINVAL);
+	command.event = EVENT_USER;
+	assert_int_equal(write(fd, &command, sizeof(command)), sizeof(command));
+	assert_int_equal(write(fd, &get, sizeof(get)), sizeof(get));
+	assert_int_equal(reply.event, EVENT_USER);
+	assert_int_equal(reply.status, 5);
+	assert_memory_equal(&reply.param, command.argument, sizeof(uint64_t));
+	close(fd);
+}
+
 static void a_number_reused_behind_our_back_is_not_ours(void **state)
 {
 	int fd = open_device_file(), ends[2];
@@ -270,6 +302,7 @@ int main(void)
 		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
 		cmocka_unit_test(closing_destroys_the_ids),
 		cmocka_unit_test(malformed_commands_get_the_kernels_errors),
+		cmocka_unit_test(a_program_can_write_its_own_event),
 		cmocka_unit_test(a_number_reused_behind_our_back_is_not_ours),
 	};
 

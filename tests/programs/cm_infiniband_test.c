@@ -105,6 +105,7 @@ static void multicast_reaches_full_members_only(void **state)
 	send_datagram(&pair->client, &pair->server, &joined.event.param.ud);
 	assert_int_equal(ibv_poll_cq(pair->client.cq, 1, &wc), 0);
 	assert_done(rdma_leave_multicast(pair->server.id, group));
+	assert_done(rdma_leave_multicast(pair->client.id, group));
 
 	/* Leaving withdraws a join event that was not fetched. */
 	assert_done(rdma_join_multicast(pair->server.id, group, NULL));

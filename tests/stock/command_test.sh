@@ -47,7 +47,7 @@ expect sleeper caught
 
 # An option beats a variable, a path is made absolute, and the program's own options are its own.
 VERBATIM_DEVICE=ib run settings --device=iwarp --no-gso --wire --fabric ./shared \
-	sh -c 'env; echo "$1"' sh --help
+	sh -c 'env | grep ^VERBATIM_; echo "$1"' sh --help
 expect settings '^VERBATIM_DEVICE=iwarp$'
 expect settings '^VERBATIM_GSO=off$'
 expect settings '^VERBATIM_WIRE=on$'
@@ -58,7 +58,8 @@ run child --device iwarp -- sh -c 'sh -c ibv_devices'
 expect child vb_iwarp0
 
 # What env prints survives quoting, keeps other preloads first, and can be applied twice.
-exports=$(LD_PRELOAD=libm.so.6 verbatim env --device iwarp --fabric "it's \$odd")
+exports=$(ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=libm.so.6 \
+	verbatim env --device iwarp --fabric "it's \$odd")
 (
 	eval "$exports"
 	[[ $VERBATIM_FABRIC == "it's \$odd" && $LD_PRELOAD == libm.so.6:*/libibverbs.so.1:*/libibverbs.so ]]
