@@ -8,16 +8,21 @@
 
 #include "base/guard.h"
 
-static bool is_guarded(int number)
+/* ThreadSanitizer calls sigaction as it starts, when no instrumented code may run yet. */
+static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);
+
+__attribute__((constructor)) static void find_next_sigaction(void)
 {
-	return number == SIGSEGV || number == SIGBUS;
+	next_sigaction = NEXT(sigaction);
 }
 
-VB_EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+VB_EXPORT __attribute__((no_sanitize("thread"))) int
+sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-	if (is_guarded(number) && vb_guard_sigaction(number, action, old))
-		return 0;
-	return NEXT(sigaction)(number, action, old);
+	if (!next_sigaction)
+		return ((__typeof__(sigaction) *)dlsym(RTLD_NEXT, "sigaction"))(number, action,
+										old);
+	return vb_guard_sigaction(number, action, old) ? 0 : next_sigaction(number, action, old);
 }
 
 /* libc's variants of signal call sigaction by an internal name, which the hook above misses. */
@@ -25,7 +30,7 @@ static bool kept_by_guard(int number, sighandler_t handler, int flags, sighandle
 {
 	struct sigaction action = { .sa_handler = handler, .sa_flags = flags }, old;
 
-	if (!is_guarded(number) || handler == SIG_ERR || !vb_guard_sigaction(number, &action, &old))
+	if (handler == SIG_ERR || !vb_guard_sigaction(number, &action, &old))
 		return false;
 	*previous = old.sa_handler;
 	return true;
