@@ -1,5 +1,6 @@
 #include "abi/devices.h"
 
+#include "abi/lab.h"
 #include "adapter/adapter.h"
 #include "base/log.h"
 #include "base/settings.h"
@@ -25,8 +26,12 @@ int vb_process_device(struct vb_device **device)
 		vb_warn("%s", complaint);
 		return -EINVAL;
 	}
-	err = creators[vb_setting_choice(VB_SET_DEVICE)](device);
+	err = vb_lab_prepare();
 	if (!err)
-		existing = *device;
-	return err;
+		err = creators[vb_setting_choice(VB_SET_DEVICE)](device);
+	if (err)
+		return err;
+	existing = *device;
+	vb_lab_attach(existing);
+	return 0;
 }

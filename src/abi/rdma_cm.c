@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "abi/devices.h"
+#include "abi/lab.h"
 #include "base/alloc.h"
 #include "base/guard.h"
 
@@ -64,6 +65,22 @@ static void id_destroy(struct vb_cm_id *id)
 	vb_free(id);
 }
 
+void vb_cm_report_removal(void)
+{
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&ids, node));) {
+		struct vb_cm_id *id = vb_container_of(node, struct vb_cm_id, by_handle);
+		const struct vb_conn *conn = id->endpoint->conn;
+
+		if (!conn || (!conn->service_id && vb_address_is_wildcard(&conn->local)))
+			continue;
+		vb_list_for_each_safe(group, &id->groups, struct vb_cm_group, node)
+			vb_cm_group_destroy(group);
+		vb_cm_drop_events(id, NULL);
+		vb_endpoint_reset(id->endpoint);
+		vb_cm_raise(id, VB_EVENT_DEVICE_REMOVAL, 0);
+	}
+}
+
 static int id_find(struct vb_cm_channel *channel, uint32_t handle, struct vb_cm_id **id)
 {
 	struct vb_hash_node *node = vb_hash_find(&ids, handle);
@@ -120,6 +137,8 @@ static int destroy(struct vb_cm_command *command)
 {
 	struct rdma_ucm_destroy_id_resp reply = { command->id->events_reported };
 
+	if (vb_lab.check)
+		vb_lab_watch_destroy(command->id);
 	id_destroy(command->id);
 	return vb_cm_reply(command, command->destroy.response, &reply, sizeof(reply));
 }
@@ -190,6 +209,47 @@ static const struct command_row {
 				     sizeof(struct vb_cm_write_event) },
 };
 
+/* What `fail call=` calls a command. */
+static enum vb_call_id call_of(const struct command_row *row, const struct vb_cm_command *command)
+{
+	static const enum vb_call_id calls[VB_COUNT(commands)] = {
+		COMMAND(CREATE_ID) = VB_CALL_rdma_create_id,
+		COMMAND(MIGRATE_ID) = VB_CALL_rdma_migrate_id,
+		COMMAND(BIND_IP) = VB_CALL_rdma_bind_addr,
+		COMMAND(BIND) = VB_CALL_rdma_bind_addr,
+		COMMAND(RESOLVE_IP) = VB_CALL_rdma_resolve_addr,
+		COMMAND(RESOLVE_ADDR) = VB_CALL_rdma_resolve_addr,
+		COMMAND(RESOLVE_ROUTE) = VB_CALL_rdma_resolve_route,
+		COMMAND(SET_OPTION) = VB_CALL_rdma_set_option,
+		COMMAND(LISTEN) = VB_CALL_rdma_listen,
+		COMMAND(CONNECT) = VB_CALL_rdma_connect,
+		COMMAND(ACCEPT) = VB_CALL_rdma_accept,
+		COMMAND(REJECT) = VB_CALL_rdma_reject,
+		COMMAND(NOTIFY) = VB_CALL_rdma_notify,
+		COMMAND(DISCONNECT) = VB_CALL_rdma_disconnect,
+		COMMAND(GET_EVENT) = VB_CALL_rdma_get_cm_event,
+		COMMAND(JOIN_IP_MCAST) = VB_CALL_rdma_join_multicast,
+		COMMAND(JOIN_MCAST) = VB_CALL_rdma_join_multicast,
+	};
+	enum vb_call_id call = calls[row - commands];
+
+	/* Neither the active side's confirmation nor a wait that has yet to end is a call. */
+	if ((call == VB_CALL_rdma_accept && !command->accept.conn_param.valid) ||
+	    (call == VB_CALL_rdma_get_cm_event && vb_list_empty(&command->channel->events)))
+		return VB_CALL_NONE;
+	return call;
+}
+
+static int injected_error(const struct command_row *row, const struct vb_cm_command *command)
+{
+	enum vb_call_id call = call_of(row, command);
+	struct vb_party party = { 0 };
+
+	if (command->id)
+		vb_endpoint_identify(command->id->endpoint, &party);
+	return call ? vb_fault_for_call(call, &party) : 0;
+}
+
 static int serve(const struct command_row *row, struct vb_cm_command *command)
 {
 	uint32_t handle;
@@ -205,6 +265,8 @@ static int serve(const struct command_row *row, struct vb_cm_command *command)
 		memcpy(&handle, (char *)command + row->id_at, sizeof(handle));
 		error = id_find(command->channel, handle, &command->id);
 	}
+	if (!error && vb_lab.verbs)
+		error = injected_error(row, command);
 	if (!error)
 		error = row->serve(command);
 	return error == VB_WRONG_STATE ? -EINVAL : error;
@@ -236,6 +298,10 @@ static ssize_t channel_write(struct vb_file *file, const void *buffer, size_t si
 
 static int channel_open(struct vb_file *file, struct vb_device *device, int flags)
 {
+	int error = vb_lab.verbs ? vb_fault_for_call(VB_CALL_rdma_create_event_channel, NULL) : 0;
+
+	if (error)
+		return error;
 	vb_guard_install(); /* a bad pointer in a command is EFAULT */
 	vb_list_init(&channel_of(file)->ids);
 	vb_list_init(&channel_of(file)->events);

@@ -121,6 +121,8 @@ struct vb_cm_command {
 uint32_t vb_cm_new_handle(struct vb_hash *table, struct vb_hash_node *node);
 /* Takes over the endpoint, unless it returns NULL. */
 struct vb_cm_id *vb_cm_id_create(struct vb_cm_channel *channel, struct vb_endpoint *endpoint);
+/* The device is gone: tells each ID that is bound to it, and ends its connection. */
+void vb_cm_report_removal(void);
 /* Copies as much of the reply as the program has room for. */
 int vb_cm_reply(const struct vb_cm_command *command, uint64_t to, const void *reply, size_t size);
 

@@ -1,4 +1,5 @@
 /* Commands that set connections up and tear them down. librdmacm moves the QP itself. */
+#include "abi/lab.h"
 #include "abi/rdma_cm.h"
 
 #define QPN_BITS 0xffffff
@@ -28,6 +29,7 @@ static struct vb_conn_params params_from(const struct vb_cm_id *id,
 
 int vb_cm_listen(struct vb_cm_command *command)
 {
+	vb_lab_serve(command->id->endpoint->device);
 	return vb_endpoint_listen(command->id->endpoint, (int)command->listen.backlog);
 }
 

@@ -5,6 +5,7 @@
 #ifndef VB_ABI_VERBS_CALLS_H
 #define VB_ABI_VERBS_CALLS_H
 
+#include "abi/lab.h"
 #include "base/lock.h"
 #include "verbs/device.h"
 
@@ -16,6 +17,19 @@
 		vb_unlock();                                                                       \
 		locked_result;                                                                     \
 	})
+
+/* The error that a fault rule asks for, or else the call's own result. */
+#define VB_UNLESS(fault, call)                                                                     \
+	({                                                                                         \
+		int injected = vb_unlikely(vb_lab.verbs) ? (fault) : 0;                            \
+		vb_unlikely(injected) ? injected : (call);                                         \
+	})
+#define VB_FAULT(name) vb_fault_for_call(VB_CALL_##name, NULL)
+
+/* VB_LOCKED for the calls that `fail call=` can name. */
+#define VB_CALL(name, call) VB_LOCKED(VB_UNLESS(VB_FAULT(name), call))
+#define VB_QP_CALL(name, qp, call)                                                                 \
+	VB_LOCKED(VB_UNLESS(vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp)), call))
 
 /* "0, or the value of errno". Programs report it with perror, so errno is set as well. */
 static inline int vb_errno_value(int err)

@@ -10,12 +10,15 @@ VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 {
 	struct vb_channel *channel = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_channel_create(vb_context_of(context), &channel)), channel);
+	return VB_CREATED(VB_CALL(ibv_create_comp_channel,
+				  vb_channel_create(vb_context_of(context), &channel)),
+			  channel);
 }
 
 VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return vb_errno_value(VB_LOCKED(vb_channel_destroy(vb_channel_of(channel))));
+	return vb_errno_value(
+		VB_CALL(ibv_destroy_comp_channel, vb_channel_destroy(vb_channel_of(channel))));
 }
 
 VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -25,17 +28,18 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 						  (uint32_t)comp_vector };
 	struct vb_cq *cq = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_cq_create(vb_context_of(context), &init, &cq)), cq);
+	return VB_CREATED(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), &init, &cq)),
+			  cq);
 }
 
 VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return vb_errno_value(VB_LOCKED(vb_cq_resize(vb_cq_of(cq), cqe)));
+	return vb_errno_value(VB_CALL(ibv_resize_cq, vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return vb_errno_value(VB_LOCKED(vb_cq_destroy(vb_cq_of(cq))));
+	return vb_errno_value(VB_CALL(ibv_destroy_cq, vb_cq_destroy(vb_cq_of(cq))));
 }
 
 static int arm(struct vb_cq *cq, bool solicited_only)
@@ -47,15 +51,16 @@ static int arm(struct vb_cq *cq, bool solicited_only)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return vb_errno_value(VB_LOCKED(arm(vb_cq_of(cq), solicited_only)));
+	return vb_errno_value(VB_CALL(ibv_req_notify_cq, arm(vb_cq_of(cq), solicited_only)));
 }
 
 static int fetch_event(struct vb_channel *channel, struct vb_cq **cq)
 {
 	if (vb_list_empty(&channel->announced))
 		vb_loop_hand_over();
-	*cq = vb_channel_fetch(channel);
-	return 0;
+	if (vb_list_empty(&channel->announced))
+		return 0;
+	return VB_UNLESS(VB_FAULT(ibv_get_cq_event), (*cq = vb_channel_fetch(channel), 0));
 }
 
 VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq,
@@ -84,16 +89,22 @@ VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 }
 
 /*
+ * A poll yields the core, if it must, before it looks. Yielding afterwards would make its "empty" a
+ * time slice old, and the program would hear of a disconnect before the last completion.
+ */
+static VB_THREAD_LOCAL bool last_moved;
+
+/*
  * Takes the lock and, if the CQ is empty, makes progress. Returns false, without the lock, when
  * the CQ is empty and another thread holds it: that thread is making the progress.
  */
 static inline bool begin_poll(struct vb_cq *cq, bool *moved)
 {
+	vb_loop_pace(!last_moved);
+	last_moved = false;
 	if (vb_unlikely(!vb_trylock())) {
-		if (!vb_cq_count(cq)) {
-			vb_loop_pace(true);
+		if (!vb_cq_count(cq))
 			return false;
-		}
 		vb_lock();
 	}
 	*moved = vb_cq_count(cq) || vb_loop_progress();
@@ -103,22 +114,29 @@ static inline bool begin_poll(struct vb_cq *cq, bool *moved)
 static inline void end_poll(bool moved)
 {
 	vb_unlock();
-	vb_loop_pace(!moved);
+	last_moved = moved;
+}
+
+/* Only polls that find something count, since the number of the others is chance. */
+static inline int poll_fault(const struct vb_cq *cq)
+{
+	return VB_UNLESS(vb_cq_count(cq) ? VB_FAULT(ibv_poll_cq) : 0, 0);
 }
 
 static int poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc)
 {
 	struct vb_cq *cq = vb_cq_of(ibv);
 	const struct vb_completion *completion;
-	int count = 0;
+	int count = 0, err;
 	bool moved;
 
 	if (!begin_poll(cq, &moved))
 		return 0;
-	while (count < capacity && (completion = vb_cq_take(cq)))
+	err = poll_fault(cq);
+	while (!err && count < capacity && (completion = vb_cq_take(cq)))
 		wc[count++] = completion->wc;
 	end_poll(moved);
-	return count;
+	return vb_errno_value(err) ? err : count;
 }
 
 static struct vb_cq *cq_of(struct ibv_cq_ex *ex)
@@ -131,17 +149,19 @@ static int next_poll(struct ibv_cq_ex *ex)
 	struct vb_cq *cq = cq_of(ex);
 	const struct vb_completion *completion;
 	bool moved;
+	int err;
 
 	if (!begin_poll(cq, &moved))
 		return ENOENT;
-	completion = vb_cq_take(cq);
+	err = poll_fault(cq);
+	completion = err ? NULL : vb_cq_take(cq);
 	if (completion) {
 		cq->current = *completion;
 		ex->wr_id = completion->wc.wr_id;
 		ex->status = completion->wc.status;
 	}
 	end_poll(moved);
-	return completion ? 0 : ENOENT;
+	return completion || err ? -err : ENOENT;
 }
 
 /* The CQ's own mutex keeps the current completion to one thread until it ends the batch. */
@@ -195,7 +215,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	struct vb_cq *cq = NULL;
 	struct ibv_cq_ex *ex;
 
-	if (vb_errno_value(VB_LOCKED(vb_cq_create(vb_context_of(context), init, &cq))))
+	if (vb_errno_value(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq))))
 		return NULL;
 	ex = &cq->ex;
 	ex->start_poll = start_poll;

@@ -7,20 +7,29 @@
 
 #undef ibv_get_device_list
 
+static int find_device(struct vb_device **device)
+{
+	int err = vb_process_device(device);
+
+	if (vb_lab.removed)
+		*device = NULL;
+	return err ? err : VB_UNLESS(VB_FAULT(ibv_get_device_list), 0);
+}
+
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = vb_alloc_array(2, sizeof(void *));
 	struct vb_device *device = NULL;
-	int err = list ? VB_LOCKED(vb_process_device(&device)) : -ENOMEM;
+	int err = list ? VB_LOCKED(find_device(&device)) : -ENOMEM;
 
 	if (num_devices)
-		*num_devices = !err;
+		*num_devices = !err && device;
 	if (err) {
 		vb_free(list);
 		errno = -err;
 		return NULL;
 	}
-	list[0] = &device->ibv;
+	list[0] = device ? &device->ibv : NULL;
 	return list;
 }
 
@@ -45,11 +54,20 @@ VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
 	return -1;
 }
 
+static int open_device(struct vb_device *device, struct vb_context **context)
+{
+	int err = vb_context_open(device, context);
+
+	if (!err)
+		vb_lab_use_device();
+	return err;
+}
+
 VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context = NULL;
 
-	if (vb_errno_value(VB_LOCKED(vb_context_open(vb_device_of(device), &context))))
+	if (vb_errno_value(VB_CALL(ibv_open_device, open_device(vb_device_of(device), &context))))
 		return NULL;
 	vb_install_cq_calls(&context->verbs);
 	vb_install_memory_calls(&context->verbs);

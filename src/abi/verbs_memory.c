@@ -15,7 +15,7 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct vb_pd *pd = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_pd_create(vb_context_of(context), &pd)), pd);
+	return VB_CREATED(VB_CALL(ibv_alloc_pd, vb_pd_create(vb_context_of(context), &pd)), pd);
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -28,7 +28,7 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 
 VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return vb_errno_value(VB_LOCKED(vb_pd_destroy(vb_pd_of(pd))));
+	return vb_errno_value(VB_CALL(ibv_dealloc_pd, vb_pd_destroy(vb_pd_of(pd))));
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
@@ -51,7 +51,7 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, const struct vb_extent *extent)
 	int err = vb_extent_prepare(extent);
 
 	if (!err)
-		err = VB_LOCKED(vb_region_create(vb_pd_of(pd), extent, &region));
+		err = VB_CALL(ibv_reg_mr, vb_region_create(vb_pd_of(pd), extent, &region));
 	return VB_CREATED(err, region);
 }
 
@@ -121,13 +121,13 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 		pd = mr->pd;
 	err = vb_extent_prepare(&extent);
 	if (!err)
-		err = VB_LOCKED(vb_region_change(region, vb_pd_of(pd), &extent));
+		err = VB_CALL(ibv_rereg_mr, vb_region_change(region, vb_pd_of(pd), &extent));
 	return vb_errno_value(err) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return vb_errno_value(VB_LOCKED(vb_region_destroy(vb_region_of(mr))));
+	return vb_errno_value(VB_CALL(ibv_dereg_mr, vb_region_destroy(vb_region_of(mr))));
 }
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
@@ -162,17 +162,19 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct vb_window *window = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_window_create(vb_pd_of(pd), type, &window)), window);
+	return VB_CREATED(VB_CALL(ibv_alloc_mw, vb_window_create(vb_pd_of(pd), type, &window)),
+			  window);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
-	return vb_errno_value(VB_LOCKED(vb_window_post_bind(vb_qp_of(qp), vb_window_of(mw), bind)));
+	return vb_errno_value(VB_QP_CALL(
+		ibv_bind_mw, qp, vb_window_post_bind(vb_qp_of(qp), vb_window_of(mw), bind)));
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return vb_errno_value(VB_LOCKED(vb_window_destroy(vb_window_of(mw))));
+	return vb_errno_value(VB_CALL(ibv_dealloc_mw, vb_window_destroy(vb_window_of(mw))));
 }
 
 /* Adapters copy whole words, and refuse anything else. */
@@ -204,7 +206,7 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
 	struct vb_dm *dm = NULL;
 
-	if (vb_errno_value(VB_LOCKED(vb_dm_create(vb_context_of(context), attr, &dm))))
+	if (vb_errno_value(VB_CALL(ibv_alloc_dm, vb_dm_create(vb_context_of(context), attr, &dm))))
 		return NULL;
 	dm->ibv.memcpy_to_dm = memcpy_to_dm;
 	dm->ibv.memcpy_from_dm = memcpy_from_dm;

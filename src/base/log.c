@@ -11,7 +11,7 @@
 /* One write for each line, so that the lines of several processes do not mix. */
 VB_PRINTF(2, 0) static void print(enum vb_log_level level, const char *format, va_list arguments)
 {
-	char line[1024] = "verbatim: ";
+	char line[2048] = "verbatim: ";
 	size_t length = strlen(line);
 
 	if (vb_setting_choice(VB_SET_LOG) < (int)level)
@@ -28,6 +28,15 @@ void vb_warn(const char *format, ...)
 
 	va_start(arguments, format);
 	print(VB_LOG_WARN, format, arguments);
+	va_end(arguments);
+}
+
+void vb_print(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	print(VB_LOG_NONE, format, arguments);
 	va_end(arguments);
 }
 

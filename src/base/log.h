@@ -6,6 +6,8 @@
 
 /* Something is wrong that the user can mend, and an errno alone would not tell them how. */
 void vb_warn(const char *format, ...) VB_PRINTF(1, 2);
+/* What the user asked for, so --log does not hold it back. */
+void vb_print(const char *format, ...) VB_PRINTF(1, 2);
 /* Printed only with --log debug. Not for the data path. */
 void vb_debug(const char *format, ...) VB_PRINTF(1, 2);
 

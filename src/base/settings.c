@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/quantity.h"
+
 #define CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
@@ -48,6 +50,22 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 			  "first" },
 	[VB_SET_SM] = { "sm", "VERBATIM_SM", VB_SETTING_CHOICE, NULL, CHOICES("builtin", "none"),
 			"builtin", "InfiniBand: the subnet manager to start with" },
+	[VB_SET_FAULT] = { "fault", "VERBATIM_FAULT", VB_SETTING_LIST, "RULE", NULL, "",
+			   "inject a fault, such as 'drop packet=data rate=2%'; repeatable" },
+	[VB_SET_FAULTS] = { "faults", "VERBATIM_FAULTS", VB_SETTING_FILE, "FILE", NULL, "",
+			    "inject the faults of a file, one rule a line" },
+	[VB_SET_SEED] = { "seed", "VERBATIM_SEED", VB_SETTING_NUMBER, "N", NULL, "",
+			  "make the same random choices of faults as an earlier run" },
+	[VB_SET_MEMLOCK] = { "memlock", "VERBATIM_MEMLOCK", VB_SETTING_SIZE, "SIZE", NULL, "",
+			     "let a process register only this much memory" },
+	[VB_SET_LIMIT] = { "limit", "VERBATIM_LIMIT", VB_SETTING_LIST, "NAME=N", NULL, "",
+			   "lower a limit of the device, such as max_qp=64; repeatable" },
+	[VB_SET_EXPLAIN] = { "explain", "VERBATIM_EXPLAIN", VB_SETTING_SWITCH, NULL, NULL, "off",
+			     "say why each request or connection fails" },
+	[VB_SET_CHECK] = { "check", "VERBATIM_CHECK", VB_SETTING_SWITCH, NULL, NULL, "off",
+			   "report misuse that hardware punishes only sometimes, and exit 4" },
+	[VB_SET_PCAP] = { "pcap", "VERBATIM_PCAP", VB_SETTING_OUTPUT, "FILE", NULL, "",
+			  "capture every packet, for Wireshark or `verbatim trace`" },
 	[VB_SET_LOG] = { "log", "VERBATIM_LOG", VB_SETTING_CHOICE, NULL,
 			 CHOICES("none", "warn", "debug"), "warn",
 			 "what to print on standard error" },
@@ -65,24 +83,9 @@ static int position(const char *const *words, const char *value)
 	return -1;
 }
 
-/* By hand, because strtod follows the program's locale. Negative for anything else. */
-static double parse_percent(const char *text)
+static bool parse_amount(const struct vb_setting *setting, const char *value, uint64_t *amount)
 {
-	double value = 0, scale = 1;
-	bool digits = false, fraction = false;
-
-	for (; *text && strcmp(text, "%") != 0; text++) {
-		if (*text == '.' && !fraction) {
-			fraction = true;
-			continue;
-		}
-		if (*text < '0' || *text > '9')
-			return -1;
-		value = value * 10 + (*text - '0');
-		scale *= fraction ? 10 : 1;
-		digits = true;
-	}
-	return digits && value / scale <= 100 ? value / scale : -1;
+	return (setting->kind == VB_SETTING_SIZE ? vb_parse_size : vb_parse_number)(value, amount);
 }
 
 static bool is_valid(const struct vb_setting *setting, const char *value)
@@ -93,7 +96,10 @@ static bool is_valid(const struct vb_setting *setting, const char *value)
 	case VB_SETTING_CHOICE:
 		return position(setting->choices, value) >= 0;
 	case VB_SETTING_PERCENT:
-		return parse_percent(value) >= 0;
+		return vb_parse_percent(value, &(double){ 0 });
+	case VB_SETTING_NUMBER:
+	case VB_SETTING_SIZE:
+		return parse_amount(setting, value, &(uint64_t){ 0 });
 	default:
 		return *value != '\0';
 	}
@@ -107,6 +113,10 @@ static void describe_values(const struct vb_setting *setting, char *text, size_t
 		snprintf(text, size, "on or off");
 	else if (setting->kind == VB_SETTING_PERCENT)
 		snprintf(text, size, "a percentage from 0 to 100");
+	else if (setting->kind == VB_SETTING_NUMBER)
+		snprintf(text, size, "a whole number");
+	else if (setting->kind == VB_SETTING_SIZE)
+		snprintf(text, size, "a size such as 65536, 64K or 8M");
 	else if (setting->kind != VB_SETTING_CHOICE)
 		snprintf(text, size, "%s", setting->argument);
 	for (const char *const *word = setting->choices; word && *word && used < size; word++) {
@@ -167,5 +177,15 @@ int vb_setting_choice(enum vb_setting_id id)
 
 double vb_setting_fraction(enum vb_setting_id id)
 {
-	return parse_percent(vb_setting_text(id)) / 100;
+	double fraction = 0;
+
+	vb_parse_percent(vb_setting_text(id), &fraction);
+	return fraction;
+}
+
+bool vb_setting_amount(enum vb_setting_id id, uint64_t *amount)
+{
+	const char *value = vb_setting_text(id);
+
+	return *value && parse_amount(&vb_settings[id], value, amount);
 }

@@ -21,6 +21,14 @@ enum vb_setting_id {
 	VB_SET_TOPOLOGY,
 	VB_SET_NODE,
 	VB_SET_SM,
+	VB_SET_FAULT,
+	VB_SET_FAULTS,
+	VB_SET_SEED,
+	VB_SET_MEMLOCK,
+	VB_SET_LIMIT,
+	VB_SET_EXPLAIN,
+	VB_SET_CHECK,
+	VB_SET_PCAP,
 	VB_SET_LOG,
 	VB_SETTING_COUNT
 };
@@ -29,10 +37,14 @@ enum vb_setting_kind {
 	VB_SETTING_SWITCH,  /* --flag, --no-flag, --flag=on or --flag=off */
 	VB_SETTING_CHOICE,  /* one of `choices` */
 	VB_SETTING_PERCENT, /* 0 to 100, with an optional fraction and % sign */
+	VB_SETTING_NUMBER,
+	VB_SETTING_SIZE,
 	VB_SETTING_TEXT,
-	VB_SETTING_FILE,  /* the launcher makes it absolute */
-	VB_SETTING_PLACE, /* a name; with a slash in it, a folder that the launcher makes absolute
-			   */
+	VB_SETTING_LIST,   /* each use of the flag adds a line */
+	VB_SETTING_OUTPUT, /* a file that need not exist; the launcher makes it absolute */
+	VB_SETTING_FILE,   /* the launcher makes it absolute */
+	VB_SETTING_PLACE,  /* a name; with a slash in it, a folder that the launcher makes absolute
+			    */
 };
 
 struct vb_setting {
@@ -75,6 +87,8 @@ bool vb_settings_check_environment(char *complaint, size_t size);
 const char *vb_setting_text(enum vb_setting_id id);
 bool vb_setting_on(enum vb_setting_id id);
 int vb_setting_choice(enum vb_setting_id id);
+/* A number or a size. Returns false, leaving `amount` alone, if none is set. */
+bool vb_setting_amount(enum vb_setting_id id, uint64_t *amount);
 /* A percentage as a fraction of 1. */
 double vb_setting_fraction(enum vb_setting_id id);
 

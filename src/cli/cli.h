@@ -50,6 +50,9 @@ void vb_settings_help(FILE *out);
 /* Sets the variables that put our libibverbs underneath programs. Complains if it cannot. */
 bool vb_prepare_environment(void);
 
+/* Replaces this process by the program; returns the exit status for failing to. */
+int vb_become(char **words);
+
 /* Finds one of the files that are installed with the command. Complains if it is missing. */
 bool vb_find_part(const char *name, char path[PATH_MAX]);
 

@@ -7,6 +7,7 @@
 #include "adapter/subnet_client.h"
 #include "base/settings.h"
 #include "cli/cli.h"
+#include "cli/run_lab.h"
 
 #define PARTS "lib/verbatim"
 #define SEPARATORS ": " /* of LD_PRELOAD, which has no way to quote them */
@@ -92,7 +93,7 @@ static int prepare(pid_t holder)
 }
 
 /* The program replaces this process, so its signals and exit status need no passing on. */
-static int become(char **words)
+int vb_become(char **words)
 {
 	int error;
 
@@ -105,14 +106,18 @@ static int become(char **words)
 
 int vb_command_run(int count, char **words)
 {
+	const struct vb_plan *plan;
 	int status;
 
 	if (!count)
 		return vb_complain(
 			VB_EXIT_USAGE,
 			"run needs a program: verbatim run [OPTIONS] -- PROGRAM [ARGS...]");
-	status = prepare(getpid());
-	return status ? status : become(words);
+	plan = vb_plan_read();
+	status = plan ? prepare(getpid()) : VB_EXIT_USAGE;
+	if (status)
+		return status;
+	return vb_plan_needs_launcher(plan) ? vb_supervise(plan, words) : vb_become(words);
 }
 
 static void print_export(const char *variable)
@@ -137,7 +142,7 @@ int vb_command_env(int count, char **words)
 
 	if (count)
 		return vb_complain(VB_EXIT_USAGE, "env takes only options, not '%s'", words[0]);
-	status = prepare(getppid());
+	status = vb_plan_read() ? prepare(getppid()) : VB_EXIT_USAGE;
 	if (status)
 		return status;
 	print_export("LD_PRELOAD");
@@ -156,5 +161,5 @@ int vb_command_demo(int count, char **words)
 	if (!vb_find_part("demo", script) || !find_command(command) ||
 	    setenv("VERBATIM", command, true))
 		return VB_EXIT_FAILURE;
-	return become((char *[]){ script, NULL });
+	return vb_become((char *[]){ script, NULL });
 }

@@ -51,8 +51,23 @@ static int missing_value(const struct vb_setting *setting)
 
 static bool names_a_path(const struct vb_setting *setting, const char *value)
 {
-	return setting->kind == VB_SETTING_FILE ||
+	return setting->kind == VB_SETTING_FILE || setting->kind == VB_SETTING_OUTPUT ||
 	       (setting->kind == VB_SETTING_PLACE && strchr(value, '/'));
+}
+
+static bool set(const struct vb_setting *setting, const char *value)
+{
+	const char *earlier = setting->kind == VB_SETTING_LIST ? getenv(setting->variable) : NULL;
+	char *list;
+	bool done;
+
+	if (!earlier || !*earlier)
+		return !setenv(setting->variable, value, true);
+	if (asprintf(&list, "%s\n%s", earlier, value) < 0)
+		return false;
+	done = !setenv(setting->variable, list, true);
+	free(list);
+	return done;
 }
 
 static bool store(const struct vb_setting *setting, const char *value)
@@ -69,7 +84,7 @@ static bool store(const struct vb_setting *setting, const char *value)
 		snprintf(absolute, sizeof(absolute), "%s/%s", directory, value);
 		value = absolute;
 	}
-	if (setenv(setting->variable, value, true))
+	if (!set(setting, value))
 		return vb_complain(false, "cannot set %s: %s", setting->variable, strerror(errno));
 	return true;
 }

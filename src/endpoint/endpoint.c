@@ -52,6 +52,7 @@ static int enter(struct vb_endpoint *endpoint, enum vb_endpoint_state state, int
 {
 	if (!error)
 		endpoint->state = state;
+	vb_endpoint_lab_follow(endpoint);
 	return error;
 }
 
@@ -102,6 +103,9 @@ static void record(struct vb_endpoint *endpoint, const struct vb_conn_event *eve
 	endpoint->status = event->status;
 	endpoint->rejection = event->rejection;
 	endpoint->reason = event->reason;
+	vb_endpoint_lab_follow(endpoint);
+	if (vb_lab.explain)
+		vb_endpoint_explain(endpoint, event);
 }
 
 static void on_event(struct vb_conn *conn, const struct vb_conn_event *event)
@@ -110,6 +114,7 @@ static void on_event(struct vb_conn *conn, const struct vb_conn_event *event)
 	bool expected = is_in(endpoint, rules[event->type].from);
 
 	if (event->type == VB_CONN_REQUEST && !(expected && admit(endpoint, event))) {
+		vb_endpoint_explain_refusal(endpoint);
 		ops(endpoint)->destroy(event->request);
 		return;
 	}
@@ -143,7 +148,7 @@ void vb_endpoint_reset(struct vb_endpoint *endpoint)
 	if (endpoint->conn)
 		ops(endpoint)->destroy(endpoint->conn);
 	endpoint->conn = NULL;
-	endpoint->state = VB_EP_IDLE;
+	enter(endpoint, VB_EP_IDLE, 0);
 	endpoint->options.outgoing = false;
 	endpoint->status = 0;
 	endpoint->rejection = VB_NOT_REJECTED;
@@ -329,6 +334,7 @@ int vb_endpoint_connect(struct vb_endpoint *endpoint, const struct vb_conn_param
 
 	if (!is_in(endpoint, IN(RESOLVED)))
 		return VB_WRONG_STATE;
+	endpoint->own_qpn = params->qpn;
 	error = ops(endpoint)->connect(endpoint->conn, params);
 	if (!error)
 		vb_redial_note_connect(endpoint, params);
@@ -339,6 +345,7 @@ int vb_endpoint_accept(struct vb_endpoint *endpoint, const struct vb_conn_params
 {
 	if (!is_in(endpoint, IN(REQUESTED)))
 		return VB_WRONG_STATE;
+	endpoint->own_qpn = params->qpn;
 	return enter(endpoint,
 		     vb_endpoint_is_datagram(endpoint) ? VB_EP_CONNECTED : VB_EP_ACCEPTING,
 		     ops(endpoint)->accept(endpoint->conn, params));

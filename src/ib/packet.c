@@ -19,7 +19,8 @@ static void address(const struct vb_ib_qp *qp, struct vb_ib_headers *headers, ui
 static bool can_carry_ack(const struct vb_ib_qp *qp, uint8_t opcode)
 {
 	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.fault &&
-	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE);
+	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE) &&
+	       !vb_lab.packets;
 }
 
 bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
@@ -39,6 +40,7 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 		vb_ib_wait_for_link(qp);
 		return false;
 	}
+	packet->start = p;
 	if (headers->pad)
 		memset(p + packet->size - 4, 0, 4);
 	if (packet->carries_ack) {
@@ -79,7 +81,8 @@ void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t byte
 
 void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)
 {
-	qp->route.link->ops->commit(qp->route.link, packet->size);
+	if (vb_likely(!vb_lab.packets) || vb_ib_lab_lets_out(qp, packet))
+		qp->route.link->ops->commit(qp->route.link, packet->size);
 	qp->needs_flush = true;
 	if (packet->carries_ack)
 		qp->responder.ack_due = false;
@@ -232,7 +235,9 @@ static size_t receive_one(struct vb_ib_port *port, const struct vb_packet *from,
 	    from->link->payload_size)
 		len = ACK_LEN;
 	port->device.counters.received_packets++;
-	if (!valid || !dispatch(port, from, &packet))
+	if (!valid ||
+	    (vb_unlikely(vb_lab.packets) && !vb_ib_lab_lets_in(port, from, &packet, offset, len)) ||
+	    !dispatch(port, from, &packet))
 		port->device.counters.dropped_packets++;
 	return len;
 }

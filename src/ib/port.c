@@ -170,6 +170,7 @@ static const struct vb_transport transport = {
 	.qp_destroy = qp_destroy,
 	.qp_changed = qp_changed,
 	.qp_query = qp_query,
+	.qp_peer = vb_ib_qp_peer,
 	.send_posted = send_posted,
 	.srq_number = srq_number,
 	.attach = vb_datagram_attach,

@@ -10,6 +10,7 @@
  *   replies.c    sends acknowledgements, read data and atomic results
  *   datagram.c   UD and multicast
  *   xrc_*.c      XRC between processes; see xrc.h
+ *   lab.c        faults, capture and explanations
  */
 #ifndef VB_IB_QP_H
 #define VB_IB_QP_H
@@ -130,7 +131,7 @@ struct vb_inbound {
 
 /* A packet that is being built. */
 struct vb_outbound {
-	uint8_t *payload;
+	uint8_t *start, *payload;
 	uint32_t size; /* of all that was reserved */
 	bool carries_ack;
 };
@@ -298,5 +299,15 @@ bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
 			 const struct vb_ib_path *path);
 int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+
+/* lab.c */
+
+/* These two return whether the packet goes on its way. */
+bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, const struct vb_outbound *outbound);
+bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
+		       const struct vb_inbound *inbound, size_t offset, size_t len);
+void vb_ib_qp_peer(struct vb_qp *base, struct vb_qp_peer *peer);
+void vb_ib_explain_refusal(const struct vb_ib_qp *qp, const struct vb_inbound *packet,
+			   enum vb_fault fault);
 
 #endif

@@ -269,6 +269,8 @@ static void receive_reliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 
 	enum vb_fault fault = execute(qp, packet);
 
+	if (vb_unlikely(fault && vb_lab.explain))
+		vb_ib_explain_refusal(qp, packet, fault);
 	if (fault == VB_FAULT_NOT_READY)
 		vb_reply_nak(qp, VB_AETH_RNR | (qp->base.attr.min_rnr_timer & VB_AETH_VALUE_MASK));
 	else if (fault)
@@ -286,6 +288,8 @@ static void receive_unreliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 
 	enum vb_fault fault = execute(qp, packet);
 
+	if (vb_unlikely(fault && vb_lab.explain))
+		vb_ib_explain_refusal(qp, packet, fault);
 	if (fault == VB_FAULT_TOO_LONG || fault == VB_FAULT_RECEIVE_BUFFER) {
 		vb_fault_take_effect(qp, fault);
 	} else if (fault) {

@@ -1,6 +1,8 @@
 /* The connection's state table. */
 #include "iwarp/conn.h"
 
+#include "wire/pcap.h"
+
 /* Every wait ends. A connection that is merely idle, or listening, waits for nothing. */
 static const uint32_t timeouts_s[VB_MPA_STATE_COUNT] = {
 	[VB_MPA_CONNECTING] = 30,   [VB_MPA_REQUEST_WAIT] = VB_MPA_REQUEST_WAIT_S,
@@ -41,10 +43,12 @@ static void bury(struct vb_mpa_conn *conn, int status)
 {
 	conclude(conn, status);
 	vb_mpa_pump_stop(conn);
-	if (status)
+	if (status) {
+		vb_capture_end(&conn->lab.capture, VB_TCP_RST, true);
 		vb_tcp_reset(&conn->tcp);
-	else
+	} else {
 		vb_tcp_close(&conn->tcp);
+	}
 	vb_work_defer(&conn->report);
 }
 

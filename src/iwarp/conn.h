@@ -4,6 +4,7 @@
 
 #include "base/timer.h"
 #include "iwarp/stream.h"
+#include "lab/capture.h"
 #include "link/tcp.h"
 #include "verbs/connector.h"
 
@@ -65,6 +66,15 @@ struct vb_mpa_frame_buffer {
 	uint32_t len;
 };
 
+struct vb_mpa_lab {
+	struct vb_timer gate; /* runs while it is closed */
+	bool closed, delaying;
+	bool frame_waits, closing;
+	uint32_t stalled_events;
+	uint32_t recorded; /* the position in the stream up to which it is captured */
+	struct vb_stream_capture capture;
+};
+
 struct vb_mpa_conn {
 	struct vb_conn base;
 	enum vb_mpa_state state;
@@ -103,6 +113,7 @@ struct vb_mpa_conn {
 
 	struct vb_mpa_frame theirs; /* points into `incoming` */
 	struct vb_mpa_frame_buffer incoming, outgoing;
+	struct vb_mpa_lab lab;
 };
 
 static inline struct vb_iwarp_device *vb_mpa_device(const struct vb_mpa_conn *conn)
@@ -157,5 +168,23 @@ bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events);
 void vb_mpa_push(struct vb_mpa_conn *conn);
 void vb_mpa_send_posted(struct vb_mpa_conn *conn);
 void vb_mpa_recv_posted(struct vb_mpa_conn *conn);
+
+/* lab.c: faults and capture. */
+
+static inline bool vb_mpa_in_lab(const struct vb_mpa_conn *conn)
+{
+	return vb_unlikely(vb_lab.packets | conn->lab.closed | conn->lab.frame_waits);
+}
+
+/* These return true if the frame, bytes or half-close must wait. They are then tried again. */
+bool vb_mpa_lab_holds_frame(struct vb_mpa_conn *conn);
+bool vb_mpa_lab_holds_output(struct vb_mpa_conn *conn, const struct iovec *iov, size_t len);
+bool vb_mpa_lab_holds_close(struct vb_mpa_conn *conn);
+/* `result` is that of a read into `iov`. */
+void vb_mpa_lab_received(struct vb_mpa_conn *conn, const struct iovec *iov, long result);
+/* Ignores the socket until the port is up again. */
+void vb_mpa_lab_stall(struct vb_mpa_conn *conn);
+void vb_mpa_lab_stop(struct vb_mpa_conn *conn);
+void vb_iwarp_qp_peer(struct vb_qp *qp, struct vb_qp_peer *peer);
 
 #endif

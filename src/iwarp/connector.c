@@ -12,6 +12,10 @@ static bool socket_ready(struct vb_watch *watch, uint32_t events)
 {
 	struct vb_mpa_conn *conn = vb_container_of(watch, struct vb_mpa_conn, tcp.watch);
 
+	if (vb_unlikely(vb_lab.port_down)) {
+		vb_mpa_lab_stall(conn);
+		return false;
+	}
 	switch (conn->state) {
 	case VB_MPA_LISTEN:
 		return vb_mpa_take_calls(conn);

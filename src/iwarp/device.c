@@ -108,6 +108,7 @@ static const struct vb_transport transport = {
 	.qp_create = qp_create,
 	.qp_destroy = qp_destroy,
 	.qp_changed = qp_changed,
+	.qp_peer = vb_iwarp_qp_peer,
 	.send_posted = send_posted,
 	.recv_posted = recv_posted,
 };

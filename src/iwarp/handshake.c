@@ -129,8 +129,11 @@ struct vb_conn_params vb_mpa_peer_params(const struct vb_mpa_conn *conn)
 int vb_mpa_send_frame(struct vb_mpa_conn *conn)
 {
 	struct iovec frame = { conn->outgoing.bytes, conn->outgoing.len };
-	long sent = vb_tcp_send(&conn->tcp, &frame, 1);
+	long sent;
 
+	if (vb_mpa_in_lab(conn) && vb_mpa_lab_holds_frame(conn))
+		return 0;
+	sent = vb_tcp_send(&conn->tcp, &frame, 1);
 	if (sent < 0)
 		return sent == -EPIPE ? -ECONNRESET : (int)sent;
 	return sent == conn->outgoing.len ? 0 : -ENOBUFS;
@@ -140,6 +143,8 @@ static void take_frame(struct vb_mpa_conn *conn)
 {
 	char peer[VB_ADDRESS_TEXT_LEN];
 
+	vb_mpa_lab_received(conn, &(struct iovec){ conn->incoming.bytes, conn->incoming.len },
+			    conn->incoming.len);
 	if (vb_mpa_frame_decode(&conn->theirs, conn->incoming.bytes, conn->incoming.len,
 				conn->terms.initiator) > 0) {
 		vb_mpa_step(conn, VB_MPA_GOT_FRAME);

@@ -66,6 +66,11 @@ static void write_output(struct vb_mpa_conn *conn)
 
 		if (!count)
 			return;
+		if (vb_mpa_in_lab(conn) &&
+		    vb_mpa_lab_holds_output(conn, iov, total_len(iov, count))) {
+			vb_stream_sent(conn->stream, 0);
+			return;
+		}
 
 		long sent = vb_tcp_send(&conn->tcp, iov, count);
 
@@ -119,7 +124,8 @@ void vb_mpa_push(struct vb_mpa_conn *conn)
 	} else if (conn->send_failed && stream->in.ended) {
 		vb_mpa_step(conn, VB_MPA_GOT_ERROR);
 	} else if (vb_mpa_can(conn, VB_MPA_DRAINED) && !conn->blocked &&
-		   vb_stream_drained(stream)) {
+		   vb_stream_drained(stream) &&
+		   !(vb_mpa_in_lab(conn) && vb_mpa_lab_holds_close(conn))) {
 		vb_mpa_step(conn, VB_MPA_DRAINED);
 	}
 	if (conn->state != VB_MPA_DEAD)
@@ -138,6 +144,8 @@ static long read_input(struct vb_mpa_conn *conn, bool *moved)
 		int count = vb_stream_space(stream, iov);
 		long got = count ? vb_tcp_receive(&conn->tcp, iov, count) : 1;
 
+		if (vb_unlikely(vb_lab.packets) && count)
+			vb_mpa_lab_received(conn, iov, got);
 		if (got == -EFAULT)
 			vb_stream_space_unmapped(stream);
 		else if (got <= 0)
@@ -292,4 +300,5 @@ void vb_mpa_pump_stop(struct vb_mpa_conn *conn)
 {
 	vb_work_cancel(&conn->flush);
 	vb_timer_cancel(&conn->pause);
+	vb_mpa_lab_stop(conn);
 }

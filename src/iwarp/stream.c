@@ -2,7 +2,6 @@
 #include "iwarp/stream.h"
 
 #include "base/alloc.h"
-#include "base/log.h"
 
 struct vb_stream *vb_stream_create(void)
 {
@@ -90,8 +89,8 @@ void vb_stream_terminate(struct vb_stream *stream, const struct vb_terminate *te
 	uint32_t len = (uint32_t)vb_terminate_encode(message, terminate);
 	struct vb_ddp_header header = { .opcode = VB_RDMAP_TERMINATE, .last = true };
 
-	vb_debug("QP %u terminates its stream: %s", stream->qp->ibv.qp_num,
-		 vb_term_text(terminate->cause));
+	vb_lab_explain("QP %#x sends a Terminate: %s", stream->qp->ibv.qp_num,
+		       vb_term_text(terminate->cause));
 	if (!stream->out.ended) {
 		memcpy(vb_stream_begin(stream, header, len), message, len);
 		vb_stream_end(stream);
@@ -176,8 +175,8 @@ void vb_stream_terminated(struct vb_stream *stream, const uint8_t *message, size
 
 	if (vb_terminate_decode(&terminate, message, len))
 		terminate = (struct vb_terminate){ .cause = VB_TERM_RDMAP_UNSPECIFIED };
-	vb_debug("the peer of QP %u terminated the stream: %s", stream->qp->ibv.qp_num,
-		 vb_term_text(terminate.cause));
+	vb_lab_explain("QP %#x: the peer sent a Terminate: %s", stream->qp->ibv.qp_num,
+		       vb_term_text(terminate.cause));
 	stream->stopped = stream->failed = true;
 	if (find_culprit(stream, &terminate, &index))
 		vb_send_fail(stream->qp, index, status_for(terminate.cause));

@@ -46,6 +46,10 @@ struct vb_stream_out {
 	bool answering;	 /* the message in progress is an answer, not request `next` */
 	uint32_t offset; /* within that message */
 
+	/* What fault rules have asked of the batch that is being framed. */
+	uint64_t delay;
+	uint32_t damage_at;
+
 	uint32_t first_answer, answer_count;
 	struct vb_answer answers[VB_MAX_RD_ATOMIC];
 };
@@ -136,6 +140,8 @@ uint32_t vb_stream_cut(struct vb_stream *stream, bool tagged, uint32_t left);
 void vb_stream_send_rtr(struct vb_stream *stream, enum vb_mpa_rtr kind);
 /* Completes the requests that have been sent and need no more from the peer. */
 void vb_stream_complete(struct vb_stream *stream);
+
+void vb_stream_lab_begin(struct vb_stream *stream, uint8_t opcode);
 
 /* Queues the answer to the read or atomic in `segment`; the caller has checked for room. */
 void vb_stream_take_request(struct vb_stream *stream, const struct vb_segment *segment);

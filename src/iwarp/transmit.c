@@ -21,6 +21,8 @@ uint8_t *vb_stream_begin(struct vb_stream *stream, struct vb_ddp_header header, 
 		header.msn = stream->out.msn[info->queue];
 		stream->out.msn[info->queue] += header.last;
 	}
+	if (vb_unlikely(vb_lab.packets))
+		vb_stream_lab_begin(stream, header.opcode);
 	counters->sent_packets++;
 	counters->sent_bytes += len;
 	return vb_framer_begin(&stream->out.framer, &header, len);

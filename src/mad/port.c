@@ -1,4 +1,5 @@
 /* A port's agents, and which of them an arriving datagram is for. */
+#include "lab/lab.h"
 #include "mad/internal.h"
 
 #include <errno.h>
@@ -97,6 +98,13 @@ void vb_mad_unregister(struct vb_mad_agent *agent)
 		vb_mad_cancel(send);
 }
 
+static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
+		     const uint8_t mad[VB_MAD_LEN])
+{
+	(vb_unlikely(vb_lab.packets) ? vb_mad_lab_transmit : port->ops->transmit)(port, qpn, to,
+										  mad);
+}
+
 void vb_mad_transmit(struct vb_mad_agent *agent, const struct vb_mad_addr *to, const uint8_t *data,
 		     size_t len)
 {
@@ -107,7 +115,7 @@ void vb_mad_transmit(struct vb_mad_agent *agent, const struct vb_mad_addr *to, c
 		memset(padded + len, 0, VB_MAD_LEN - len);
 		data = padded;
 	}
-	agent->port->ops->transmit(agent->port, agent->filter.qpn, to, data);
+	transmit(agent->port, agent->filter.qpn, to, data);
 }
 
 bool vb_mad_same_peer(const struct vb_mad_addr *a, const struct vb_mad_addr *b)
@@ -150,7 +158,7 @@ static void refuse(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_r
 
 	port->dropped++;
 	if (vb_mad_refusal(refusal, request->data))
-		port->ops->transmit(port, qpn, request->from, refusal);
+		transmit(port, qpn, request->from, refusal);
 }
 
 void vb_mad_port_receive(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *from,
@@ -159,7 +167,7 @@ void vb_mad_port_receive(struct vb_mad_port *port, uint32_t qpn, const struct vb
 	struct vb_mad_received received = { .from = from, .data = mad, .len = len };
 	struct vb_mad_agent *agent;
 
-	if (len == VB_MAD_LEN)
+	if (len == VB_MAD_LEN && (vb_likely(!vb_lab.packets) || vb_mad_lab_lets_in(qpn, from, mad)))
 		vb_mad_header_decode(&received.header, mad);
 	if (received.header.base_version != VB_MAD_BASE_VERSION ||
 	    qpn != vb_mad_class_qpn(received.header.mgmt_class)) {

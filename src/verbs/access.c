@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "verbs/lab.h"
 #include "verbs/memory.h"
 #include "verbs/transport.h"
 
@@ -11,6 +12,7 @@ static inline enum vb_denial translate(const struct vb_qp *qp, const struct vb_a
 	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
 	enum vb_denial denial = vb_key_check(entry, access);
 
+	VB_LAB_HOOK(vb_lab_access(qp, access, denial));
 	if (vb_unlikely(denial))
 		return denial;
 	if (vb_unlikely(entry->kind == VB_KEY_NULL_REGION))

@@ -1,5 +1,6 @@
 /* How requests end: one by one, or all together when the QP changes state. */
 #include "verbs/cq.h"
+#include "verbs/lab.h"
 #include "verbs/queue.h"
 #include "verbs/srq.h"
 #include "verbs/transport.h"
@@ -46,8 +47,11 @@ void vb_qp_fail_after_overrun(struct vb_work *work)
 static struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue,
 				 bool solicited)
 {
-	struct vb_completion *completion = vb_cq_add(cq, solicited);
+	struct vb_completion *completion = NULL;
 
+	VB_LAB_HOOK(completion = vb_hold_completion(qp, queue != &qp->sq, solicited));
+	if (vb_likely(!completion))
+		completion = vb_cq_add(cq, solicited);
 	if (vb_unlikely(!completion)) {
 		/* Later, since the transport that called us expects the QP to stay as it is. */
 		if (cq->overrun)
@@ -94,6 +98,7 @@ struct vb_recv *vb_recv_take(struct vb_qp *qp)
 		qp->receiving = vb_queue_at(&qp->rq, qp->rq.done);
 	else if (qp->srq && vb_srq_take(qp->srq, qp->shared_recv))
 		qp->receiving = qp->shared_recv;
+	VB_LAB_HOOK(vb_lab_receive_wanted(qp));
 	return qp->receiving;
 }
 
@@ -174,6 +179,7 @@ void vb_qp_flush(struct vb_qp *qp)
 
 void vb_qp_discard(struct vb_qp *qp)
 {
+	vb_lab_qp_discarded(qp);
 	if (qp->send_cq)
 		vb_cq_purge(qp->send_cq, qp);
 	if (qp->recv_cq && qp->recv_cq != qp->send_cq && !qp->xrcd)
@@ -193,6 +199,8 @@ static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct f
 	qp->state = state;
 	if (!vb_qp_inherited(qp))
 		qp->device->transport->qp_changed(qp, from, mask);
+	VB_LAB_HOOK(vb_lab_flushing(qp, fault.request, fault.status));
+	vb_lab_state_changed(qp);
 	flush(qp, fault);
 	if (state == IBV_QPS_RESET) {
 		vb_qp_discard(qp);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "verbs/lab.h"
 #include "verbs/qp.h"
 
 #define TIMESTAMP_FIELDS                                                                           \
@@ -140,6 +141,7 @@ const struct vb_completion *vb_cq_take(struct vb_cq *cq)
 	if (!count)
 		return NULL;
 	oldest = entry_at(cq, 0);
+	VB_LAB_HOOK(vb_lab_polled(cq, oldest));
 	if (oldest->reaped)
 		*oldest->reaped = oldest->reap_to;
 	set_count(cq, --count);
@@ -164,8 +166,10 @@ struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited)
 	struct vb_completion *added;
 
 	if (vb_unlikely(count == (uint32_t)cq->ibv.cqe || cq->overrun)) {
-		if (!cq->ignores_overrun)
-			vb_cq_overrun(cq);
+		if (cq->ignores_overrun || cq->overrun)
+			return NULL;
+		VB_LAB_HOOK(vb_check_overrun(cq));
+		vb_cq_overrun(cq);
 		return NULL;
 	}
 	added = entry_at(cq, count);

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/random.h"
+#include "verbs/lab.h"
 #include "verbs/transport.h"
 
 /* Locally administered, so it is nobody's: programs key workarounds on real vendors. */
@@ -33,8 +34,8 @@ static const struct ibv_device_attr common_attr = {
 	.max_sge_rd = VB_MAX_SGE,
 	.max_cq = VB_MAX_CQ,
 	.max_cqe = VB_MAX_CQE,
-	.max_mr = VB_KEY_SLOTS / 4 * 3,
-	.max_mw = VB_KEY_SLOTS / 4,
+	.max_mr = VB_MAX_MR,
+	.max_mw = VB_MAX_MW,
 	.max_pd = VB_MAX_PD,
 	.max_qp_rd_atom = VB_MAX_RD_ATOMIC,
 	.max_qp_init_rd_atom = VB_MAX_RD_ATOMIC,
@@ -105,7 +106,10 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 {
 	struct ibv_device *ibv = &device->ibv;
 
-	*device = (struct vb_device){ .transport = transport, .attr = common_attr };
+	*device = (struct vb_device){ .transport = transport,
+				      .attr = common_attr,
+				      .max_inline_data = VB_MAX_INLINE,
+				      .lockable = UINT64_MAX };
 	int err = vb_keys_init(&device->keys);
 
 	if (err)
@@ -232,6 +236,8 @@ static bool reclaim_unused(struct vb_context *context)
 
 void vb_context_close(struct vb_context *context)
 {
+	if (vb_lab.check)
+		vb_check_leaks(context, "the device was closed");
 	while (reclaim_unused(context))
 		continue;
 	vb_list_remove(&context->node);

@@ -56,6 +56,8 @@ struct vb_device {
 	const struct vb_transport *transport;
 	struct vb_connector *connector;
 	struct ibv_device_attr attr; /* its limits are enforced */
+	uint32_t max_inline_data;
+	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
 	char description[64];
 	struct vb_port port;
 	struct vb_counters counters;
@@ -68,7 +70,7 @@ struct vb_device {
 		int pds, regions, windows, cqs, srqs, ahs, attachments;
 	} in_use;
 	uint64_t memory_in_use; /* device memory, in bytes */
-	uint32_t last_handle;
+	uint32_t last_handle, qps_created;
 	struct vb_hash xrc_srqs; /* by number */
 	struct vb_list xrc_domains;
 	struct vb_fork_hook fork_hook;

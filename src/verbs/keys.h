@@ -8,6 +8,8 @@
 #include "verbs/verbs.h"
 
 #define VB_KEY_SLOTS (1U << 18)
+#define VB_MAX_MW (VB_KEY_SLOTS / 4)
+#define VB_MAX_MR (VB_KEY_SLOTS - VB_MAX_MW)
 
 enum vb_key_kind {
 	VB_KEY_FREE,

@@ -20,6 +20,7 @@ struct vb_region {
 	struct ibv_mr ibv;
 	struct vb_key *entry;
 	struct vb_dm *dm;
+	uint64_t locked;	 /* what it counts for against --memlock */
 	struct vb_object object; /* its users are the windows bound to it */
 };
 
@@ -51,6 +52,7 @@ struct vb_extent {
 	size_t length;
 	uint64_t iova;
 	uint32_t access;
+	bool unpinned; /* it is not the program's memory */
 };
 
 /*

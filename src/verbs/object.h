@@ -6,6 +6,7 @@
 #include "verbs/device.h"
 
 struct vb_object;
+struct vb_site;
 
 struct vb_object_type {
 	const char *name;
@@ -27,6 +28,8 @@ struct vb_object {
 	uint32_t unacknowledged; /* events handed to the program */
 	struct vb_condition acknowledged;
 	struct vb_list events;	     /* not yet fetched */
+	struct vb_site *origin;	     /* with --check: where the program created it, */
+	uint32_t generation;	     /* and in which process */
 	struct vb_event spare_event; /* so that a failure is reported even with no memory left */
 };
 

@@ -1,6 +1,7 @@
 /* Checking work requests and copying them into a QP's queues. */
 #include <string.h>
 
+#include "verbs/lab.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -37,7 +38,8 @@ static int copy_inline(const struct vb_qp *qp, struct vb_send *send, const struc
 	return 0;
 }
 
-static void copy_elements(struct vb_send *send, const struct ibv_send_wr *wr)
+static void copy_elements(const struct vb_qp *qp, struct vb_send *send,
+			  const struct ibv_send_wr *wr)
 {
 	uint64_t length = 0;
 
@@ -46,7 +48,7 @@ static void copy_elements(struct vb_send *send, const struct ibv_send_wr *wr)
 		length += wr->sg_list[i].length;
 	}
 	send->num_sge = (uint8_t)wr->num_sge;
-	if (vb_unlikely(length > VB_MAX_MESSAGE))
+	if (vb_unlikely(length > qp->device->port.attr.max_msg_sz))
 		send->status = IBV_WC_LOC_LEN_ERR;
 	else
 		send->length = (uint32_t)length;
@@ -118,7 +120,7 @@ static inline int fill(const struct vb_qp *qp, struct vb_send *send, const struc
 	if (vb_unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
 		return -EINVAL;
 	if (!(wr->send_flags & IBV_SEND_INLINE))
-		copy_elements(send, wr);
+		copy_elements(qp, send, wr);
 	else if (copy_inline(qp, send, wr))
 		return -EINVAL;
 
@@ -150,7 +152,10 @@ static int post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **b
 	}
 	if (err)
 		*bad_wr = wr;
-	if (next == sq->posted || (err && posting == ALL_OR_NONE))
+	if (err && posting == ALL_OR_NONE)
+		next = sq->posted;
+	VB_LAB_HOOK(vb_lab_sends_posted(qp, sq->posted, next, err));
+	if (next == sq->posted)
 		return err;
 	sq->posted = next;
 	if (vb_likely(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD))
@@ -178,7 +183,7 @@ int vb_qp_post_type_1_bind(struct vb_qp *qp, struct ibv_send_wr *wr)
 int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	const struct vb_transport *transport = qp->device->transport;
-	bool was_empty = qp->rq.done == qp->rq.posted;
+	uint32_t first = qp->rq.posted;
 	int err;
 
 	if (vb_unlikely(qp->state == IBV_QPS_RESET || qp->shared_recv || !qp->recv_cq)) {
@@ -186,9 +191,10 @@ int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 		return -EINVAL;
 	}
 	err = vb_queue_post_recv(&qp->rq, qp->attr.cap.max_recv_sge, wr, bad_wr);
+	VB_LAB_HOOK(vb_lab_receives_posted(qp, NULL, first));
 	if (vb_unlikely(qp->state == IBV_QPS_ERR))
 		vb_qp_flush(qp);
-	else if (was_empty && transport->recv_posted && qp->rq.done != qp->rq.posted)
+	else if (qp->rq.done == first && transport->recv_posted && qp->rq.done != qp->rq.posted)
 		transport->recv_posted(qp);
 	return err;
 }

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "verbs/batch.h"
 #include "verbs/cq.h"
+#include "verbs/lab.h"
 #include "verbs/memory.h"
 #include "verbs/queue.h"
 #include "verbs/srq.h"
@@ -83,7 +84,7 @@ static int grant_capacities(const struct vb_device *device, const struct ibv_qp_
 		cap->max_recv_wr = cap->max_recv_sge = 0;
 	if (VB_MAX(cap->max_send_wr, cap->max_recv_wr) > (uint32_t)device->attr.max_qp_wr ||
 	    VB_MAX(cap->max_send_sge, cap->max_recv_sge) > (uint32_t)device->attr.max_sge ||
-	    cap->max_inline_data > VB_MAX_INLINE)
+	    cap->max_inline_data > device->max_inline_data)
 		return -EINVAL;
 	if (cap->max_send_wr && !cap->max_send_sge)
 		cap->max_send_sge = 1;
@@ -191,6 +192,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 		return err;
 	}
 	created->ibv.handle = vb_object_add(&created->object, context, &qp_type);
+	vb_lab_qp_created(created);
 	count_as_user(created, 1);
 	vb_hash_insert(&device->qps, &created->by_number, created->ibv.qp_num);
 	init->cap = cap;

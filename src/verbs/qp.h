@@ -3,6 +3,7 @@
 #define VB_VERBS_QP_H
 
 #include "base/loop.h"
+#include "lab/faults.h"
 #include "verbs/pd.h"
 
 struct vb_batch;
@@ -62,12 +63,25 @@ struct vb_queue {
 	uint32_t posted;
 	uint32_t done;	 /* finished, with or without a completion */
 	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
+	struct vb_loans *loans; /* with --check */
 };
 
 static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)
 {
 	return (uint8_t *)queue->slots.at + (size_t)(index & queue->mask) * queue->stride;
 }
+
+/* What lab.h keeps of a QP. */
+struct vb_qp_lab {
+	uint32_t nth; /* of the QPs that this process has created */
+	struct vb_subject subject;
+	const struct vb_send *doomed; /* by a rule */
+	struct vb_holding *holding;
+	uint32_t returned; /* the program may know that the requests before this one are done */
+	uint32_t refused_request;
+	bool refused; /* the peer had no receive for that request */
+	bool starved; /* we had none for the peer */
+};
 
 /* A transport embeds this as its first member. */
 struct vb_qp {
@@ -98,6 +112,7 @@ struct vb_qp {
 	struct vb_work overrun;	     /* fails it after it met a CQ that is in error */
 	struct vb_hash_node by_number;
 	struct vb_object object;
+	struct vb_qp_lab lab;
 };
 
 static inline struct vb_qp *vb_qp_of(struct ibv_qp *qp)
@@ -116,6 +131,16 @@ static inline struct vb_qp *vb_qp_find(const struct vb_device *device, uint32_t 
 {
 	struct vb_hash_node *node = vb_hash_find(&device->qps, qpn);
 
+	return node ? vb_container_of(node, struct vb_qp, by_number) : NULL;
+}
+
+/* Visits the program's QPs, but no stand-in of a transport's own. NULL gives the first. */
+static inline struct vb_qp *vb_qp_next(const struct vb_device *device, const struct vb_qp *qp)
+{
+	struct vb_hash_node *node = vb_hash_next(&device->qps, qp ? &qp->by_number : NULL);
+
+	while (node && !vb_container_of(node, struct vb_qp, by_number)->object.context)
+		node = vb_hash_next(&device->qps, node);
 	return node ? vb_container_of(node, struct vb_qp, by_number) : NULL;
 }
 

@@ -1,5 +1,7 @@
 #include "verbs/queue.h"
 
+#include "verbs/lab.h"
+
 int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, size_t slot_size)
 {
 	uint32_t slots = vb_power_of_two(capacity);
@@ -12,6 +14,7 @@ int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, s
 
 void vb_queue_fini(struct vb_queue *queue)
 {
+	vb_buffers_forget(queue);
 	vb_buffer_free(&queue->slots);
 }
 

@@ -1,4 +1,8 @@
+#include <inttypes.h>
+#include <unistd.h>
+
 #include "base/alloc.h"
+#include "verbs/lab.h"
 #include "verbs/memory.h"
 #include "verbs/transport.h"
 
@@ -9,11 +13,38 @@ static void reclaim_region(struct vb_object *object)
 
 static const struct vb_object_type region_type = { "memory region", reclaim_region };
 
+/* Linux counts the pages that each region pins, also where regions overlap. */
+static uint64_t locked_size(const struct vb_extent *extent)
+{
+	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+
+	if (extent->access & IBV_ACCESS_ON_DEMAND || extent->unpinned)
+		return 0;
+	return VB_ALIGN((uintptr_t)extent->address % page + extent->length, page);
+}
+
+static int check_size(const struct vb_device *device, const struct vb_extent *extent,
+		      uint64_t freed)
+{
+	uint64_t locked = device->locked - freed;
+
+	if (extent->length > device->attr.max_mr_size && !extent->unpinned)
+		return -EINVAL;
+	if (locked_size(extent) <= device->lockable - locked)
+		return 0;
+	vb_lab_explain("cannot register %zu bytes: %" PRIu64
+		       " are registered, and --memlock is %" PRIu64,
+		       extent->length, locked, device->lockable);
+	return -ENOMEM;
+}
+
 static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
 {
 	struct vb_key *entry = region->entry;
 
 	pd->object.users++;
+	region->locked = locked_size(extent);
+	pd->object.context->device->locked += region->locked;
 	region->ibv.pd = &pd->ibv;
 	region->ibv.addr = extent->address;
 	region->ibv.length = extent->length;
@@ -36,6 +67,7 @@ void vb_key_revoke(struct vb_device *device, struct vb_key *entry)
 
 static void revoke_region(struct vb_region *region)
 {
+	region->object.context->device->locked -= region->locked;
 	vb_key_revoke(region->object.context->device, region->entry);
 	vb_pd_of(region->ibv.pd)->object.users--;
 }
@@ -45,9 +77,10 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 	struct vb_context *context = pd->object.context;
 	struct vb_device *device = context->device;
 	struct vb_region *created;
+	int err = check_size(device, extent, 0);
 
-	if (extent->length > device->attr.max_mr_size)
-		return -EINVAL;
+	if (err)
+		return err;
 	created = device->in_use.regions < device->attr.max_mr ? vb_alloc(sizeof(*created)) : NULL;
 	if (!created)
 		return -ENOMEM;
@@ -69,7 +102,8 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 int vb_region_create_null(struct vb_pd *pd, struct vb_region **region)
 {
 	const struct vb_extent everything = { .length = SIZE_MAX,
-					      .access = IBV_ACCESS_LOCAL_WRITE };
+					      .access = IBV_ACCESS_LOCAL_WRITE,
+					      .unpinned = true };
 	int err;
 
 	if (!vb_null_bytes(false) || !vb_null_bytes(true))
@@ -83,7 +117,8 @@ int vb_region_create_null(struct vb_pd *pd, struct vb_region **region)
 int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t length,
 			   uint32_t access, struct vb_region **region)
 {
-	const struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access };
+	const struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access,
+					  true };
 	int err;
 
 	if (!extent.address || vb_access_check(access) ||
@@ -100,11 +135,15 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 
 int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
 {
+	int err = check_size(region->object.context->device, extent, region->locked);
+
 	if (region->object.users)
 		return -EBUSY;
 	if (region->dm || region->entry->kind == VB_KEY_NULL_REGION ||
 	    pd->object.context != region->object.context)
 		return -EINVAL;
+	if (err)
+		return err;
 	revoke_region(region);
 	grant(region, pd, extent);
 	return 0;
@@ -116,6 +155,7 @@ int vb_region_destroy(struct vb_region *region)
 
 	if (region->object.users)
 		return -EBUSY;
+	VB_LAB_HOOK(vb_buffers_check_region(region));
 	revoke_region(region);
 	vb_key_release(&device->keys, region->entry);
 	device->in_use.regions--;

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "verbs/cq.h"
+#include "verbs/lab.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -174,7 +175,11 @@ int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr)
 
 int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return vb_queue_post_recv(&srq->queue, srq->max_sge, wr, bad_wr);
+	uint32_t first = srq->queue.posted;
+	int err = vb_queue_post_recv(&srq->queue, srq->max_sge, wr, bad_wr);
+
+	VB_LAB_HOOK(vb_lab_receives_posted(NULL, srq, first));
+	return err;
 }
 
 bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to)

@@ -7,6 +7,13 @@
 #include "base/guard.h"
 #include "verbs/qp.h"
 
+struct vb_qp_peer {
+	const char *link; /* "shm", "udp" or "tcp"; NULL while it has none */
+	bool connected;	  /* the rest is known */
+	uint8_t gid[VB_GID_LEN];
+	uint16_t lid, port;
+};
+
 /* Callbacks marked "optional" may be NULL. None is called for an inherited QP. */
 struct vb_transport {
 	size_t qp_size;		  /* of the struct that starts with a vb_qp; it arrives zeroed */
@@ -30,6 +37,8 @@ struct vb_transport {
 	void (*qp_changed)(struct vb_qp *qp, enum ibv_qp_state from, int mask);
 	/* Optional. Fills in what moves by itself: sequence numbers, sq_draining. */
 	void (*qp_query)(struct vb_qp *qp, struct ibv_qp_attr *attr);
+	/* Optional. Fills in what it knows of a zeroed `peer`. */
+	void (*qp_peer)(struct vb_qp *qp, struct vb_qp_peer *peer);
 
 	/* qp->sq.posted has grown. Only in RTS and SQD. */
 	void (*send_posted)(struct vb_qp *qp);

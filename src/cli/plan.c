@@ -1,0 +1,62 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/settings.h"
+#include "cli/run_lab.h"
+#include "lab/capture.h"
+#include "verbs/lab.h"
+
+static bool choose_seed(struct vb_plan *plan)
+{
+	char text[24];
+
+	if (vb_setting_amount(VB_SET_SEED, &plan->seed) || !plan->rules.count)
+		return true;
+	plan->seed = vb_random32();
+	snprintf(text, sizeof(text), "%" PRIu64, plan->seed);
+	vb_complain(0, "seed %s (--seed %s makes the same choices again)", text, text);
+	return !setenv(vb_settings[VB_SET_SEED].variable, text, true);
+}
+
+struct vb_plan *vb_plan_read(void)
+{
+	static struct vb_plan plan;
+	bool stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	struct vb_text complaint = { 0 };
+
+	plan.check = vb_setting_on(VB_SET_CHECK);
+	snprintf(plan.capture, sizeof(plan.capture), "%s", vb_setting_text(VB_SET_PCAP));
+	if (vb_rules_from_settings(&plan.rules, stream, &complaint) &&
+	    vb_limits_apply(NULL, &complaint) &&
+	    (!*plan.capture || vb_capture_create(plan.capture, &complaint)) && choose_seed(&plan))
+		return &plan;
+	vb_complain(0, "%s", complaint.length ? complaint.chars : strerror(errno));
+	return NULL;
+}
+
+bool vb_plan_needs_launcher(const struct vb_plan *plan)
+{
+	return plan->rules.count || plan->check || *plan->capture;
+}
+
+/* With the variables gone, a `verbatim run` inside the run joins it instead of starting over. */
+struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd)
+{
+	static const enum vb_setting_id shared[] = { VB_SET_FAULT, VB_SET_FAULTS, VB_SET_CHECK,
+						     VB_SET_PCAP };
+	struct vb_run *run = vb_run_create(fd);
+
+	if (!run) {
+		vb_complain(0, "cannot create the run's shared memory: %s", strerror(errno));
+		return NULL;
+	}
+	run->rules = plan->rules;
+	run->seed = plan->seed;
+	run->check = plan->check;
+	memcpy(run->capture, plan->capture, sizeof(run->capture));
+	for (size_t i = 0; i < VB_COUNT(shared); i++)
+		unsetenv(vb_settings[shared[i]].variable);
+	return run;
+}

@@ -1,0 +1,33 @@
+/* The launcher's half of the lab: plans a run, stays beside it, and reports. */
+#ifndef VB_CLI_RUN_LAB_H
+#define VB_CLI_RUN_LAB_H
+
+#include "cli/cli.h"
+#include "lab/run.h"
+
+enum {
+	VB_EXIT_NEVER_FIRED = 3,
+	VB_EXIT_MISUSE = 4,
+};
+
+/* What the lab's settings ask of a run. */
+struct vb_plan {
+	struct vb_rules rules;
+	uint64_t seed;
+	bool check;
+	char capture[PATH_MAX];
+};
+
+/* Reads and checks the settings, and starts the capture. Returns NULL after complaining. */
+struct vb_plan *vb_plan_read(void);
+/* Whether the launcher must stay, for the run's processes to share their results. */
+bool vb_plan_needs_launcher(const struct vb_plan *plan);
+/* Moves the plan from the environment into a new run. Returns NULL after complaining. */
+struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd);
+
+/* Runs the program as a child, passing signals on, and returns the status to exit with. */
+int vb_supervise(const struct vb_plan *plan, char **words);
+/* Prints a finding, with its places as file names and lines where addr2line can tell them. */
+void vb_print_finding(const struct vb_text *finding);
+
+#endif

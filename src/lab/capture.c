@@ -1,0 +1,348 @@
+#include "lab/capture.h"
+
+#include <fcntl.h>
+#include <time.h>
+
+#include "base/alloc.h"
+#include "base/bytes.h"
+#include "base/guard.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/settings.h"
+#include "base/sys.h"
+#include "base/timer.h"
+#include "lab/lab.h"
+#include "wire/mad.h"
+#include "wire/pcap.h"
+#include "wire/roce.h"
+#include "wire/transport.h"
+
+enum {
+	HEADROOM = 128,
+	MAX_PAYLOAD = 65488, /* what an IPv4 packet holds beside a TCP header, in whole words */
+	TAILROOM = VB_ICRC_LEN + VB_VCRC_LEN,
+	SNAP_LEN = 262144,
+	HOP_LIMIT = 64,
+	ROCE_SOURCE_PORT = 49152,
+	GRH_NEXT_IS_BTH = 0x1b,
+	MANAGEMENT_LANE = 15,
+	LRH_MOST_WORDS = 0x7ff,
+	DEST_QPN_AT = 5,
+	MAD_AT = VB_BTH_LEN + VB_DETH_LEN,
+};
+
+static int file = -1;
+static uint8_t *payload; /* with room round it for headers and checksums */
+static bool native;	 /* InfiniBand, not Ethernet */
+
+static struct vb_pcap_header file_header(void)
+{
+	bool infiniband = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB;
+
+	return (struct vb_pcap_header){ VB_PCAP_MICROSECONDS, 2, 4, .snap_len = SNAP_LEN,
+					.link_type = infiniband ? VB_LINK_TYPE_ERF
+								: VB_LINK_TYPE_ETHERNET };
+}
+
+/* Returns the descriptor, or a negative errno. */
+static int open_file(const char *path, int flags)
+{
+	const struct vb_pcap_header header = file_header();
+	int fd = (int)vb_sys(SYS_openat, AT_FDCWD, path, O_RDWR | O_APPEND | O_CLOEXEC | flags,
+			     0666);
+	long written =
+		fd >= 0 && flags & O_CREAT ? vb_sys(SYS_write, fd, &header, sizeof(header)) : 0;
+
+	if (written >= 0)
+		return fd;
+	vb_close(&fd);
+	return (int)written;
+}
+
+static bool is_open(int fd, const char *path, struct vb_text *complaint)
+{
+	if (fd < 0)
+		vb_text_add(complaint, "cannot write the capture %s: %s", path, strerror(-fd));
+	return fd >= 0;
+}
+
+bool vb_capture_create(const char *path, struct vb_text *complaint)
+{
+	int fd = open_file(path, O_CREAT | O_TRUNC);
+	bool created = is_open(fd, path, complaint);
+
+	vb_close(&fd);
+	return created;
+}
+
+bool vb_capture_start(const char *path, struct vb_text *complaint)
+{
+	struct vb_pcap_header expected = file_header(), found = expected;
+	int fd = open_file(path, O_CREAT | O_EXCL);
+	uint8_t *buffer;
+
+	if (fd == -EEXIST)
+		fd = open_file(path, 0);
+	if (!is_open(fd, path, complaint))
+		return false;
+	vb_sys(SYS_pread64, fd, &found, sizeof(found), 0);
+	if (memcmp(&found, &expected, sizeof(found)) != 0) {
+		vb_text_add(complaint,
+			    "cannot add to %s: it is not a capture of this kind of device", path);
+		vb_close(&fd);
+		return false;
+	}
+	buffer = vb_alloc(HEADROOM + MAX_PAYLOAD + TAILROOM);
+	if (!buffer) {
+		vb_close(&fd);
+		return is_open(-ENOMEM, path, complaint);
+	}
+	file = fd;
+	payload = buffer + HEADROOM;
+	native = expected.link_type == VB_LINK_TYPE_ERF;
+	return true;
+}
+
+bool vb_capture_is_on(void)
+{
+	return file >= 0;
+}
+
+static void append(uint8_t *frame, const uint8_t *end)
+{
+	struct vb_pcap_record record = { .captured_len = end - frame, .len = end - frame };
+	struct timespec now;
+	long written;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	record.seconds = (uint32_t)now.tv_sec;
+	record.fraction = (uint32_t)(now.tv_nsec / 1000);
+	frame = memcpy(frame - sizeof(record), &record, sizeof(record));
+	written = vb_sys(SYS_write, file, frame, end - frame);
+	if (written == end - frame || file < 0)
+		return;
+	vb_warn("the capture ends here: %s", strerror(written < 0 ? (int)-written : ENOSPC));
+	vb_close(&file);
+}
+
+static uint64_t mix(uint64_t state, const void *bytes, size_t len)
+{
+	for (size_t i = 0; i < len; i++)
+		state = (state ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
+	return vb_random_step(&state);
+}
+
+/* Two flows that share a slot can only make a packet appear twice. */
+static bool is_ours_to_record(uint64_t flow, bool sent)
+{
+	_Atomic uint64_t *slot = vb_lab.run ? &vb_lab.run->flows[flow % VB_RUN_FLOWS] : NULL;
+
+	if (slot && sent)
+		atomic_store(slot, flow);
+	return sent || (slot && atomic_load(slot) != flow);
+}
+
+static uint32_t add_words(uint32_t sum, const uint8_t *bytes, size_t len)
+{
+	for (size_t i = 0; i < len; i++)
+		sum += (uint32_t)bytes[i] << (i % 2 ? 0 : 8);
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
+	return sum;
+}
+
+/* Puts IP and Ethernet before a UDP or TCP packet, and fills in its checksum. */
+static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *packet, size_t len)
+{
+	bool ipv4 = vb_gid_is_ipv4(path->dgid);
+	size_t address_len = ipv4 ? 4 : VB_GID_LEN;
+	uint8_t *ip = packet - (ipv4 ? VB_IPV4_LEN : VB_IPV6_LEN);
+	uint8_t *frame = ip - VB_ETHERNET_LEN;
+	uint32_t sum;
+
+	if (ipv4) {
+		vb_ipv4_encode(ip, path, len);
+		ip[9] = protocol;
+		vb_put_be16(ip + 10, 0);
+		vb_put_be16(ip + 10, (uint16_t)~add_words(0, ip, VB_IPV4_LEN));
+	} else {
+		vb_ipv6_encode(ip, path, len, protocol);
+	}
+	/* Either header ends with the two addresses. */
+	sum = add_words(protocol + len, packet - 2 * address_len, 2 * address_len + len);
+	vb_put_be16(packet + (protocol == IPPROTO_UDP ? 6 : 16), sum == 0xffff ? sum : ~sum);
+	vb_put_be16(frame, 0x0200);
+	memcpy(frame + 2, path->dgid + 12, 4);
+	vb_put_be16(frame + 6, 0x0200);
+	memcpy(frame + 8, path->sgid + 12, 4);
+	vb_put_be16(frame + 12, ipv4 ? VB_ETHERTYPE_IPV4 : VB_ETHERTYPE_IPV6);
+	append(frame, packet + len);
+}
+
+static void append_roce(struct vb_ib_path path, size_t len)
+{
+	uint8_t *udp = payload - VB_UDP_LEN;
+	struct vb_roce_flow flow;
+
+	path.hop_limit = path.hop_limit ? path.hop_limit : HOP_LIMIT;
+	vb_roce_flow_init(&flow, &path, ROCE_SOURCE_PORT, VB_ROCE_UDP_PORT);
+	vb_icrc_append(&flow, 0, payload, len);
+	len += VB_UDP_LEN + VB_ICRC_LEN;
+	vb_put_be16(udp, ROCE_SOURCE_PORT);
+	vb_put_be16(udp + 2, VB_ROCE_UDP_PORT);
+	vb_put_be16(udp + 4, (uint16_t)len);
+	vb_put_be16(udp + 6, 0);
+	append_ip(&path, IPPROTO_UDP, udp, len);
+}
+
+static void append_erf(uint8_t *packet, const uint8_t *end)
+{
+	uint8_t *erf = memset(packet - VB_ERF_LEN, 0, VB_ERF_LEN);
+	struct timespec now;
+	uint64_t stamp;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	stamp = htole64((uint64_t)now.tv_sec << 32 | ((uint64_t)now.tv_nsec << 32) / VB_SECOND);
+	memcpy(erf, &stamp, sizeof(stamp));
+	erf[8] = VB_ERF_INFINIBAND;
+	erf[9] = VB_ERF_VARYING_LENGTH;
+	vb_put_be16(erf + 10, (uint16_t)(end - erf));
+	vb_put_be16(erf + 14, (uint16_t)(end - packet));
+	append(erf, end);
+}
+
+static void append_native(const struct vb_ib_path *path, size_t len)
+{
+	uint8_t *lrh = payload - (path->global ? VB_GRH_LEN : 0) - VB_LRH_LEN;
+	size_t words = ((size_t)(payload - lrh) + len + VB_ICRC_LEN) / 4;
+
+	if (path->global)
+		vb_ipv6_encode(lrh + VB_LRH_LEN, path, len + VB_ICRC_LEN, GRH_NEXT_IS_BTH);
+	lrh[0] = vb_be24(payload + DEST_QPN_AT) == VB_QPN_SMI ? MANAGEMENT_LANE << 4 : 0;
+	lrh[1] = path->sl << 4 | (path->global ? VB_LRH_NEXT_IS_GRH : VB_LRH_NEXT_IS_BTH);
+	vb_put_be16(lrh + 2, path->dlid);
+	vb_put_be16(lrh + 4, VB_MIN(words, LRH_MOST_WORDS));
+	vb_put_be16(lrh + 6, path->slid);
+	memset(payload + len, 0, TAILROOM);
+	append_erf(lrh, payload + len + TAILROOM);
+}
+
+/* What both ends know of a packet. The hub answers for many, so each MAD is a flow of its own. */
+static uint64_t flow_of(const struct vb_ib_path *path, const uint8_t *data, size_t len)
+{
+	uint64_t flow = mix(1, data + DEST_QPN_AT, 3);
+
+	if (vb_be24(data + DEST_QPN_AT) <= VB_QPN_GSI && len >= MAD_AT + VB_MAD_LEN) {
+		struct vb_mad_header header;
+
+		vb_mad_header_decode(&header, data + MAD_AT);
+		return mix(header.tid + header.method, &header.attribute, sizeof(header.attribute));
+	}
+	if (vb_ib_opcodes[data[0]].traits & VB_HAS_DETH && len >= MAD_AT)
+		flow = mix(flow, data + VB_BTH_LEN, VB_DETH_LEN);
+	return native ? flow : mix(flow, path->sgid, VB_GID_LEN);
+}
+
+void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,
+		       size_t private_len, bool sent)
+{
+	if (file < 0 || len < VB_BTH_LEN || len > MAX_PAYLOAD)
+		return;
+
+	size_t headers_len = private_len ? vb_ib_opcodes[data[0]].headers_len : 0;
+
+	if (headers_len + private_len > len || !is_ours_to_record(flow_of(path, data, len), sent))
+		return;
+	len -= private_len;
+	memcpy(payload, data, headers_len);
+	memcpy(payload + headers_len, data + headers_len + private_len, len - headers_len);
+	if (native)
+		append_native(path, len);
+	else
+		append_roce(*path, len);
+}
+
+static uint64_t stream_flow(const struct vb_stream_capture *stream, bool sent)
+{
+	const union vb_address *from = sent ? &stream->local : &stream->remote;
+	const union vb_address *to = sent ? &stream->remote : &stream->local;
+	uint8_t gid[VB_GID_LEN];
+
+	vb_address_to_gid(from, gid);
+	return mix((uint64_t)vb_address_port(from) << 16 | vb_address_port(to), gid, sizeof(gid));
+}
+
+/* Its `len` bytes are in `payload`. */
+static void append_segment(struct vb_stream_capture *stream, uint8_t flags, size_t len, bool sent)
+{
+	const union vb_address *from = sent ? &stream->local : &stream->remote;
+	const union vb_address *to = sent ? &stream->remote : &stream->local;
+	struct vb_ib_path path = { .hop_limit = HOP_LIMIT };
+	uint8_t *tcp = memset(payload - VB_TCP_LEN, 0, VB_TCP_LEN);
+
+	vb_address_to_gid(from, path.sgid);
+	vb_address_to_gid(to, path.dgid);
+	vb_put_be16(tcp, vb_address_port(from));
+	vb_put_be16(tcp + 2, vb_address_port(to));
+	vb_put_be32(tcp + 4, sent ? stream->sent : stream->received);
+	vb_put_be32(tcp + 8, sent ? stream->received : stream->sent);
+	tcp[12] = VB_TCP_LEN / 4 << 4;
+	tcp[13] = flags;
+	vb_put_be16(tcp + 14, UINT16_MAX);
+	append_ip(&path, IPPROTO_TCP, tcp, VB_TCP_LEN + len);
+}
+
+/* The side that speaks first is the one that connected. */
+static void open_stream(struct vb_stream_capture *stream, bool initiator, bool recording)
+{
+	for (int step = 0; step < 2; step++) {
+		bool sent = initiator == (step == 0);
+
+		if (recording)
+			append_segment(stream, VB_TCP_SYN | (step ? VB_TCP_ACK : 0), 0, sent);
+		*(sent ? &stream->sent : &stream->received) = 1;
+	}
+	stream->open = true;
+}
+
+/* The bytes may be the program's, and gone. */
+static void gather(const struct iovec *iov, size_t skip, size_t len)
+{
+	for (uint8_t *to = payload; len; iov++) {
+		size_t start = VB_MIN(skip, iov->iov_len);
+		size_t part = VB_MIN(len, iov->iov_len - start);
+
+		if (!vb_copy(to, (const uint8_t *)iov->iov_base + start, part))
+			memset(to, 0, part);
+		skip -= start;
+		to += part;
+		len -= part;
+	}
+}
+
+void vb_capture_bytes(struct vb_stream_capture *stream, const struct iovec *iov, size_t skip,
+		      size_t len, bool sent)
+{
+	bool recording = file >= 0 && is_ours_to_record(stream_flow(stream, sent), sent);
+
+	if (!stream->open)
+		open_stream(stream, sent, recording);
+	for (size_t part; len; skip += part, len -= part) {
+		part = VB_MIN(len, MAX_PAYLOAD);
+		if (recording) {
+			gather(iov, skip, part);
+			append_segment(stream, VB_TCP_ACK, part, sent);
+		}
+		*(sent ? &stream->sent : &stream->received) += part;
+	}
+}
+
+void vb_capture_end(struct vb_stream_capture *stream, uint8_t flag, bool sent)
+{
+	if (file < 0 || !stream->open || stream->was_reset)
+		return;
+	if (is_ours_to_record(stream_flow(stream, sent), sent))
+		append_segment(stream, flag | VB_TCP_ACK, 0, sent);
+	*(sent ? &stream->sent : &stream->received) += flag == VB_TCP_FIN;
+	stream->was_reset = flag == VB_TCP_RST;
+}

@@ -1,0 +1,36 @@
+/*
+ * The capture file. Each packet is one append, so that the processes of a run can share it, and
+ * gets the lower headers that it would have on a cable. A sender records a packet before it leaves;
+ * a receiver records only what no process of the run has.
+ */
+#ifndef VB_LAB_CAPTURE_H
+#define VB_LAB_CAPTURE_H
+
+#include <sys/uio.h>
+
+#include "base/text.h"
+#include "wire/ib_path.h"
+
+/* Starts an empty capture for the device that the settings name. */
+bool vb_capture_create(const char *path, struct vb_text *complaint);
+/* Has this process append to it, creating it if nobody has. */
+bool vb_capture_start(const char *path, struct vb_text *complaint);
+bool vb_capture_is_on(void);
+
+/* `private_len` bytes that follow the transport headers are left out. */
+void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,
+		       size_t private_len, bool sent);
+
+/* Our end of a TCP connection. Zero it, and set the addresses before the first bytes. */
+struct vb_stream_capture {
+	union vb_address local, remote;
+	uint32_t sent, received; /* sequence numbers */
+	bool open, was_reset;
+};
+
+void vb_capture_bytes(struct vb_stream_capture *stream, const struct iovec *iov, size_t skip,
+		      size_t len, bool sent);
+/* `flag` is VB_TCP_FIN or VB_TCP_RST. */
+void vb_capture_end(struct vb_stream_capture *stream, uint8_t flag, bool sent);
+
+#endif

@@ -1,0 +1,130 @@
+#include "lab/finding.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/sys.h"
+
+#define DEEPEST_STACK 20
+#define REMEMBERED 1024
+
+/* The linker's marks round our own code. */
+extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+extern const char own_end[] __asm__("__etext") __attribute__((visibility("hidden")));
+
+static bool is_own(const void *address)
+{
+	return (uintptr_t)address >= (uintptr_t)own_start &&
+	       (uintptr_t)address < (uintptr_t)own_end;
+}
+
+void vb_site_take(struct vb_site *site)
+{
+	void *stack[DEEPEST_STACK];
+	int depth = backtrace(stack, DEEPEST_STACK), first = 0;
+
+	/* A sanitizer's own frame may come before ours. */
+	while (first < depth && !is_own(stack[first]))
+		first++;
+	while (first < depth && is_own(stack[first]))
+		first++;
+	for (size_t i = 0; i < VB_COUNT(site->frames); i++, first++)
+		site->frames[i] = first < depth ? stack[first] : NULL;
+}
+
+static void add_file_name(struct vb_text *text, const struct link_map *object)
+{
+	char path[PATH_MAX] = "";
+
+	if (!*object->l_name)
+		vb_sys(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1);
+	vb_text_add(text, "%s", *object->l_name ? object->l_name : path);
+}
+
+/* What librdmacm does on the program's behalf is the program's doing. */
+static void add_place(struct vb_text *text, const char *label, const struct vb_site *site)
+{
+	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
+		const char *call = (const char *)site->frames[i] - 1;
+		struct link_map *object;
+		Dl_info info;
+
+		if (!dladdr1(call, &info, (void **)&object, RTLD_DL_LINKMAP) ||
+		    strstr(object->l_name, "/librdmacm.so"))
+			continue;
+		vb_text_add(text, "\n    %s at ", label);
+		add_file_name(text, object);
+		vb_text_add(text, "+%#zx", (size_t)((uintptr_t)call - object->l_addr));
+		return;
+	}
+}
+
+void vb_finding_begin(struct vb_finding *finding, enum vb_severity severity, const char *format,
+		      ...)
+{
+	va_list arguments;
+
+	*finding = (struct vb_finding){ .severity = severity, .identity = (uintptr_t)format };
+	vb_text_add(&finding->text, "%s[%d]: %s: ", program_invocation_short_name, getpid(),
+		    severity == VB_ERROR ? "error" : "warning");
+	va_start(arguments, format);
+	vb_text_add_list(&finding->text, format, arguments);
+	va_end(arguments);
+}
+
+void vb_finding_place(struct vb_finding *finding, const char *label, const struct vb_site *site)
+{
+	if (!site || finding->place_count == VB_COUNT(finding->places))
+		return;
+	finding->places[finding->place_count].label = label;
+	finding->places[finding->place_count++].site = *site;
+	for (size_t i = 0; i < VB_COUNT(site->frames); i++)
+		finding->identity = vb_random_step(&finding->identity) ^ (uintptr_t)site->frames[i];
+}
+
+void vb_finding_place_here(struct vb_finding *finding, const char *label)
+{
+	struct vb_site site;
+
+	vb_site_take(&site);
+	vb_finding_place(finding, label, &site);
+}
+
+static bool is_new(uint64_t identity)
+{
+	static uint64_t reported[REMEMBERED];
+	static size_t count;
+
+	for (size_t i = 0; i < VB_MIN(count, REMEMBERED); i++)
+		if (reported[i] == identity)
+			return false;
+	reported[count++ % REMEMBERED] = identity;
+	return true;
+}
+
+void vb_finding_report(struct vb_finding *finding)
+{
+	struct vb_run *run = vb_lab.run && vb_lab.run->check ? vb_lab.run : NULL;
+	unsigned int slot = VB_RUN_FINDINGS;
+
+	if (!is_new(finding->identity))
+		return;
+	for (size_t i = 0; i < finding->place_count; i++)
+		add_place(&finding->text, finding->places[i].label, &finding->places[i].site);
+	if (run) {
+		atomic_fetch_add(finding->severity == VB_ERROR ? &run->errors : &run->warnings, 1);
+		slot = atomic_fetch_add(&run->finding_count, 1);
+	}
+	if (slot >= VB_RUN_FINDINGS) {
+		vb_print("%s", finding->text.chars);
+		return;
+	}
+	run->findings[slot].text = finding->text;
+	atomic_store(&run->findings[slot].ready, true);
+}

@@ -1,0 +1,134 @@
+#include "lab/lab.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "lab/capture.h"
+#include "lab/faults.h"
+
+struct vb_lab vb_lab;
+
+void vb_lab_refresh(void)
+{
+	bool exploring = vb_lab.run && vb_lab.run->exploring;
+	bool had_packets = vb_lab.packets;
+	uint64_t actions = vb_faults_actions();
+
+	vb_lab.verbs = actions || vb_lab.run || vb_lab.explain || vb_lab.check || vb_lab.removed;
+	vb_lab.packets = actions & (VB_PACKET_ACTIONS | VB_BIT(VB_ACTION_PORT_DOWN)) || exploring ||
+			 vb_lab.check || vb_lab.port_down || vb_capture_is_on();
+	if (vb_lab.packets != had_packets && vb_lab.packets_changed)
+		vb_lab.packets_changed();
+}
+
+uint32_t vb_lab_process(void)
+{
+	static uint32_t number, generation;
+
+	if (!number || generation != vb_fork_generation) {
+		number = vb_lab.run ? atomic_fetch_add(&vb_lab.run->processes, 1) + 1 : 1;
+		generation = vb_fork_generation;
+	}
+	return number;
+}
+
+struct vb_census *vb_lab_census(void)
+{
+	struct vb_census *census;
+
+	if (!vb_lab.run || !vb_lab.run->exploring || vb_lab_process() > VB_RUN_PROCESSES)
+		return NULL;
+	census = &vb_lab.run->census[vb_lab_process() - 1];
+	if (!*census->program)
+		snprintf(census->program, sizeof(census->program), "%s",
+			 program_invocation_short_name);
+	return census;
+}
+
+static void note_crash(int signal)
+{
+	atomic_store(&vb_lab.run->crash_signal, signal);
+	raise(signal);
+}
+
+/* A test script may swallow the exit status of a server that it left in the background. */
+static void watch_for_crashes(void)
+{
+	static const int signals[] = { SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL };
+	const struct sigaction once = { .sa_handler = note_crash, .sa_flags = SA_RESETHAND };
+	struct sigaction old;
+
+	for (size_t i = 0; i < VB_COUNT(signals); i++)
+		if (!sigaction(signals[i], NULL, &old) && old.sa_handler == SIG_DFL)
+			sigaction(signals[i], &once, NULL);
+}
+
+static int start(void)
+{
+	struct vb_text complaint = { 0 };
+	struct vb_run *run = vb_lab.run = vb_run_join();
+	const char *capture = run && *run->capture ? run->capture : vb_setting_text(VB_SET_PCAP);
+
+	vb_lab.stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
+	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
+	if (!vb_faults_start(&complaint) || (*capture && !vb_capture_start(capture, &complaint))) {
+		vb_warn("%s", complaint.chars);
+		return -EINVAL;
+	}
+	if (run && run->exploring)
+		watch_for_crashes();
+	vb_lab_refresh();
+	return 0;
+}
+
+int vb_lab_start(void)
+{
+	static bool started;
+	static int result;
+
+	if (!started) {
+		started = true;
+		result = start();
+	}
+	return result;
+}
+
+static void say(const struct vb_text *text)
+{
+	vb_print("%s[%d]: %s", program_invocation_short_name, getpid(), text->chars);
+}
+
+void vb_lab_say(const char *format, ...)
+{
+	struct vb_text text = { 0 };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vb_text_add_list(&text, format, arguments);
+	va_end(arguments);
+	say(&text);
+}
+
+void vb_lab_explain(const char *format, ...)
+{
+	static struct vb_text previous;
+	va_list arguments;
+
+	if (!vb_lab.explain)
+		return;
+
+	struct vb_text text = { 0 };
+
+	va_start(arguments, format);
+	vb_text_add_list(&text, format, arguments);
+	va_end(arguments);
+	if (strcmp(text.chars, previous.chars) != 0)
+		say(&text);
+	previous = text;
+}

@@ -1,0 +1,52 @@
+/*
+ * What the processes of one `verbatim run` share with their launcher: a block of memory, which
+ * VERBATIM_RUN names. The launcher fills in the plan, and reads the results.
+ */
+#ifndef VB_LAB_RUN_H
+#define VB_LAB_RUN_H
+
+#include <limits.h>
+#include <stdatomic.h>
+
+#include "lab/rule.h"
+
+#define VB_RUN_VARIABLE "VERBATIM_RUN"
+#define VB_RUN_FINDINGS 256
+#define VB_RUN_PROCESSES 64 /* that the census tells apart */
+#define VB_RUN_FLOWS 65536
+
+/* What one process did, for `verbatim explore`. */
+struct vb_census {
+	char program[32];
+	uint64_t calls[VB_CALL_COUNT];
+	uint64_t messages[VB_CM_PACKET_COUNT];
+};
+
+struct vb_run {
+	uint64_t token; /* also in the variable, so that nothing else is mistaken for the block */
+	uint64_t seed;
+	struct vb_rules rules;
+	bool check, exploring;
+	char capture[PATH_MAX];
+
+	atomic_uint processes;
+	_Atomic uint64_t fired[VB_MAX_RULES];
+	atomic_uint errors, warnings;
+	atomic_uint finding_count; /* may exceed the room: those beyond are printed at the source */
+	struct {
+		atomic_bool ready;
+		struct vb_text text;
+	} findings[VB_RUN_FINDINGS];
+	atomic_bool stuck; /* in a call that will never return, as a finding says */
+	atomic_int crash_signal;
+	struct vb_census census[VB_RUN_PROCESSES];
+	_Atomic uint64_t flows[VB_RUN_FLOWS]; /* whose senders record them in the capture */
+};
+
+/* Creates the block and sets the variable. It returns NULL and sets errno on failure. */
+struct vb_run *vb_run_create(int *fd);
+void vb_run_release(struct vb_run *run, int fd);
+/* The block that the variable names, or NULL. */
+struct vb_run *vb_run_join(void);
+
+#endif

@@ -1,0 +1,89 @@
+/* Shows a port's datagrams to the lab, as the packets that they would be on a cable. */
+#include <string.h>
+
+#include "lab/packets.h"
+#include "mad/internal.h"
+#include "wire/cm.h"
+#include "wire/transport.h"
+
+#define MAD_AT (VB_BTH_LEN + VB_DETH_LEN)
+#define DEFAULT_PKEY 0xffff
+
+struct way {
+	struct vb_mad_port *port;
+	uint32_t qpn;
+	struct vb_mad_addr to;
+};
+
+_Static_assert(sizeof(struct way) <= sizeof(((struct vb_lab_packet *)0)->route), "it must fit");
+
+static enum vb_packet_kind kind_of(const uint8_t *mad)
+{
+	struct vb_mad_header header;
+
+	vb_mad_header_decode(&header, mad);
+	if (header.mgmt_class != VB_MAD_CLASS_CM || header.attribute < VB_CM_REQ ||
+	    header.attribute > VB_CM_SIDR_REP)
+		return VB_PACKET_MAD;
+	return VB_PACKET_REQ + (header.attribute - VB_CM_REQ);
+}
+
+static void wrap(struct vb_lab_packet *packet, uint32_t qpn, const struct vb_mad_addr *peer,
+		 const uint8_t *mad, bool outgoing)
+{
+	static const uint8_t unset[VB_GID_LEN];
+	const struct vb_ib_headers headers = { .opcode = VB_IB_UD | VB_OP_SEND_ONLY,
+					       .pkey = DEFAULT_PKEY,
+					       .dest_qpn = outgoing ? peer->qpn : qpn,
+					       .qkey = qpn == VB_QPN_GSI ? VB_QKEY_GSI : 0,
+					       .source_qpn = outgoing ? qpn : peer->qpn };
+	bool has_own_gid = memcmp(peer->local_gid, unset, VB_GID_LEN) != 0;
+	struct vb_ib_path *path = &packet->path;
+
+	*path = (struct vb_ib_path){ .flow_label = peer->flow_label,
+				     .slid = outgoing ? *vb_lab.lid : peer->lid,
+				     .dlid = outgoing ? peer->lid : *vb_lab.lid,
+				     .sl = peer->sl,
+				     .traffic_class = peer->traffic_class,
+				     .hop_limit = peer->hop_limit,
+				     .global = peer->has_grh };
+	memcpy(outgoing ? path->dgid : path->sgid, peer->gid, VB_GID_LEN);
+	memcpy(outgoing ? path->sgid : path->dgid, has_own_gid ? peer->local_gid : vb_lab.gid,
+	       VB_GID_LEN);
+	vb_ib_headers_encode(packet->data, &headers);
+	memcpy(packet->data + MAD_AT, mad, VB_MAD_LEN);
+	packet->len = MAD_AT + VB_MAD_LEN;
+}
+
+static bool send_wrapped(const struct vb_lab_packet *packet)
+{
+	struct way way;
+
+	memcpy(&way, packet->route, sizeof(way));
+	way.port->ops->transmit(way.port, way.qpn, &way.to, packet->data + MAD_AT);
+	return true;
+}
+
+void vb_mad_lab_transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
+			 const uint8_t mad[VB_MAD_LEN])
+{
+	const struct way way = { port, qpn, *to };
+	uint8_t data[MAD_AT + VB_MAD_LEN];
+	struct vb_lab_packet packet = {
+		.kind = kind_of(mad), .data = data, .version_at = MAD_AT, .resend = send_wrapped
+	};
+
+	wrap(&packet, qpn, to, mad, true);
+	memcpy(packet.route, &way, sizeof(way));
+	if (vb_lab_packet_leaves(&packet))
+		send_wrapped(&packet);
+}
+
+bool vb_mad_lab_lets_in(uint32_t qpn, const struct vb_mad_addr *from, const uint8_t mad[VB_MAD_LEN])
+{
+	uint8_t data[MAD_AT + VB_MAD_LEN];
+	struct vb_lab_packet packet = { .data = data };
+
+	wrap(&packet, qpn, from, mad, false);
+	return vb_lab_packet_arrives(&packet);
+}

@@ -1,0 +1,210 @@
+/* The rules that act on requests, completions and whole QPs. */
+#include <string.h>
+
+#include "base/alloc.h"
+#include "verbs/lab.h"
+#include "verbs/transport.h"
+
+struct held_completion {
+	struct vb_completion completion;
+	struct vb_list node;
+	uint64_t due;
+	bool solicited;
+};
+
+/* A work queue's completions stay in order, so those that follow a held one wait behind it. */
+struct vb_holding {
+	struct vb_qp *qp;
+	struct vb_list queues[2]; /* of sends and of receives */
+	struct vb_timer timer;
+};
+
+void vb_qp_identify(struct vb_qp *qp, struct vb_party *party)
+{
+	const struct vb_transport *transport = qp->device->transport;
+	struct vb_qp_peer peer = { 0 };
+
+	if (transport->qp_peer && !qp->target && !vb_qp_inherited(qp))
+		transport->qp_peer(qp, &peer);
+	*party = (struct vb_party){ qp->ibv.qp_num, qp->lab.nth, peer.lid };
+	memcpy(party->peer_gid, peer.gid, VB_GID_LEN);
+}
+
+int vb_qp_call_fault(enum vb_call_id call, struct vb_qp *qp)
+{
+	struct vb_party party;
+
+	vb_qp_identify(qp, &party);
+	return vb_fault_for_call(call, &party);
+}
+
+void vb_inject_send_errors(struct vb_qp *qp, uint32_t first, uint32_t end)
+{
+	struct vb_party party;
+
+	vb_qp_identify(qp, &party);
+	for (uint32_t i = first; i != end; i++) {
+		struct vb_send *send = vb_send_at(qp, i);
+		const struct vb_rule *rule;
+
+		/* Only the first can fail: the others are flushed. */
+		if (qp->lab.doomed)
+			return;
+		if (qp->ibv.qp_type == IBV_QPT_UD) {
+			party.peer_lid = send->ud.address.dlid;
+			memcpy(party.peer_gid, send->ud.address.grh.dgid.raw, VB_GID_LEN);
+		}
+		rule = vb_fault_for(VB_BIT(VB_ACTION_ERROR), vb_operation_of(send->opcode), &party);
+		if (!rule)
+			continue;
+		send->status = rule->outcome ? rule->outcome : IBV_WC_RETRY_EXC_ERR;
+		qp->lab.doomed = send;
+	}
+}
+
+/* The receive is spoilt, so that the message that meets it fails on both sides as it should. */
+void vb_inject_receive_errors(struct vb_qp *qp, struct vb_queue *queue, uint32_t first)
+{
+	struct vb_party party = { 0 };
+
+	if (qp)
+		vb_qp_identify(qp, &party);
+	for (uint32_t i = first; i != queue->posted; i++) {
+		struct vb_recv *recv = vb_queue_at(queue, i);
+		const struct vb_rule *rule =
+			vb_fault_for(VB_BIT(VB_ACTION_ERROR), VB_WORK_RECV, &party);
+
+		if (rule && rule->outcome != IBV_WC_LOC_PROT_ERR)
+			recv->length = 0;
+		for (uint32_t k = 0; rule && recv->length && k < recv->num_sge; k++)
+			recv->sge[k].lkey = 0;
+	}
+}
+
+static uint64_t release_due(struct vb_qp *qp, struct vb_list *queue, struct vb_cq *cq)
+{
+	uint64_t now = vb_now();
+
+	vb_list_for_each_safe(held, queue, struct held_completion, node) {
+		if (held->due > now)
+			return held->due;
+
+		struct vb_completion *completion = vb_cq_add(cq, held->solicited);
+
+		if (completion) {
+			held->completion.timestamp = now;
+			*completion = held->completion;
+		} else if (cq->overrun) {
+			vb_work_defer(&qp->overrun);
+		}
+		vb_list_remove(&held->node);
+		vb_free(held);
+	}
+	return VB_NEVER;
+}
+
+static void holding_expired(struct vb_timer *timer)
+{
+	struct vb_holding *holding = vb_container_of(timer, struct vb_holding, timer);
+	struct vb_qp *qp = holding->qp;
+	uint64_t next_send = release_due(qp, &holding->queues[false], qp->send_cq);
+	uint64_t next_receive = release_due(qp, &holding->queues[true], qp->recv_cq);
+
+	if (VB_MIN(next_send, next_receive) != VB_NEVER)
+		vb_timer_at(timer, VB_MIN(next_send, next_receive));
+}
+
+static struct vb_holding *holding_of(struct vb_qp *qp)
+{
+	struct vb_holding *holding = qp->lab.holding;
+
+	if (holding)
+		return holding;
+	holding = qp->lab.holding = vb_alloc(sizeof(*holding));
+	if (!holding)
+		return NULL;
+	holding->qp = qp;
+	holding->timer.expired = holding_expired;
+	vb_list_init(&holding->queues[false]);
+	vb_list_init(&holding->queues[true]);
+	return holding;
+}
+
+struct vb_completion *vb_hold_completion(struct vb_qp *qp, bool receive, bool solicited)
+{
+	bool behind = qp->lab.holding && !vb_list_empty(&qp->lab.holding->queues[receive]);
+	struct held_completion *held;
+	const struct vb_rule *rule;
+	struct vb_holding *holding;
+	struct vb_party party;
+
+	/* An XRC target only borrows its CQ. */
+	if (qp->xrcd)
+		return NULL;
+	vb_qp_identify(qp, &party);
+	rule = vb_fault_for(VB_BIT(VB_ACTION_HOLD), receive ? VB_WORK_RECV : VB_WORK_SEND, &party);
+	holding = rule || behind ? holding_of(qp) : NULL;
+	held = holding ? vb_alloc(sizeof(*held)) : NULL;
+	if (!held)
+		return NULL;
+	held->due = vb_now() + (rule ? rule->lasting : 0);
+	held->solicited = solicited;
+	vb_list_append(&holding->queues[receive], &held->node);
+	if (!behind && (!vb_timer_armed(&holding->timer) || held->due < holding->timer.deadline))
+		vb_timer_at(&holding->timer, held->due);
+	return &held->completion;
+}
+
+void vb_drop_held_completions(struct vb_qp *qp)
+{
+	struct vb_holding *holding = qp->lab.holding;
+
+	if (!holding)
+		return;
+	vb_list_splice(&holding->queues[false], &holding->queues[true]);
+	vb_list_for_each_safe(held, &holding->queues[false], struct held_completion, node)
+		vb_free(held);
+	vb_timer_cancel(&holding->timer);
+	vb_free(holding);
+	qp->lab.holding = NULL;
+}
+
+static struct vb_qp *qp_of(struct vb_subject *subject)
+{
+	return vb_container_of(subject, struct vb_qp, lab.subject);
+}
+
+static void identify(struct vb_subject *subject, struct vb_party *party)
+{
+	vb_qp_identify(qp_of(subject), party);
+}
+
+/* The other QPs of an overrun CQ fail when they next complete something. */
+static void strike(struct vb_subject *subject, const struct vb_rule *rule)
+{
+	struct vb_qp *qp = qp_of(subject);
+
+	if (rule->action == VB_ACTION_CQ_OVERRUN && qp->send_cq)
+		vb_cq_overrun(qp->send_cq);
+	vb_qp_raise(qp, IBV_EVENT_QP_FATAL);
+	vb_qp_enter(qp, IBV_QPS_ERR);
+}
+
+void vb_lab_qp_created(struct vb_qp *qp)
+{
+	qp->lab.nth = ++qp->device->qps_created;
+}
+
+void vb_lab_state_changed(struct vb_qp *qp)
+{
+	static const struct vb_subject_type type = {
+		VB_BIT(VB_ACTION_QP_FATAL) | VB_BIT(VB_ACTION_CQ_OVERRUN), identify, strike
+	};
+
+	if (qp->state == IBV_QPS_RTS)
+		vb_subject_add(&qp->lab.subject, &type);
+	else if (qp->state == IBV_QPS_ERR)
+		vb_subject_remove(&qp->lab.subject);
+	if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD)
+		qp->lab.doomed = NULL;
+}
