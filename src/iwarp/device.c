@@ -72,6 +72,9 @@ static int qp_create(struct vb_qp *qp)
 	while (vb_hash_find(&device->base.qps, device->last_qpn));
 	qp->ibv.qp_num = device->last_qpn;
 	iwarp_qp(qp)->changed.run = follow_state;
+	/* An iWARP QP is born Idle, which shows as Init: it takes receives, and can connect. */
+	qp->state = IBV_QPS_INIT;
+	qp->attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	return 0;
 }
 

@@ -46,7 +46,7 @@ void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
 	else if (terms->rtr)
 		vb_stream_send_rtr(stream, terms->rtr);
 
-	/* An iWARP program need not take its QP through Init, where rights are given. */
+	/* Reset is Idle too, so the QP need not pass through Init, where rights are given. */
 	if (qp->state == IBV_QPS_RESET)
 		qp->attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	qp->attr.max_dest_rd_atomic = terms->ird;

@@ -183,15 +183,10 @@ void side_create_qp(struct side *side)
 		.cap = { SIDE_QUEUE, SIDE_QUEUE, 4, 4, 64 },
 		.qp_type = IBV_QPT_RC,
 	};
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
-				    .qp_access_flags = VB_REMOTE_RIGHTS,
-				    .port_num = VB_PORT };
 
 	side->qp = ibv_create_qp(rig.pd, &init);
 	assert_true(side->mr && side->qp);
-	assert_int_equal(
-		ibv_modify_qp(side->qp, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT),
-		0);
+	assert_int_equal(side_state(side), IBV_QPS_INIT);
 }
 
 void side_destroy(struct side *side)
