@@ -72,33 +72,6 @@ VB_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t 
 	return reg_mr(pd, &(struct vb_extent){ addr, length, iova, access });
 }
 
-/* The start of struct ibv_mr_init_attr, which older headers lack. */
-struct registration {
-	size_t length;
-	int access;
-	uint64_t fields;
-	uint64_t iova;
-	void *address;
-};
-
-enum {
-	HAS_IOVA = 1,
-	HAS_ADDRESS = 2
-};
-
-VB_EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd,
-				   const struct registration *attr) __asm__("ibv_reg_mr_ex");
-
-struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct registration *attr)
-{
-	uint64_t iova = attr->fields & HAS_IOVA ? attr->iova : (uintptr_t)attr->address;
-
-	if ((attr->fields | HAS_IOVA) == (HAS_IOVA | HAS_ADDRESS))
-		return ibv_reg_mr_iova(pd, attr->address, attr->length, iova, attr->access);
-	errno = attr->fields > HAS_IOVA ? EOPNOTSUPP : EINVAL;
-	return NULL;
-}
-
 VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
 			   size_t length, int access)
 {

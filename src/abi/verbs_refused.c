@@ -25,13 +25,9 @@ NOTHING_TO_UNDO(ibv_unimport_pd)
 NOTHING_TO_UNDO(ibv_unimport_mr)
 NOTHING_TO_UNDO(ibv_unimport_dm)
 
-/* dma-buf, provider buffers and DMA hints. */
+/* dma-buf and DMA hints. */
 REFUSE_WITH_NULL(ibv_reg_dmabuf_mr)
 REFUSE_WITH_MINUS_ONE(ibv_dm_export_dmabuf_fd)
-REFUSE_WITH_MINUS_ONE(ibv_export_buf_dmabuf_fd)
-REFUSE_WITH_NULL(ibv_alloc_buf)
-REFUSE_WITH_NULL(ibv_reg_buf_mr)
-NOTHING_TO_UNDO(ibv_free_buf)
 REFUSE_WITH_NULL(ibv_alloc_dmah)
 REFUSE_WITH_ERRNO(ibv_dealloc_dmah)
 

@@ -1,5 +1,6 @@
 /* devices: iwarp roce wire ib */
 /* Regions, windows and device memory, and memory that goes away under a region. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -43,6 +44,26 @@ static void registration_checks_the_flags_and_the_pages(void **state)
 	assert_int_equal(registration_error(a.memory, 1, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
 	assert_int_equal(registration_error(a.memory, 1, 1 << 15), EINVAL);
 	assert_int_equal(registration_error(a.memory, 1, IBV_ACCESS_RELAXED_ORDERING), 0);
+}
+
+/* Looked up by name, since older headers and libraries lack them. */
+static void a_provider_buffer_is_registered_within_its_bounds(void **state)
+{
+	uint8_t *(*alloc_buf)(struct ibv_pd *, size_t, void **) = dlsym(NULL, "ibv_alloc_buf");
+	struct ibv_mr *(*reg_buf_mr)(struct ibv_pd *, void *, void *, size_t, int) =
+		dlsym(NULL, "ibv_reg_buf_mr");
+	void (*free_buf)(void *) = dlsym(NULL, "ibv_free_buf");
+	void *handle;
+	uint8_t *bytes = alloc_buf(a.pd, 100, &handle);
+	struct ibv_mr *mr = reg_buf_mr(a.pd, handle, bytes + 1, 99, END_ALL_ACCESS);
+
+	assert_int_equal((uintptr_t)bytes % PAGE, 0);
+	assert_ptr_equal(mr->addr, bytes + 1);
+	assert_null(reg_buf_mr(a.pd, handle, bytes + 1, 100, 0));
+	assert_null(reg_buf_mr(b.pd, handle, bytes, 100, 0));
+	assert_int_equal(errno, EINVAL);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	free_buf(handle);
 }
 
 static void rejoin(void)
@@ -283,6 +304,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		unjoined_test(registration_checks_the_flags_and_the_pages),
+		unjoined_test(a_provider_buffer_is_registered_within_its_bounds),
 		joined_test(an_iova_names_the_bytes_on_both_sides),
 		joined_test(a_key_of_another_domain_or_of_the_past_grants_nothing),
 		joined_test(reregistration_moves_a_region_and_changes_its_rights),
