@@ -14,6 +14,8 @@
 
 #define PAGE_FILES 1024
 #define PAGES 1024
+#define BRIEF_POLL (100 * VB_MICROSECOND)
+#define CROWDED_PAUSE (200 * VB_MILLISECOND)
 
 /* Open files by descriptor. Pages are never freed, so that they can be read without the lock. */
 struct page {
@@ -201,32 +203,67 @@ void vb_file_after_bad_write(void)
 	vb_sys(SYS_nanosleep, &long_enough, NULL);
 }
 
+/*
+ * A peer that is running answers sooner than the thread could be woken, and wake us in turn. So a
+ * blocking call first serves the links itself for a moment, giving way to whoever else can run.
+ */
+static void poll_briefly(int fd)
+{
+	static VB_THREAD_LOCAL uint64_t crowded_until;
+	uint64_t give_up = vb_now() + BRIEF_POLL;
+	bool waiting = give_up > crowded_until;
+
+	while (waiting && vb_now() < give_up) {
+		struct vb_file *file;
+
+		vb_sys(SYS_sched_yield);
+		vb_lock();
+		vb_loop_progress();
+		file = recorded(fd);
+		waiting = file && !file->flag.raised;
+		vb_unlock();
+	}
+	/* Giving way to a busy neighbour costs a whole time slice, and sleeping does not. */
+	if (vb_now() > give_up + VB_MILLISECOND)
+		crowded_until = vb_now() + CROWDED_PAUSE;
+}
+
+static bool is_non_blocking(int fd)
+{
+	long flags = vb_sys(SYS_fcntl, fd, F_GETFL);
+
+	return flags > 0 && flags & O_NONBLOCK;
+}
+
 static ssize_t carry_out(int fd, const struct transfer *transfer)
 {
 	ino_t awaited = 0;
 
-	for (;;) {
+	for (bool first = true;; first = false) {
 		ssize_t result = VB_FILE_FOREIGN;
 		struct vb_file *file;
+		bool blocks;
 
 		vb_lock();
 		file = vb_file_find(fd);
-		if (file && (!awaited || awaited == file->flag.inode))
-			result = attempt(file, transfer);
-		if (file && result == -EAGAIN) {
+		if (file && (first || awaited == file->flag.inode)) {
 			awaited = file->flag.inode;
-			vb_loop_hand_over();
+			result = attempt(file, transfer);
 		}
+		blocks = result == -EAGAIN && !is_non_blocking(fd);
+		if (result == -EAGAIN && !(first && blocks))
+			vb_loop_hand_over();
 		vb_unlock();
-		if (result == VB_FILE_FOREIGN && awaited)
+		if (result == VB_FILE_FOREIGN && !first)
 			return stay_blocked();
-		if (result != -EAGAIN)
-			return result;
-		result = vb_flag_wait(fd);
-		if (result == -EAGAIN || result == -EINTR)
+		if (!blocks)
 			return result;
 		last_wait.file = file;
 		last_wait.fd = fd;
+		if (first)
+			poll_briefly(fd);
+		else if (vb_flag_wait(fd) == -EINTR)
+			return -EINTR;
 	}
 }
 
