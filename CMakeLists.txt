@@ -65,32 +65,23 @@ target_link_libraries(verbs PRIVATE core_settings)
 target_link_options(verbs PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions)
 set_target_properties(verbs PROPERTIES
 	OUTPUT_NAME ibverbs SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
-file(GLOB symbol_map CONFIGURE_DEPENDS ${symbol_map})
-if(symbol_map)
-	target_link_options(verbs PRIVATE LINKER:--version-script=${symbol_map})
-	set_target_properties(verbs PROPERTIES LINK_DEPENDS ${symbol_map})
-endif()
+target_link_options(verbs PRIVATE LINKER:--version-script=${symbol_map})
+set_target_properties(verbs PROPERTIES LINK_DEPENDS ${symbol_map})
 
 # Answers dlopen("libibverbs.so"), by depending on the library above.
-if(alias_sources)
-	add_library(verbs_alias SHARED ${alias_sources})
-	target_link_libraries(verbs_alias PRIVATE -Wl,--no-as-needed verbs)
-	set_target_properties(verbs_alias PROPERTIES OUTPUT_NAME ibverbs
-		LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE}
-		BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
-endif()
+add_library(verbs_alias SHARED ${alias_sources})
+target_link_libraries(verbs_alias PRIVATE -Wl,--no-as-needed verbs)
+set_target_properties(verbs_alias PROPERTIES OUTPUT_NAME ibverbs
+	LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE}
+	BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 
-if(cli_sources)
-	add_executable(verbatim ${cli_sources})
-	target_link_libraries(verbatim PRIVATE core)
-	set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_BIN})
-endif()
+add_executable(verbatim ${cli_sources})
+target_link_libraries(verbatim PRIVATE core)
+set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_BIN})
 
-if(hub_sources MATCHES "/main.c")
-	add_executable(verbatim-hub ${hub_sources})
-	target_link_libraries(verbatim-hub PRIVATE core)
-	set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
-endif()
+add_executable(verbatim-hub ${hub_sources})
+target_link_libraries(verbatim-hub PRIVATE core)
+set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
 
 # Native programs link the same library, under the name libverbatim.
 add_library(verbatim::verbatim ALIAS verbs)
@@ -100,9 +91,7 @@ file(MAKE_DIRECTORY ${VERBATIM_PRIVATE})
 file(CREATE_LINK libibverbs.so.1 ${VERBATIM_PRIVATE}/libverbatim.so SYMBOLIC)
 
 configure_file(scripts/demo ${VERBATIM_PRIVATE}/demo COPYONLY)
-if(TARGET verbatim AND TARGET verbatim-hub AND TARGET verbs_alias)
-	include(cmake/package.cmake)
-endif()
+include(cmake/package.cmake)
 
 if(VERBATIM_TESTS)
 	add_subdirectory(examples)

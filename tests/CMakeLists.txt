@@ -40,13 +40,8 @@ endfunction()
 # Defines the library SUITE_base: what a suite's programs link, with the sources in `folder`.
 function(add_suite_base suite folder)
 	file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
-	if(sources)
-		add_library(${suite}_base STATIC ${sources})
-		target_link_libraries(${suite}_base PUBLIC test_settings ${ARGN})
-	else()
-		add_library(${suite}_base INTERFACE)
-		target_link_libraries(${suite}_base INTERFACE test_settings ${ARGN})
-	endif()
+	add_library(${suite}_base STATIC ${sources})
+	target_link_libraries(${suite}_base PUBLIC test_settings ${ARGN})
 endfunction()
 
 # Builds SUITE/NAME.c into tests/SUITE/NAME. Those named *_test are tests; the rest serve scripts.

@@ -13,7 +13,9 @@ survivors=2 # never killed, so that growth shows in them
 seconds=${SOAK_SECONDS:-10}
 
 start_worker() {
-	PATIENCE=$((seconds + 600)) start "worker$1" "$BUILD/tests/programs/soak_worker" "$1" "$workers"
+	# Niced, or sixteen busy workers would leave this script no time to disturb them.
+	PATIENCE=$((seconds + 600)) start "worker$1" \
+		nice -n 19 "$BUILD/tests/programs/soak_worker" "$1" "$workers"
 	await_output "worker$1" '^listening'
 }
 
@@ -88,4 +90,4 @@ done
 for ((rank = 0; rank < workers; rank++)); do
 	finish "worker$rank"
 done
-tail -n 1 worker0.log
+echo "worker 0: $(tail -n 1 worker0.log)"
