@@ -24,6 +24,9 @@
 #define LAZY_GRACE (100 * VB_MICROSECOND)
 /* A peer that is running answers sooner; one that is not may need our core. */
 #define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
+#define SPIN_IN_A_CROWD (VB_MICROSECOND / 2)
+#define YIELD_TO_NOBODY (VB_MICROSECOND * 3 / 2)
+#define YIELD_TO_A_HOG (500 * VB_MICROSECOND)
 #define POLLS_PER_CLOCK_READ 16
 #define POLLS_PER_TICK_CHECK 128
 #define IDLE_POLLS_PER_BUSY 32 /* one that finds work may take long */
@@ -71,6 +74,14 @@ static void start_ticking(void)
 		return;
 	loop.tick = FIRST_TICK;
 	vb_timer_after(&tick_timer, loop.tick);
+}
+
+void vb_loop_adopt(struct vb_source *source)
+{
+	if (loop.leased)
+		source->disarm(source);
+	else
+		vb_loop_kick();
 }
 
 void vb_loop_cover_lazy_work(void)
@@ -187,20 +198,32 @@ void vb_loop_hand_over(void)
 		vb_loop_kick();
 }
 
+/*
+ * A yield that comes back soon, but not at once, let another poller run: then our peer may well be
+ * among those waiting for a core, and spinning only delays it. One that takes a whole time slice
+ * fed a process that computes, and is worth putting off.
+ */
 void vb_loop_pace(bool idle)
 {
 	static VB_THREAD_LOCAL uint32_t idle_polls;
 	static VB_THREAD_LOCAL uint64_t idle_since;
+	static VB_THREAD_LOCAL bool crowded;
 
 	if (!idle) {
 		idle_polls = 0;
-	} else if (++idle_polls == POLLS_PER_CLOCK_READ) {
-		idle_since = vb_now();
-	} else if (idle_polls % POLLS_PER_CLOCK_READ == 0 &&
-		   vb_now() - idle_since > SPIN_BEFORE_YIELD) {
-		idle_polls = 0;
-		vb_sys(SYS_sched_yield);
+		return;
 	}
+	if (++idle_polls % POLLS_PER_CLOCK_READ)
+		return;
+	uint64_t now = vb_now();
+	if (idle_polls == POLLS_PER_CLOCK_READ)
+		idle_since = now;
+	if (now - idle_since < (crowded ? SPIN_IN_A_CROWD : SPIN_BEFORE_YIELD))
+		return;
+	idle_polls = 0;
+	vb_sys(SYS_sched_yield);
+	uint64_t away = vb_now() - now;
+	crowded = away > YIELD_TO_NOBODY && away < YIELD_TO_A_HOG;
 }
 
 /*

@@ -31,6 +31,8 @@ void vb_lock_forget_waiters(void);
 void vb_loop_forget(void);
 /* Lazy work now waits: make sure that a tick comes. */
 void vb_loop_cover_lazy_work(void);
+/* Gives a new source to whoever serves the others. */
+void vb_loop_adopt(struct vb_source *source);
 /* Has the thread go round once. */
 void vb_loop_kick(void);
 

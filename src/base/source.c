@@ -9,7 +9,7 @@ void vb_source_add(struct vb_source *source)
 	if (vb_list_linked(&source->node))
 		return;
 	vb_list_append(&sources, &source->node);
-	vb_loop_kick();
+	vb_loop_adopt(source);
 }
 
 void vb_source_remove(struct vb_source *source)
