@@ -47,8 +47,8 @@ struct vb_hub_service {
 	void (*stop)(void);
 };
 
-extern const struct vb_hub_service vb_hub_cm_service __attribute__((weak));
-extern const struct vb_hub_service vb_hub_subnet_service __attribute__((weak));
+extern const struct vb_hub_service vb_hub_cm_service;
+extern const struct vb_hub_service vb_hub_subnet_service;
 
 extern struct vb_list vb_hub_members;
 

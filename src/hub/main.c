@@ -14,13 +14,6 @@
 #define LINGER (100 * VB_MILLISECOND)
 #define ACCEPT_PAUSE (50 * VB_MILLISECOND)
 
-const struct vb_hub_service *const vb_hub_services[VB_SERVICE_COUNT] = {
-	[VB_SERVICE_CORE] = &vb_hub_core_service,
-	[VB_SERVICE_MULTICAST] = &vb_hub_multicast_service,
-	[VB_SERVICE_CM] = &vb_hub_cm_service,
-	[VB_SERVICE_SUBNET] = &vb_hub_subnet_service,
-};
-
 static bool accept_client(struct vb_watch *watch, uint32_t events);
 static bool answer_door(struct vb_watch *watch, uint32_t events);
 static void resume_accepting(struct vb_timer *timer);

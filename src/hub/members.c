@@ -12,6 +12,13 @@
 /* What a returning member needs after its hello to tell the services its state. */
 #define TIME_TO_REGISTER (100 * VB_MILLISECOND)
 
+const struct vb_hub_service *const vb_hub_services[VB_SERVICE_COUNT] = {
+	[VB_SERVICE_CORE] = &vb_hub_core_service,
+	[VB_SERVICE_MULTICAST] = &vb_hub_multicast_service,
+	[VB_SERVICE_CM] = &vb_hub_cm_service,
+	[VB_SERVICE_SUBNET] = &vb_hub_subnet_service,
+};
+
 struct vb_list vb_hub_members = VB_LIST_INIT(vb_hub_members);
 static struct vb_hub_member *by_id[VB_MEMBER_LAST + 1];
 static uint64_t first_hello, registering_until;

@@ -80,3 +80,13 @@ run_failing long --fabric "$(printf %065d 0)" -- ibv_devinfo
 expect long 'name is too long'
 run_failing missing --fabric "$PWD/missing" -- ibv_devinfo
 expect missing 'cannot join fabric .*/missing: No such file'
+
+echo "Running out of descriptors is an error, at whichever step it happens."
+refused=0
+for limit in {8..24}; do
+	status=0
+	vb prlimit "--nofile=$limit:1024" ibv_devinfo >short.log 2>&1 || status=$?
+	((status < 124 || status > 192)) || fail "status $status with $limit descriptors"
+	((status == 0)) || refused=$((refused + 1))
+done
+((refused > 0 && status == 0))
