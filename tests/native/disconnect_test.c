@@ -2,6 +2,8 @@
 /* devices: iwarp roce wire ib */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "native/support/peer.h"
 
@@ -194,6 +196,30 @@ static void a_closed_endpoint_serves_again_after_a_reset(void **state)
 	close_in_turn(sides[1], sides[0]);
 }
 
+static void a_child_only_lets_go_of_what_it_inherited(void **state)
+{
+	struct peers *peers = *state;
+	struct peer *client = &peers->client, *server = &peers->server;
+	pid_t child;
+	int status;
+
+	assert_ok(verbatim_notify_disconnect(server->endpoint, &server->request));
+	child = fork();
+	if (!child) {
+		setenv("CMOCKA_TEST_ABORT", "1", true);
+		assert_status(verbatim_disconnect(client->endpoint, VERBATIM_NO_QP, NULL),
+			      VERBATIM_WRONG_STATE);
+		peers_renew(peers, IBV_QPT_RC);
+		peers_connect(peers);
+		peer_exchange(client, server, "the child's own");
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	assert_stays_pending(&server->request);
+	peer_exchange(client, server, "the parent's");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -207,6 +233,7 @@ int main(void)
 		CONNECTED(cancelling_still_flushes_the_qp),
 		CONNECTED(destroying_finishes_everything_and_tells_the_peer),
 		CONNECTED(a_closed_endpoint_serves_again_after_a_reset),
+		CONNECTED(a_child_only_lets_go_of_what_it_inherited),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
