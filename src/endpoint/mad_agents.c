@@ -5,7 +5,6 @@
 #include "cm/cm.h"
 
 _Static_assert(sizeof(struct verbatim_mad_header) == VB_MAD_HEADER_LEN, "no padding");
-_Static_assert(VERBATIM_MAD_MAX_SIZE == VB_RMPP_MAX_LEN, "the limit that we publish");
 
 struct vb_native_agent *vb_native_find_agent(struct verbatim_mad *mad, uint32_t id)
 {

@@ -105,7 +105,7 @@ static int start(struct verbatim_mad *mad, const struct verbatim_mad_outgoing *m
 	    !is_valid(&message->to, &mad->device->port) ||
 	    (response && (!message->timeout_ms || (response->capacity && !response->data))))
 		return -EINVAL;
-	if (message->length > VB_RMPP_MAX_LEN)
+	if (message->length > VERBATIM_MAD_MAX_SIZE)
 		return -EMSGSIZE;
 	send = vb_alloc(sizeof(*send) + message->length);
 	if (!send)
