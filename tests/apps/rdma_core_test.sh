@@ -25,7 +25,7 @@ if [[ $CONFIG == iwarp ]]; then
 	# iWARP connects only through rdma_cm, and has no ACK timeout, RTR state or UD.
 	by_hand=$(grep -c 'Error: Failed to modify QP state to RTS' suite.log)
 	not_iwarp=$(grep -cE '^ERROR: test_rdmacm_async_(traffic|traffic_external_qp|udp_traffic) ' suite.log)
-	((failed == by_hand + not_iwarp && passed >= 43)) || fail "a test failed that should pass"
+	((failed == by_hand + not_iwarp && passed >= 44)) || fail "a test failed that should pass"
 else
 	((status == 0 && passed >= 135)) || fail "the suite exited with status $status"
 fi
