@@ -89,14 +89,6 @@ void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)
 	vb_ib_count(qp, true, 1U + packet->carries_ack, packet->size);
 }
 
-void vb_ib_flush(struct vb_ib_qp *qp)
-{
-	if (!qp->needs_flush)
-		return;
-	qp->needs_flush = false;
-	qp->route.link->ops->flush(qp->route.link);
-}
-
 static void report_if_drained(struct vb_ib_qp *qp)
 {
 	if (!qp->requester.draining || qp->base.sq.done != qp->requester.started)
@@ -146,8 +138,11 @@ static bool comes_from_peer(struct vb_ib_qp *qp, const struct vb_packet *packet)
 {
 	const struct vb_ib_path *own = &qp->route.path;
 
-	/* Without a link we could not answer, and may not know the size of a full packet. */
-	if (vb_ib_route(qp))
+	/*
+	 * A socket may still hold what a peer sent before it left, so its packets need no way back.
+	 * But it takes a link, once, to know the size of a full packet.
+	 */
+	if ((packet->link || !qp->payload_size) && vb_ib_route(qp))
 		return false;
 	/* An XRC request is answered by whichever process has the SRQ. */
 	if (packet->link && packet->link != qp->route.link &&

@@ -157,7 +157,7 @@ static void send_posted(struct vb_qp *base)
 
 	qp->responder.conversing = true;
 	/* A QP that waits for its link keeps its place in the line. */
-	if (!vb_list_linked(&qp->waiter))
+	if (!vb_list_linked(&qp->waiter) && !vb_requester_shortcut(qp))
 		vb_ib_transmit(qp);
 }
 

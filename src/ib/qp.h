@@ -216,7 +216,15 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet);
 /* Counts what was sent, or else fetched by a direct copy. */
 void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes);
-void vb_ib_flush(struct vb_ib_qp *qp);
+
+static inline void vb_ib_flush(struct vb_ib_qp *qp)
+{
+	if (!qp->needs_flush)
+		return;
+	qp->needs_flush = false;
+	qp->route.link->ops->flush(qp->route.link);
+}
+
 /* An unknown opcode is no error, since RC owes it a NAK: it has no traits, and all is payload. */
 int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len);
 void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
@@ -256,6 +264,8 @@ void vb_ib_window_narrow(struct vb_ib_qp *qp);
 
 void vb_requester_start(struct vb_ib_qp *qp, uint32_t psn);
 void vb_requester_run(struct vb_ib_qp *qp);
+/* A quicker vb_ib_transmit for a lone small request; false if it does not apply. */
+bool vb_requester_shortcut(struct vb_ib_qp *qp);
 /* Makes the oldest unacknowledged packet the next to go. */
 void vb_requester_rewind(struct vb_ib_qp *qp);
 /* How many reply packets a read asks for at once, starting with its packet `index`. */

@@ -163,8 +163,8 @@ static bool start_request(struct vb_ib_qp *qp, struct vb_send *send)
 	return true;
 }
 
-static void describe(const struct vb_ib_qp *qp, const struct vb_send *send, enum position position,
-		     struct vb_ib_headers *headers)
+static inline void describe(const struct vb_ib_qp *qp, const struct vb_send *send,
+			    enum position position, struct vb_ib_headers *headers)
 {
 	headers->opcode = (uint8_t)(qp->service | operations[send->opcode][position]);
 	headers->psn = qp->requester.next_psn;
@@ -320,6 +320,49 @@ static bool step(struct vb_ib_qp *qp)
 	}
 	return req->next_request == req->started ? start_request(qp, send)
 						 : continue_request(qp, send);
+}
+
+/* Whether nothing stands between the newest request and the link, and one packet will do. */
+static bool is_simple(const struct vb_ib_qp *qp, const struct vb_send *send)
+{
+	const struct vb_requester *req = &qp->requester;
+
+	return qp->base.state == IBV_QPS_RTS && qp->service == VB_IB_RC && qp->route.link &&
+	       !qp->route.link->window && req->next_request == req->started &&
+	       req->started + 1 == qp->base.sq.posted && !req->cautious &&
+	       vb_psn_distance(req->oldest_psn, req->next_psn) < MAX_PSN_SPAN &&
+	       send->opcode <= IBV_WR_SEND_WITH_IMM && send->status == IBV_WC_SUCCESS &&
+	       !(send->flags & IBV_SEND_FENCE) && send->length <= qp->payload_size &&
+	       !may_copy_directly(qp, send);
+}
+
+bool vb_requester_shortcut(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+	struct vb_send *send = vb_send_at(&qp->base, req->started);
+	struct vb_ib_headers headers;
+	struct vb_outbound packet;
+
+	if (!is_simple(qp, send))
+		return false;
+	describe(qp, send, ONLY, &headers);
+	headers.ack_request = true;
+	if (!vb_ib_packet_begin(qp, &headers, send->length, &packet))
+		return false;
+	if (vb_send_gather(&qp->base, send, 0, packet.payload, send->length) != VB_GRANTED) {
+		send->status = IBV_WC_LOC_PROT_ERR;
+		return false;
+	}
+	vb_ib_packet_end(qp, &packet);
+	vb_ib_flush(qp);
+	send->scratch[0] = req->next_psn;
+	send->scratch[1] = 1;
+	req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);
+	req->next_request = ++req->started;
+	if (packet.carries_ack)
+		vb_work_cancel(&qp->work);
+	vb_completer_watch(qp);
+	return true;
 }
 
 void vb_requester_run(struct vb_ib_qp *qp)

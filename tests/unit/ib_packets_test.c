@@ -314,6 +314,19 @@ static void work_waits_for_a_link_and_survives_a_short_outage(void **state)
 	end_sent(&a, IBV_WC_RETRY_EXC_ERR);
 }
 
+static void what_a_peer_sent_before_leaving_still_counts(void **state)
+{
+	connect_rc(&udp);
+	end_post_recv(&a, 0, 8);
+	post(IBV_WR_RDMA_WRITE, 0, 8);
+	while (!from_b.count)
+		sim_step(sim);
+	end_post(&b, end_request(&b, &a, IBV_WR_SEND, 0, 8));
+	sim_set_route_error(&sim->nodes[1], -EHOSTUNREACH);
+	end_sent(&a, IBV_WC_SUCCESS);
+	end_received(&a, IBV_WC_SUCCESS);
+}
+
 static void strangers_and_other_partitions_are_ignored(void **state)
 {
 	struct vb_ib_headers send = { .opcode = VB_OP_SEND_ONLY, .psn = 1000 };
@@ -491,6 +504,7 @@ int main(void)
 		pair_test(the_window_is_shared_narrows_on_loss_and_recovers),
 		pair_test(in_a_ping_pong_the_answer_carries_the_acknowledgement),
 		pair_test(work_waits_for_a_link_and_survives_a_short_outage),
+		pair_test(what_a_peer_sent_before_leaving_still_counts),
 		link_test(strangers_and_other_partitions_are_ignored, plain),
 		link_test(strangers_and_other_partitions_are_ignored, ring),
 		pair_test(malformed_requests_are_invalid),
