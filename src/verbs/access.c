@@ -73,6 +73,24 @@ static inline enum vb_denial map(const struct vb_qp *qp, struct elements element
 	return VB_GRANTED;
 }
 
+/* Most transfers lie at the start of their first element, and then need no list of spans. */
+static inline bool starts_first(struct elements elements, uint32_t offset, uint32_t length)
+{
+	return !offset && length && length <= elements.sge->length;
+}
+
+static inline enum vb_denial map_first(const struct vb_qp *qp, struct elements elements,
+				       uint32_t length, void **at)
+{
+	const struct vb_access access = { .key = elements.sge->lkey,
+					  .pd = elements.pd,
+					  .rights = elements.rights,
+					  .iova = elements.sge->addr,
+					  .length = length };
+
+	return translate(qp, &access, at);
+}
+
 static enum vb_denial scatter(const struct vb_qp *qp, struct elements elements, uint32_t offset,
 			      const uint8_t *from, uint32_t length)
 {
@@ -102,22 +120,33 @@ enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send)
 	return vb_send_map(qp, send, 0, send->length, &spans);
 }
 
+static enum vb_denial gather(const struct vb_qp *qp, struct elements elements, uint32_t offset,
+			     uint8_t *to, uint32_t length)
+{
+	struct vb_spans spans;
+	enum vb_denial denial = map(qp, elements, offset, length, &spans);
+
+	for (int i = 0; !denial && i < spans.count; to += spans.at[i++].iov_len)
+		if (!vb_copy(to, spans.at[i].iov_base, spans.at[i].iov_len))
+			denial = VB_DENIED_UNMAPPED;
+	return denial;
+}
+
 enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
 			      void *to, uint32_t length)
 {
-	struct vb_spans spans;
+	const struct elements elements = { send->sge, qp->pd, 0 };
 	enum vb_denial denial;
-	uint8_t *next = to;
+	void *at;
 
 	if (send->flags & IBV_SEND_INLINE) {
 		memcpy(to, (const uint8_t *)send->sge + offset, length);
 		return VB_GRANTED;
 	}
-	denial = map(qp, send_elements(qp, send), offset, length, &spans);
-	for (int i = 0; !denial && i < spans.count; next += spans.at[i++].iov_len)
-		if (!vb_copy(next, spans.at[i].iov_base, spans.at[i].iov_len))
-			denial = VB_DENIED_UNMAPPED;
-	return denial;
+	if (!starts_first(elements, offset, length))
+		return gather(qp, elements, offset, to, length);
+	denial = map_first(qp, elements, length, &at);
+	return denial || vb_copy(to, at, length) ? denial : VB_DENIED_UNMAPPED;
 }
 
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
@@ -142,7 +171,14 @@ enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length)
 enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
 			       uint32_t length)
 {
-	return scatter(qp, recv_elements(qp), offset, from, length);
+	const struct elements elements = recv_elements(qp);
+	enum vb_denial denial;
+	void *at;
+
+	if (!starts_first(elements, offset, length))
+		return scatter(qp, elements, offset, from, length);
+	denial = map_first(qp, elements, length, &at);
+	return denial || vb_place(at, from, length) ? denial : VB_DENIED_UNMAPPED;
 }
 
 enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
