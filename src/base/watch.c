@@ -12,6 +12,8 @@
 #define DIRECT_POLLS 16
 /* How many polls ask epoll after a second descriptor turned out to be busy. */
 #define SPREAD_POLLS 64
+/* Muting costs two calls, so it is tried once in this many polls. */
+#define POLLS_TO_MUTE 1024
 
 static int sets[] = { [VB_WATCH_CONTROL] = -1, [VB_WATCH_DATA] = -1 };
 
@@ -20,6 +22,7 @@ static struct vb_watch **by_fd;
 static size_t by_fd_size;
 
 static struct vb_watch *busiest;
+static bool busiest_muted, program_polls;
 static uint32_t data_watches, direct_polls, spread_polls;
 
 static int control(int set, int operation, int fd, uint32_t events)
@@ -27,6 +30,21 @@ static int control(int set, int operation, int fd, uint32_t events)
 	struct epoll_event event = { .events = events, .data.u64 = (uint64_t)fd };
 
 	return (int)vb_sys(SYS_epoll_ctl, set, operation, fd, &event);
+}
+
+/* Telling epoll of input that we read directly anyway costs its sender some 0.3 us. */
+static void mute_busiest(bool mute)
+{
+	if (busiest_muted == mute)
+		return;
+	busiest_muted = mute;
+	control(sets[VB_WATCH_DATA], EPOLL_CTL_MOD, busiest->fd, mute ? 0 : busiest->events);
+}
+
+static void forget_busiest(void)
+{
+	busiest = NULL;
+	busiest_muted = false;
 }
 
 int vb_watches_open(void)
@@ -86,6 +104,7 @@ void vb_watch_set(struct vb_watch *watch, uint32_t events)
 	if (!watch->added || watch->events == events)
 		return;
 	watch->events = events;
+	busiest_muted &= watch != busiest;
 	control(sets[watch->kind], EPOLL_CTL_MOD, watch->fd, events);
 }
 
@@ -94,7 +113,7 @@ static void leave_set(struct vb_watch *watch)
 	control(sets[watch->kind], EPOLL_CTL_DEL, watch->fd, 0);
 	data_watches -= watch->kind == VB_WATCH_DATA;
 	if (busiest == watch)
-		busiest = NULL;
+		forget_busiest();
 }
 
 int vb_watch_set_kind(struct vb_watch *watch, enum vb_watch_kind kind)
@@ -145,7 +164,8 @@ void vb_watches_forget(void)
 			vb_sys(SYS_close, detach(by_fd[fd]));
 	vb_close(&sets[VB_WATCH_CONTROL]);
 	vb_close(&sets[VB_WATCH_DATA]);
-	busiest = NULL;
+	forget_busiest();
+	program_polls = false;
 	data_watches = 0;
 }
 
@@ -156,6 +176,8 @@ int vb_watches_sleep_fd(void)
 
 void vb_watches_wake_thread(bool wake)
 {
+	program_polls = !wake;
+	mute_busiest(false);
 	control(sets[VB_WATCH_CONTROL], EPOLL_CTL_MOD, sets[VB_WATCH_DATA], wake ? EPOLLIN : 0);
 }
 
@@ -186,8 +208,10 @@ bool vb_watches_serve_data(void)
 
 		if (!watch || watch->kind != VB_WATCH_DATA)
 			continue;
-		if (busiest && busiest != watch)
+		if (busiest && busiest != watch) {
 			spread_polls = SPREAD_POLLS;
+			mute_busiest(false);
+		}
 		busiest = watch;
 		moved |= serve(watch, events[i].events);
 	}
@@ -196,11 +220,14 @@ bool vb_watches_serve_data(void)
 
 bool vb_watches_poll_data(void)
 {
-	if (spread_polls)
+	if (spread_polls) {
 		spread_polls--;
-	else if (busiest && (busiest->events & (EPOLLIN | EPOLLOUT)) == EPOLLIN &&
-		 ++direct_polls % DIRECT_POLLS)
+	} else if (busiest && (busiest->events & (EPOLLIN | EPOLLOUT)) == EPOLLIN &&
+		   ++direct_polls % DIRECT_POLLS) {
+		if (program_polls && direct_polls % POLLS_TO_MUTE == 1)
+			mute_busiest(true);
 		return serve(busiest, EPOLLIN);
+	}
 	return vb_watches_serve_data();
 }
 
