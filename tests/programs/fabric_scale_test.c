@@ -8,7 +8,7 @@
 
 #define PROCESSES 64
 #define QPS 10000
-#define MESSAGE (512 * 1024U)
+#define MESSAGE (160 * 1024U)
 #define GIBIBYTE_IN_KIB (1024 * 1024UL)
 
 static struct qp_end here;
