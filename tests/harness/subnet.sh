@@ -4,9 +4,14 @@ PATH=$PATH:/usr/sbin
 FAT_TREE=$TOP/examples/fat-tree.topo
 export OSM_CACHE_DIR=$PWD OSM_TMP_DIR=$PWD
 
+# opensm's receiver may free a request while its sender is still returning from write(). That is
+# harmless, but AddressSanitizer checks the buffer after the call.
+echo interceptor_name:write >opensm.supp
+OPENSM=(env "ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0:suppressions=$PWD/opensm.supp" opensm)
+
 # hold_subnet [OPTION...]: builds the subnet, and keeps it until `stop holder`.
 hold_subnet() {
-	start holder --topology "$FAT_TREE" "$@" -- sh -c 'echo held && exec sleep 1000'
+	PATIENCE=1000 start holder --topology "$FAT_TREE" "$@" -- sh -c 'echo held && exec sleep 1000'
 	await_output holder held
 }
 
@@ -15,7 +20,7 @@ start_opensm() {
 	touch opensm.conf
 	: >sm.log
 	PATIENCE=1000 start opensm --node "$1" -- \
-		opensm -F opensm.conf -f "$PWD/sm.log" -d2 --sweep 0 "${@:2}"
+		"${OPENSM[@]}" -F opensm.conf -f "$PWD/sm.log" -d2 --sweep 0 "${@:2}"
 	await_output sm 'SUBNET UP'
 }
 

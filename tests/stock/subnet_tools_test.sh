@@ -73,10 +73,14 @@ answers_queries() {
 	expect groups 'MGID\.+ff12:401b:ffff::ffff:ffff'
 }
 
+answers_ping() {
+	vb ibping -c 1 -f "$host4" | grep " 1 received"
+}
+
 carries_and_counts_data() {
 	local sent received
 	start pinged --node host4 -- ibping -S
-	eventually vb ibping -c 1 -f -t 100 "$host4"
+	eventually answers_ping
 	run ping ibping -c 20 -f "$host4"
 	expect ping '20 packets transmitted, 20 received'
 	stop pinged KILL

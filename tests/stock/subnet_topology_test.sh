@@ -51,7 +51,7 @@ for fact in 'enhanced port 0 lid 300' 'lid 40 lmc 2 .*4xFDR10' 12xDDR 2xHDR 1xSD
 	expect second "$fact"
 done
 run mixed --topology mixed.topo --node node7 -- \
-	opensm -F /dev/null -f "$PWD/mixed-sm.log" --once
+	"${OPENSM[@]}" -F /dev/null -f "$PWD/mixed-sm.log" --once
 expect mixed-sm 'SUBNET UP'
 reject mixed-sm ERR
 
