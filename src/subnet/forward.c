@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 
 #define LRH_AND_ICRC 12
+#define READ_REQUEST_LEN 28
 #define LARGEST_PACKET (4096 + 32) /* without those */
 
 int vb_port_match_pkey(const struct vb_subnet_port *port, uint16_t pkey)
@@ -210,6 +211,7 @@ void vb_subnet_count_fetched(struct vb_subnet_port *to, uint16_t dlid, uint64_t 
 	struct vb_trail trail;
 	struct vb_subnet_port *from = vb_trail_follow(&trail, to, dlid, VB_UNPARTITIONED);
 
+	vb_subnet_count(to, dlid, packets, packets * READ_REQUEST_LEN);
 	if (from)
 		vb_subnet_count(from, vb_port_lid(to), packets, bytes);
 }

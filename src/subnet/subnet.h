@@ -81,7 +81,7 @@ bool vb_subnet_multicast_reaches(struct vb_subnet_port *from, uint16_t mlid, uin
 
 /* Counts data along its route. `bytes` leaves out routing headers and CRCs. */
 void vb_subnet_count(struct vb_subnet_port *from, uint16_t dlid, uint64_t packets, uint64_t bytes);
-/* The same for data that came back from `dlid` without that port's software sending it. */
+/* Counts RDMA Reads from `dlid` that were copied directly: their requests, and their data. */
 void vb_subnet_count_fetched(struct vb_subnet_port *to, uint16_t dlid, uint64_t packets,
 			     uint64_t bytes);
 

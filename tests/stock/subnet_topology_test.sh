@@ -50,10 +50,9 @@ survives_a_round_trip mixed.topo --full
 for fact in 'enhanced port 0 lid 300' 'lid 40 lmc 2 .*4xFDR10' 12xDDR 2xHDR 1xSDR '4xFDR ' ^Rt; do
 	expect second "$fact"
 done
-run mixed --topology mixed.topo --node node7 -- \
-	"${OPENSM[@]}" -F /dev/null -f "$PWD/mixed-sm.log" --once
-expect mixed-sm 'SUBNET UP'
-reject mixed-sm ERR
+VERBATIM_TOPOLOGY=$PWD/mixed.topo start_opensm node7
+reject sm ERR
+stop opensm
 
 printf 'Hca 1 "a"\n[1] "b"[1]\nHca 1 "b"\n' >pair.topo
 run back-to-back --topology pair.topo --node b -- saquery --src-to-dst 2:1

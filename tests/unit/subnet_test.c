@@ -302,9 +302,9 @@ static void counters_follow_the_route_and_saturate(void **state)
 	vb_subnet_count(rig.a, LID_B, 10, 1000);
 	vb_subnet_count_fetched(rig.a, LID_B, 1, 400);
 	assert_int_equal(ask(0x04, LID_RIGHT, GET, 0x12, 0, port1), 0);
-	assert_int_equal(vb_be32(data + 24), (1000 + 10 * 12) / 4);
+	assert_int_equal(vb_be32(data + 24), (1000 + 28 + 11 * 12) / 4);
 	assert_int_equal(vb_be32(data + 28), (400 + 12) / 4);
-	assert_int_equal(vb_be32(data + 32), 10);
+	assert_int_equal(vb_be32(data + 32), 11);
 
 	assert_int_equal(ask(0x04, LID_RIGHT, SET, 0x1d, 0, port1), 0);
 	vb_subnet_count(rig.a, LID_B, 1 << 24, UINT64_C(1) << 35);
