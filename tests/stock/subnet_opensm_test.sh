@@ -54,7 +54,7 @@ unset 'job_pid[receiver]'
 used=$(uplink_to 70)
 verbatim link down leaf1 "$used"
 eventually routes_by 70 $((7 - used))
-eventually ping_from run host1
+eventually vb --node host1 -- rping -c -a 127.0.0.1 -C 3 -V
 verbatim link down host4 1
 await_output events IBV_EVENT_PORT_ERR
 verbatim link up host4 1
