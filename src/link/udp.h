@@ -40,6 +40,9 @@ void vb_udp_close(struct vb_udp *udp);
  */
 struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port);
 
+/* Delivers what has arrived, now. Not from inside the sink. */
+void vb_udp_drain(struct vb_udp *udp);
+
 /* Packets dropped for a wrong ICRC or length. */
 uint64_t vb_udp_bad_packets(const struct vb_udp *udp);
 

@@ -9,6 +9,7 @@ enum {
 	POLLS_BEFORE_DRAINING = 2,
 	DATAGRAMS_PER_DRAIN = 16,
 	BYTES_PER_DRAIN = 100 * 1024,
+	ROUNDS_TO_EMPTY = 256,
 };
 
 struct datagram {
@@ -123,4 +124,12 @@ bool vb_udp_receive(struct vb_watch *watch, uint32_t events)
 	}
 	udp->busy_polls = count ? VB_MIN(udp->busy_polls + 1, POLLS_BEFORE_DRAINING) : 0;
 	return count;
+}
+
+/* Bounded, since a peer may send as fast as we receive. */
+void vb_udp_drain(struct vb_udp *udp)
+{
+	for (int round = 0; round < ROUNDS_TO_EMPTY && vb_udp_receive(&udp->watch, EPOLLIN);
+	     round++)
+		continue;
 }

@@ -141,6 +141,9 @@ static void packets_and_paths_arrive_with_any_offloads(void **state)
 			send_packets(&route, sent, sent + 24);
 			expect_packets(sent + 24);
 		}
+		send_packets(&route, 120, 130);
+		vb_udp_drain(receiver.udp);
+		assert_int_equal(receiver.received, 130);
 		route.path.global = true;
 		assert_memory_equal(&receiver.path, &route.path, sizeof(route.path));
 		close_stations();
