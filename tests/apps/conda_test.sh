@@ -17,5 +17,6 @@ if [[ $CONFIG != iwarp ]]; then
 	twins tcp 18515 ibv_rc_pingpong -g 0 -n 100 -c -e
 	pair rdma 7174 udaddy --- udaddy -s "$ADDR"
 	libfabric_tests dgram
-	ucx_tests
+	# UCX 1.22's default fence reads with the key that it itself calls invalid, 0xff.
+	UCX_FENCE_MODE=weak ucx_tests
 fi

@@ -18,7 +18,8 @@ ip link set lo up
 ip link set test0 up
 ip address add 10.99.0.2/24 dev test0
 echo ready
-exec ${as_nobody[*]} "$HARNESS/launch" -- sh <remote-shell
+${as_nobody[*]} "$HARNESS/launch" -- sh <remote-shell
+exec sleep infinity # keeps the link, whose counters we read below
 END
 unshare --net --uts --mount sh -c 'echo unshared; exec sh -e second-host' >second.log 2>&1 &
 job_pid[second]=$!

@@ -4,22 +4,34 @@
 # shellcheck source=apps.sh
 . "$TOP/tests/apps/apps.sh"
 
+port=19765
+start_server() {
+	start server qperf --listen_port $((++port))
+	await_tcp "$port"
+}
+
 # check TEST [OPTION...]
 check() {
-	run client qperf 127.0.0.1 --time 1 "${@:2}" "$1"
+	local attempt
+	# With rdma_cm, qperf 0.4.11 names its port before it listens there, and may be too slow.
+	for attempt in {1..10}; do
+		echo "+ qperf $* (attempt $attempt)"
+		vb qperf 127.0.0.1 --listen_port "$port" --time 1 "${@:2}" "$1" >client.log 2>&1 && break
+		expect client 'Event rejected'
+		stop server
+		start_server
+	done
 	expect client '(latency|bw|msg_rate) += +[0-9.]*[1-9]'
 	reject client 'fail|error'
 }
 
-start server qperf
-await_tcp 19765
-# qperf names its peer by LID alone, so on Ethernet it needs rdma_cm, which has no UC.
+start_server
+# qperf names its peer by LID alone, so on Ethernet it needs rdma_cm, which it uses only for RC.
 connection=()
 [[ $CONFIG == ib ]] || connection=(--use_cm 1)
 tests=(rc_{lat,bw,bi_bw} rc_rdma_{read,write}_{lat,bw} rc_rdma_write_poll_lat
 	rc_{compare_swap,fetch_add}_mr ver_rc_{compare_swap,fetch_add})
-[[ $CONFIG == iwarp ]] || tests+=(ud_{lat,bw,bi_bw})
-[[ $CONFIG != ib ]] || tests+=(uc_{lat,bw,bi_bw} uc_rdma_write_{lat,bw,poll_lat})
+[[ $CONFIG != ib ]] || tests+=(u{c,d}_{lat,bw,bi_bw} uc_rdma_write_{lat,bw,poll_lat})
 for test in "${tests[@]}"; do
 	check "$test" "${connection[@]}"
 done
