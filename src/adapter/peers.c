@@ -241,6 +241,8 @@ int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *no
 
 void vb_adapter_catch_up(struct vb_adapter *adapter)
 {
+	if (adapter->wire)
+		vb_udp_drain(adapter->wire);
 	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
 		if (peer->shm)
 			vb_shm_drain(peer->shm);
