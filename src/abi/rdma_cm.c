@@ -247,7 +247,7 @@ static int injected_error(const struct command_row *row, const struct vb_cm_comm
 
 	if (command->id)
 		vb_endpoint_identify(command->id->endpoint, &party);
-	return call ? vb_fault_for_call(call, &party) : 0;
+	return call && !command->channel->is_probe ? vb_fault_for_call(call, &party) : 0;
 }
 
 static int serve(const struct command_row *row, struct vb_cm_command *command)
@@ -298,8 +298,13 @@ static ssize_t channel_write(struct vb_file *file, const void *buffer, size_t si
 
 static int channel_open(struct vb_file *file, struct vb_device *device, int flags)
 {
-	int error = vb_lab.verbs ? vb_fault_for_call(VB_CALL_rdma_create_event_channel, NULL) : 0;
+	static bool opened_before;
+	int error = 0;
 
+	if (vb_lab.verbs && opened_before)
+		error = vb_fault_for_call(VB_CALL_rdma_create_event_channel, NULL);
+	channel_of(file)->is_probe = !opened_before;
+	opened_before = true;
 	if (error)
 		return error;
 	vb_guard_install(); /* a bad pointer in a command is EFAULT */

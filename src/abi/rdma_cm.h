@@ -51,6 +51,7 @@ struct vb_cm_write_event {
 
 struct vb_cm_channel {
 	struct vb_file file;
+	bool is_probe; /* librdmacm's own, opened first to try AF_IB: fault rules pass it by */
 	struct vb_list ids;
 	struct vb_list events;
 };

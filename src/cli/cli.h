@@ -21,9 +21,16 @@ enum {
 int vb_command_run(int count, char **words);
 int vb_command_env(int count, char **words);
 int vb_command_wait(int count, char **words);
+int vb_command_status(int count, char **words);
+int vb_command_fault(int count, char **words);
+int vb_command_explore(int count, char **words);
+int vb_command_trace(int count, char **words);
 int vb_command_link(int count, char **words);
 int vb_command_doctor(int count, char **words);
 int vb_command_demo(int count, char **words);
+
+/* Tells the user how to repeat choices that were left to chance. */
+void vb_announce_seed(uint64_t seed);
 
 /* Prints "verbatim: " and a line on standard error, and returns `status`. */
 int vb_complain(int status, const char *format, ...) VB_PRINTF(2, 3);
@@ -31,7 +38,7 @@ int vb_complain(int status, const char *format, ...) VB_PRINTF(2, 3);
 /* An option of one command, which is not a setting. A list of them ends with a zeroed one. */
 struct vb_own_option {
 	const char *flag;
-	const char *argument;
+	const char *argument; /* NULL for one that takes no value */
 	const char *help;
 	const char *value; /* as given */
 };
@@ -50,6 +57,8 @@ void vb_settings_help(FILE *out);
 /* Sets the variables that put our libibverbs underneath programs. Complains if it cannot. */
 bool vb_prepare_environment(void);
 
+/* The same, and keeps an InfiniBand subnet up while this process lives. Returns an exit status. */
+int vb_prepare_run(void);
 /* Replaces this process by the program; returns the exit status for failing to. */
 int vb_become(char **words);
 

@@ -92,6 +92,11 @@ static int prepare(pid_t holder)
 	return vb_prepare_environment() ? 0 : VB_EXIT_FAILURE;
 }
 
+int vb_prepare_run(void)
+{
+	return prepare(getpid());
+}
+
 /* The program replaces this process, so its signals and exit status need no passing on. */
 int vb_become(char **words)
 {
@@ -114,7 +119,7 @@ int vb_command_run(int count, char **words)
 			VB_EXIT_USAGE,
 			"run needs a program: verbatim run [OPTIONS] -- PROGRAM [ARGS...]");
 	plan = vb_plan_read();
-	status = plan ? prepare(getpid()) : VB_EXIT_USAGE;
+	status = plan ? vb_prepare_run() : VB_EXIT_USAGE;
 	if (status)
 		return status;
 	return vb_plan_needs_launcher(plan) ? vb_supervise(plan, words) : vb_become(words);

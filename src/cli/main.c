@@ -11,6 +11,31 @@ static struct vb_own_option wait_options[] = {
 	{ 0 },
 };
 
+static struct vb_own_option status_options[] = {
+	{ "watch", NULL, "show it again every second, with rates" },
+	{ "json", NULL, "print JSON, one line each time" },
+	{ "pid", "PID", "only this process" },
+	{ 0 },
+};
+
+static struct vb_own_option fault_options[] = {
+	{ "pid", "PID", "only this process" },
+	{ 0 },
+};
+
+static struct vb_own_option explore_options[] = {
+	{ "each", "N|all", "try the first N of each call or message, and the last (default 3)" },
+	{ "timeout", "TIME",
+	  "call a run hung after this long (default 10s, or 30s after a lost "
+	  "message, plus three times the first run)" },
+	{ 0 },
+};
+
+static struct vb_own_option trace_options[] = {
+	{ "all", NULL, "do not leave out the middle of a long connection" },
+	{ 0 },
+};
+
 static const struct command {
 	const char *name;
 	const char *arguments;
@@ -24,6 +49,16 @@ static const struct command {
 	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env },
 	{ "wait", "--port N [OPTIONS]", "return when something listens on a port", vb_command_wait,
 	  .options = wait_options },
+	{ "status", "[--watch] [--json] [OPTIONS]",
+	  "list the running processes with their QPs, regions and counters", vb_command_status,
+	  .options = status_options },
+	{ "fault", "add RULE | list | clear [OPTIONS]", "change the faults of running programs",
+	  vb_command_fault, .options = fault_options },
+	{ "explore", "[OPTIONS] -- COMMAND [ARGS...]",
+	  "run a test with each RDMA call failing and each connection message lost, in turn",
+	  vb_command_explore, true, explore_options },
+	{ "trace", "[--all] FILE", "draw a capture's connections as ladder diagrams",
+	  vb_command_trace, .options = trace_options },
 	{ "link", "down|up NODE PORT [--fabric NAME]",
 	  "unplug or plug a cable of a running InfiniBand subnet", vb_command_link },
 	{ "doctor", "[OPTIONS] [PROGRAM]",

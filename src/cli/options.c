@@ -103,6 +103,10 @@ static int apply_own(struct vb_own_option *option, char **words)
 {
 	const char *equals = strchr(words[0], '=');
 
+	if (!option->argument) {
+		option->value = "";
+		return equals ? vb_complain(0, "--%s takes no value", option->flag) : 1;
+	}
 	option->value = equals ? equals + 1 : words[1];
 	if (!option->value)
 		return vb_complain(0, "--%s needs a value: %s", option->flag, option->argument);
@@ -142,7 +146,8 @@ int vb_option_apply(char **words, struct vb_own_option *own)
 void vb_own_options_help(FILE *out, const struct vb_own_option *own)
 {
 	for (; own && own->flag; own++)
-		fprintf(out, "  --%s %s\n      %s\n", own->flag, own->argument, own->help);
+		fprintf(out, "  --%s%s%s\n      %s\n", own->flag, own->argument ? " " : "",
+			own->argument ? own->argument : "", own->help);
 }
 
 void vb_settings_help(FILE *out)

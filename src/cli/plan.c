@@ -8,6 +8,12 @@
 #include "lab/capture.h"
 #include "verbs/lab.h"
 
+void vb_announce_seed(uint64_t seed)
+{
+	vb_complain(0, "seed %" PRIu64 " (--seed %" PRIu64 " makes the same choices again)", seed,
+		    seed);
+}
+
 static bool choose_seed(struct vb_plan *plan)
 {
 	char text[24];
@@ -16,7 +22,7 @@ static bool choose_seed(struct vb_plan *plan)
 		return true;
 	plan->seed = vb_random32();
 	snprintf(text, sizeof(text), "%" PRIu64, plan->seed);
-	vb_complain(0, "seed %s (--seed %s makes the same choices again)", text, text);
+	vb_announce_seed(plan->seed);
 	return !setenv(vb_settings[VB_SET_SEED].variable, text, true);
 }
 

@@ -59,13 +59,13 @@ static void note_crash(int signal)
 /* A test script may swallow the exit status of a server that it left in the background. */
 static void watch_for_crashes(void)
 {
-	static const int signals[] = { SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL };
 	const struct sigaction once = { .sa_handler = note_crash, .sa_flags = SA_RESETHAND };
 	struct sigaction old;
 
-	for (size_t i = 0; i < VB_COUNT(signals); i++)
-		if (!sigaction(signals[i], NULL, &old) && old.sa_handler == SIG_DFL)
-			sigaction(signals[i], &once, NULL);
+	for (int signal = 1; signal < NSIG; signal++)
+		if (vb_signal_is_crash(signal) && !sigaction(signal, NULL, &old) &&
+		    old.sa_handler == SIG_DFL)
+			sigaction(signal, &once, NULL);
 }
 
 static int start(void)

@@ -6,6 +6,7 @@
 #define VB_LAB_RUN_H
 
 #include <limits.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #include "lab/rule.h"
@@ -42,6 +43,12 @@ struct vb_run {
 	struct vb_census census[VB_RUN_PROCESSES];
 	_Atomic uint64_t flows[VB_RUN_FLOWS]; /* whose senders record them in the capture */
 };
+
+static inline bool vb_signal_is_crash(int signal)
+{
+	return signal == SIGSEGV || signal == SIGBUS || signal == SIGABRT || signal == SIGFPE ||
+	       signal == SIGILL;
+}
 
 /* Creates the block and sets the variable. It returns NULL and sets errno on failure. */
 struct vb_run *vb_run_create(int *fd);

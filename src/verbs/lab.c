@@ -14,7 +14,7 @@ void vb_lab_sends_posted(struct vb_qp *qp, uint32_t first, uint32_t end, int ref
 			vb_lab_explain("QP %#x: a request was posted after the QP had failed or "
 				       "disconnected, so it is flushed",
 				       qp->ibv.qp_num);
-		qp->lab.returned = end;
+		qp->lab.returned = qp->lab.compared = end;
 		return;
 	}
 	vb_inject_send_errors(qp, first, end);
@@ -44,7 +44,7 @@ void vb_lab_receive_wanted(struct vb_qp *qp)
 		return;
 	if (qp->receiving) {
 		vb_check_starved_receiver(qp, true);
-		vb_buffers_return_sends(qp, qp->sq.done);
+		vb_buffers_peer_answers(qp);
 		return;
 	}
 	if (!qp->lab.starved)
@@ -81,10 +81,8 @@ void vb_lab_access(const struct vb_qp *qp, const struct vb_access *access, enum 
 	}
 	if (denial)
 		vb_explain_denial(qp, access, denial);
-	/* A program that spins on memory learns from the peer's answer that its own write is done.
-	 */
-	else if (access->rights & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE))
-		vb_buffers_return_sends((struct vb_qp *)qp, qp->sq.done);
+	else if (access->rights & IBV_ACCESS_REMOTE_WRITE)
+		vb_buffers_peer_answers((struct vb_qp *)qp);
 }
 
 void vb_lab_polled(const struct vb_cq *cq, const struct vb_completion *completion)
@@ -108,7 +106,7 @@ void vb_lab_flushing(struct vb_qp *qp, const void *request, enum ibv_wc_status s
 		return;
 	vb_explain_flush(qp, request, status);
 	vb_lab_close_accounts(qp);
-	qp->lab.returned = qp->sq.posted;
+	qp->lab.returned = qp->lab.compared = qp->sq.posted;
 }
 
 void vb_lab_qp_discarded(struct vb_qp *qp)

@@ -64,6 +64,8 @@ void vb_buffers_lend_sends(struct vb_qp *qp, uint32_t first, uint32_t end);
 void vb_buffers_lend_receives(struct vb_qp *qp, struct vb_srq *srq, uint32_t first);
 /* The program may now know that the requests before `end` are done. */
 void vb_buffers_return_sends(struct vb_qp *qp, uint32_t end);
+/* The peer has spoken, which a program may take as the answer to all that it has sent. */
+void vb_buffers_peer_answers(struct vb_qp *qp);
 void vb_buffers_check_mapped(struct vb_qp *qp);
 void vb_buffers_check_region(const struct vb_region *region);
 void vb_buffers_forget(struct vb_queue *queue);

@@ -191,6 +191,15 @@ static void sum_pieces(void *argument)
 		loan->sum = vb_mpa_crc(loan->sum, loan->pieces[i].start, loan->pieces[i].length);
 }
 
+/* A write of one word publishes a counter or a flag, and a later value does as well. */
+static bool must_not_change(const struct vb_send *send)
+{
+	enum vb_operation operation = vb_operation_of(send->opcode);
+
+	return operation == VB_WORK_SEND ||
+	       (operation == VB_WORK_WRITE && send->length > sizeof(uint64_t));
+}
+
 void vb_buffers_lend_sends(struct vb_qp *qp, uint32_t first, uint32_t end)
 {
 	struct vb_loans *loans = first != end ? loans_of(&qp->sq, qp, NULL) : NULL;
@@ -205,8 +214,7 @@ void vb_buffers_lend_sends(struct vb_qp *qp, uint32_t first, uint32_t end)
 			continue;
 		loan->wr_id = send->wr_id;
 		loan->signalled = send->flags & IBV_SEND_SIGNALED;
-		loan->summed = loan->count && vb_operation_of(send->opcode) <= VB_WORK_WRITE &&
-			       vb_guarded(sum_pieces, loan);
+		loan->summed = loan->count && must_not_change(send) && vb_guarded(sum_pieces, loan);
 	}
 }
 
@@ -242,20 +250,33 @@ static void check_unchanged(struct loan *loan)
 	}
 }
 
-void vb_buffers_return_sends(struct vb_qp *qp, uint32_t end)
+static bool lies_ahead(const struct vb_qp *qp, uint32_t from, uint32_t end)
 {
-	uint32_t *returned = &qp->lab.returned;
+	return vb_lab.check && from != end && end - from <= qp->sq.posted - from;
+}
 
-	if (!vb_lab.check || end - *returned > qp->sq.posted - *returned)
-		return;
-	for (; *returned != end; ++*returned) {
-		struct loan *loan = loan_at(&qp->sq, *returned);
+static void compare_sends(struct vb_qp *qp, uint32_t end)
+{
+	for (; lies_ahead(qp, qp->lab.compared, end); qp->lab.compared++) {
+		struct loan *loan = loan_at(&qp->sq, qp->lab.compared);
 
 		if (loan && loan->summed)
 			check_unchanged(loan);
-		if (*returned == qp->lab.refused_request)
-			vb_check_refused_sender(qp, true);
 	}
+}
+
+void vb_buffers_return_sends(struct vb_qp *qp, uint32_t end)
+{
+	compare_sends(qp, end);
+	for (; lies_ahead(qp, qp->lab.returned, end); qp->lab.returned++)
+		if (qp->lab.returned == qp->lab.refused_request)
+			vb_check_refused_sender(qp, true);
+}
+
+void vb_buffers_peer_answers(struct vb_qp *qp)
+{
+	compare_sends(qp, qp->sq.posted);
+	vb_buffers_return_sends(qp, qp->sq.done);
 }
 
 /*

@@ -78,6 +78,7 @@ struct vb_qp_lab {
 	const struct vb_send *doomed; /* by a rule */
 	struct vb_holding *holding;
 	uint32_t returned; /* the program may know that the requests before this one are done */
+	uint32_t compared; /* the buffers of those before this one may change now */
 	uint32_t refused_request;
 	bool refused; /* the peer had no receive for that request */
 	bool starved; /* we had none for the peer */

@@ -1,0 +1,27 @@
+/* Finds the running processes of this user and fabric, and asks each of them something. */
+#ifndef VB_CLI_PROCESSES_H
+#define VB_CLI_PROCESSES_H
+
+#include "cli/cli.h"
+#include "lab/control.h"
+
+struct vb_process {
+	pid_t pid;
+	double time; /* of the answer, in seconds */
+	/* NULL if it did not answer, as when it is stopped. The others point behind it. */
+	struct vb_process_status *status;
+	struct vb_rule_status *rules;
+	struct vb_qp_status *qps;
+	struct vb_region_status *regions;
+};
+
+struct vb_processes {
+	size_t count;
+	struct vb_process *at; /* by ID */
+};
+
+/* Only the one that --pid names, if given. Returns 0, or the exit status after complaining. */
+int vb_processes_ask(struct vb_processes *processes, struct vb_control_request *request);
+void vb_processes_free(struct vb_processes *processes);
+
+#endif
