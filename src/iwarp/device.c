@@ -34,6 +34,9 @@ static void follow_state(struct vb_work *work)
 	struct vb_iwarp_qp *qp = vb_container_of(work, struct vb_iwarp_qp, changed);
 	struct vb_mpa_conn *conn = qp->conn;
 
+	/* The core has cleared the attributes, and a new QP has these. */
+	if (qp->base.state == IBV_QPS_RESET)
+		qp->base.attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	if (qp->base.state == IBV_QPS_SQD) {
 		if (conn)
 			close_or_abandon(conn);
@@ -51,7 +54,8 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 	struct vb_iwarp_qp *qp = iwarp_qp(base);
 	bool halted = base->state == IBV_QPS_ERR || base->state == IBV_QPS_RESET;
 
-	if (base->state == from || (!halted && base->state != IBV_QPS_SQD))
+	if (base->state != IBV_QPS_RESET &&
+	    (base->state == from || (!halted && base->state != IBV_QPS_SQD)))
 		return;
 	/* Neither the program nor the stream did this: a CQ has overrun, say. */
 	if (halted && !mask && qp->conn && !qp->conn->stream->stopped)

@@ -36,6 +36,9 @@ static void grant_wishes(struct vb_stream_terms *terms, const struct vb_mpa_fram
 {
 	terms->crc |= theirs->crc;
 	terms->send_markers = theirs->markers;
+	/* An RDMA Consortium adapter negotiates nothing (RFC 5044, appendix C). */
+	if (theirs->revision == 0 && theirs->markers)
+		terms->version_0 = terms->receive_markers = terms->crc = true;
 	if (theirs->enhanced)
 		terms->ord = (uint8_t)VB_MIN(terms->ord, theirs->ird);
 }

@@ -128,11 +128,11 @@ int vb_segment_check(struct vb_stream *stream)
 	const struct vb_ddp_header *header = &stream->in.segment.header;
 	void *target;
 
-	if (header->ddp_version != VB_DDP_VERSION)
+	if (header->ddp_version != (stream->version_0 ? 0 : VB_DDP_VERSION))
 		return header->tagged ? VB_TERM_TAGGED_VERSION : VB_TERM_UNTAGGED_VERSION;
 	if (header->queue >= VB_RDMAP_QUEUE_COUNT)
 		return VB_TERM_UNTAGGED_QUEUE;
-	if (header->rdmap_version != VB_RDMAP_VERSION)
+	if (header->rdmap_version != (stream->version_0 ? 0 : VB_RDMAP_VERSION))
 		return VB_TERM_RDMAP_VERSION;
 	if (!opcode_fits(header))
 		return VB_TERM_RDMAP_OPCODE;

@@ -36,6 +36,7 @@ void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
 {
 	stream->qp = qp;
 	stream->stopped = false;
+	stream->version_0 = terms->version_0;
 	stream->in.deframer.crc = stream->out.framer.crc = terms->crc;
 	stream->in.deframer.markers = terms->receive_markers;
 	stream->out.framer.markers = terms->send_markers;
@@ -46,9 +47,6 @@ void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
 	else if (terms->rtr)
 		vb_stream_send_rtr(stream, terms->rtr);
 
-	/* Reset is Idle too, so the QP need not pass through Init, where rights are given. */
-	if (qp->state == IBV_QPS_RESET)
-		qp->attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	qp->attr.max_dest_rd_atomic = terms->ird;
 	qp->attr.max_rd_atomic = terms->ord;
 	vb_qp_enter(qp, IBV_QPS_RTS);

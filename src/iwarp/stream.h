@@ -13,6 +13,7 @@ struct vb_stream_terms {
 	bool send_markers, receive_markers;
 	uint8_t rtr; /* one enum vb_mpa_rtr, or 0 for none */
 	uint8_t ird, ord;
+	bool version_0; /* of DDP and RDMAP: the RDMA Consortium's, before the RFCs */
 };
 
 /* An incoming DDP segment. */
@@ -75,7 +76,7 @@ struct vb_stream_in {
 	struct vb_segment segment;
 	struct {
 		bool active;
-		uint32_t placed, crc;
+		uint32_t placed;
 		struct iovec target; /* of the read in progress */
 	} direct;
 };
@@ -84,6 +85,7 @@ struct vb_stream {
 	struct vb_qp *qp; /* not to be touched once `stopped` */
 	bool stopped;	  /* nothing more is placed or framed; what was framed still goes out */
 	bool failed;	  /* it has stopped itself; the connection clears this when it notices */
+	bool version_0;
 	struct vb_stream_in in;
 	struct vb_stream_out out;
 };

@@ -13,8 +13,8 @@ uint8_t *vb_stream_begin(struct vb_stream *stream, struct vb_ddp_header header, 
 	const struct vb_rdmap_opcode_info *info = &vb_rdmap_opcodes[header.opcode];
 	struct vb_counters *counters = &stream->qp->device->counters;
 
-	header.ddp_version = VB_DDP_VERSION;
-	header.rdmap_version = VB_RDMAP_VERSION;
+	header.ddp_version = stream->version_0 ? 0 : VB_DDP_VERSION;
+	header.rdmap_version = stream->version_0 ? 0 : VB_RDMAP_VERSION;
 	header.tagged = info->tagged;
 	if (!info->tagged) {
 		header.queue = info->queue;

@@ -280,6 +280,7 @@ static void leaving_rts_by_force_resets(void **state)
 	side_destroy(server);
 	side_modify(client, IBV_QPS_RESET);
 	side_modify(server, IBV_QPS_RESET);
+	side_modify(server, IBV_QPS_INIT); /* with the rights that it was created with */
 	rig_connect();
 	side_post(client, wr_remote(IBV_WR_RDMA_READ, server, 0), side_sge(client, 0, 8));
 	cq_expect(client->send_cq, IBV_WC_SUCCESS);

@@ -48,6 +48,37 @@ static void each_revision_is_answered_in_kind(void **state)
 	}
 }
 
+static void exchange_in_version_0(struct side *side)
+{
+	struct vb_ddp_header header = peer_untagged(VB_RDMAP_SEND, 1);
+
+	header.ddp_version = header.rdmap_version = 0;
+	peer.send_markers = true;
+	side_post_recv(side, side_sge(side, 2000, 2000));
+	peer_send(header, side->memory, 1501);
+	cq_expect(side->recv_cq, IBV_WC_SUCCESS);
+	side_post(side, wr_send(), side_sge(side, 0, 1501));
+	header = peer_expect(VB_RDMAP_SEND).header;
+	assert_true(header.ddp_version == 0 && header.rdmap_version == 0);
+}
+
+/* RFC 5044, appendix C: it has markers and CRCs whatever we ask, and headers of version 0. */
+static void a_consortium_adapter_has_its_way(void **state)
+{
+	struct vb_mpa_frame frame = { .revision = 0, .markers = true, .crc = true };
+	struct vb_mpa_frame reply = peer_call(frame);
+
+	assert_true(reply.revision == 0 && reply.markers && reply.crc);
+	exchange_in_version_0(server);
+
+	peer_restart(NULL, NULL);
+	assert_false(peer_be_called().markers);
+	frame.reply = true;
+	peer_send_frame(&frame);
+	side_expect(client, VB_CONN_REPLY, 0);
+	exchange_in_version_0(client);
+}
+
 static void either_side_can_ask_for_crcs(void **state)
 {
 	for (int asked = 0; asked < 2; asked++) {
@@ -432,6 +463,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		PEER_TEST(each_revision_is_answered_in_kind),
+		PEER_TEST(a_consortium_adapter_has_its_way),
 		PEER_TEST(either_side_can_ask_for_crcs),
 		PEER_TEST(markers_go_to_whoever_asks),
 		PEER_TEST(a_responder_takes_each_kind_of_rtr),
