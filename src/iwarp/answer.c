@@ -95,10 +95,7 @@ void vb_stream_take_request(struct vb_stream *stream, const struct vb_segment *s
 	}
 }
 
-/*
- * The data is always copied: its owner knows nothing of the read and may be changing it, and the
- * CRC must be that of the bytes that are sent.
- */
+/* The data is always copied, so that an atomic later in the batch cannot change it. */
 static bool answer_read(struct vb_stream *stream, const struct vb_answer *answer)
 {
 	const struct vb_rdmap_read *read = &answer->read;

@@ -2,28 +2,6 @@
 
 #include "base/bytes.h"
 
-struct crc_call {
-	uint32_t crc;
-	const void *memory;
-	size_t len;
-};
-
-static void run_crc(void *argument)
-{
-	struct crc_call *call = argument;
-
-	call->crc = vb_mpa_crc(call->crc, call->memory, call->len);
-}
-
-bool vb_guarded_crc(uint32_t *crc, const void *memory, size_t len)
-{
-	struct crc_call call = { *crc, memory, len };
-	bool mapped = vb_guarded(run_crc, &call);
-
-	*crc = call.crc;
-	return mapped;
-}
-
 uint8_t *vb_framer_begin(struct vb_framer *framer, const struct vb_ddp_header *header, uint32_t len)
 {
 	uint8_t *fpdu = framer->buffer + framer->end;
@@ -57,27 +35,12 @@ void vb_framer_end(struct vb_framer *framer)
 	advance(framer, len);
 }
 
-static bool sum_borrowed(uint8_t *fpdu, const uint8_t *payload, const struct vb_spans *spans)
-{
-	uint8_t *pad = fpdu + VB_MPA_LENGTH_LEN + vb_be16(fpdu);
-	size_t pad_len = vb_mpa_pad_len(vb_be16(fpdu));
-	uint32_t crc = vb_mpa_crc(VB_MPA_CRC_START, fpdu, (size_t)(payload - fpdu));
-
-	for (int i = 0; i < spans->count; i++)
-		if (!vb_guarded_crc(&crc, spans->at[i].iov_base, spans->at[i].iov_len))
-			return false;
-	vb_mpa_crc_put(pad + pad_len, vb_mpa_crc(crc, pad, pad_len));
-	return true;
-}
-
-bool vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
+void vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
 			    const struct vb_spans *spans, uint32_t lender)
 {
 	uint8_t *fpdu = framer->buffer + framer->end;
 	uint32_t at = (uint32_t)(payload - framer->buffer);
 
-	if (framer->crc && !sum_borrowed(fpdu, payload, spans))
-		return false;
 	for (int i = 0; i < spans->count; i++) {
 		uint32_t len = (uint32_t)spans->at[i].iov_len;
 
@@ -86,7 +49,6 @@ bool vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
 		at += len;
 	}
 	advance(framer, vb_mpa_fpdu_len(vb_be16(fpdu)));
-	return true;
 }
 
 int vb_framer_list(const struct vb_framer *framer, struct iovec iov[VB_FRAMER_IOVS])

@@ -1,9 +1,9 @@
 /*
  * Gathers outgoing FPDUs into a batch for one system call.
  *
- * The buffer is an image of the bytes to send, except that a large payload leaves a hole and is
- * sent from the program's memory. Whatever the socket then refuses is copied into its hole, so no
- * pointer to that memory outlives the call, and nothing is framed twice.
+ * The buffer is an image of the bytes to send, except that a large payload may leave a hole and
+ * be sent from the program's memory. Whatever the socket then refuses is copied into its hole, so
+ * no pointer to that memory outlives the call, and nothing is framed twice.
  */
 #ifndef VB_IWARP_FRAMER_H
 #define VB_IWARP_FRAMER_H
@@ -45,13 +45,19 @@ static inline bool vb_framer_has_room(const struct vb_framer *framer)
 	return framer->end <= VB_FRAMER_BATCH && framer->loan_count <= VB_FRAMER_LOANS - VB_MAX_SGE;
 }
 
+/* A CRC must be that of the bytes that are sent, and the program may be changing its own. */
+static inline bool vb_framer_may_borrow(const struct vb_framer *framer)
+{
+	return !framer->crc && !framer->markers;
+}
+
 /* Begins an FPDU, and returns where its `len` bytes of payload go. It may be abandoned. */
 uint8_t *vb_framer_begin(struct vb_framer *framer, const struct vb_ddp_header *header,
 			 uint32_t len);
 /* Ends an FPDU whose payload was written in place. */
 void vb_framer_end(struct vb_framer *framer);
-/* Ends one whose payload stays in `spans`; false if they are unmapped. Not with markers. */
-bool vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
+/* Ends one whose payload stays in `spans`, if the framer may borrow. */
+void vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
 			    const struct vb_spans *spans, uint32_t lender);
 
 /* Lists the unsent bytes; returns the number of elements. */
@@ -61,8 +67,5 @@ int vb_framer_list(const struct vb_framer *framer, struct iovec iov[VB_FRAMER_IO
  * the rest is dropped, and the stream is left broken in the middle of an FPDU.
  */
 bool vb_framer_sent(struct vb_framer *framer, size_t len, uint32_t *lender);
-
-/* vb_mpa_crc for memory that may be unmapped; returns false if it is. */
-bool vb_guarded_crc(uint32_t *crc, const void *memory, size_t len);
 
 #endif

@@ -1,7 +1,7 @@
 /*
- * Takes in a stream's bytes. A small FPDU is gathered, verified and then copied into place. The
- * payload of a large one is received straight into place, all but its tail: that is copied once the
- * CRC has been checked, so a program that polls on the last bytes never sees them early.
+ * Takes in a stream's bytes. An FPDU is gathered, verified and then copied into place. If there is
+ * nothing to verify, a large payload is received straight into place, all but its tail: that is
+ * copied last, so a program that polls on the last bytes never sees them early.
  */
 #include "iwarp/segment.h"
 
@@ -44,6 +44,12 @@ static bool passes(struct vb_stream *stream, int verdict)
 	return verdict == VB_SEGMENT_GOOD;
 }
 
+/* A CRC cannot be checked in the program's memory, which it may change as the bytes land. */
+static bool may_go_direct(const struct vb_stream_in *in)
+{
+	return !in->deframer.crc && !in->deframer.markers;
+}
+
 static void deliver(struct vb_stream *stream)
 {
 	struct vb_stream_in *in = &stream->in;
@@ -51,8 +57,7 @@ static void deliver(struct vb_stream *stream)
 
 	counters->received_packets++;
 	counters->received_bytes += in->segment.len;
-	in->bulky =
-		!in->deframer.markers && (in->segment.len >= 2 * DIRECT_FROM ||
+	in->bulky = may_go_direct(in) && (in->segment.len >= 2 * DIRECT_FROM ||
 					  (in->bulky && in->continues && in->segment.header.last));
 	in->continues = !in->segment.header.last;
 	if (!passes(stream, vb_segment_deliver(stream)))
@@ -84,13 +89,13 @@ static bool take_whole(struct vb_stream *stream)
 	return true;
 }
 
-/* A header that fails its checks may be damaged, so it is left until the CRC can say. */
+/* A segment that fails its checks is left for take_whole to refuse. */
 static void begin_direct(struct vb_stream *stream)
 {
 	struct vb_stream_in *in = &stream->in;
 	const uint8_t *fpdu = vb_deframer_bytes(&in->deframer);
 	uint32_t len = vb_deframer_len(&in->deframer);
-	uint32_t header_len = in->deframer.markers ? 0 : parse(&in->segment, fpdu, len);
+	uint32_t header_len = may_go_direct(in) ? parse(&in->segment, fpdu, len) : 0;
 
 	if (!header_len)
 		return;
@@ -101,7 +106,6 @@ static void begin_direct(struct vb_stream *stream)
 	}
 	in->direct.active = true;
 	in->direct.placed = len - header_len;
-	in->direct.crc = vb_mpa_crc(VB_MPA_CRC_START, fpdu, len);
 	in->segment.payload = NULL;
 	passes(stream, vb_segment_place(stream, 0, fpdu + header_len, in->direct.placed));
 	vb_deframer_consume(&in->deframer, len);
@@ -117,17 +121,14 @@ static bool end_direct(struct vb_stream *stream)
 	struct vb_stream_in *in = &stream->in;
 	const uint8_t *tail = vb_deframer_bytes(&in->deframer);
 	size_t ulpdu_len = vb_ddp_header_len(in->segment.header.tagged) + in->segment.len;
-	uint32_t summed = TAIL_LEN + (uint32_t)vb_mpa_pad_len(ulpdu_len);
+	uint32_t len = TAIL_LEN + (uint32_t)vb_mpa_pad_len(ulpdu_len) + VB_MPA_CRC_LEN;
 
-	if (vb_deframer_len(&in->deframer) < summed + VB_MPA_CRC_LEN)
+	if (vb_deframer_len(&in->deframer) < len)
 		return false;
-	if (in->deframer.crc &&
-	    !vb_mpa_crc_matches(tail + summed, vb_mpa_crc(in->direct.crc, tail, summed)))
-		refuse_framing(stream, VB_TERM_MPA_CRC);
-	else if (passes(stream, vb_segment_place(stream, in->direct.placed, tail, TAIL_LEN)))
+	if (passes(stream, vb_segment_place(stream, in->direct.placed, tail, TAIL_LEN)))
 		deliver(stream);
 	in->direct.active = false;
-	vb_deframer_consume(&in->deframer, summed + VB_MPA_CRC_LEN);
+	vb_deframer_consume(&in->deframer, len);
 	return true;
 }
 
@@ -158,7 +159,6 @@ static void take_all(struct vb_stream *stream)
 		;
 }
 
-/* One piece of memory at a time: pieces may overlap, and each must be summed as it arrived. */
 int vb_stream_space(struct vb_stream *stream, struct iovec iov[2])
 {
 	struct vb_stream_in *in = &stream->in;
@@ -191,11 +191,6 @@ void vb_stream_received(struct vb_stream *stream, size_t len)
 	if (direct_left(in)) {
 		size_t placed = VB_MIN(len, in->direct.target.iov_len);
 
-		if (in->deframer.crc &&
-		    !vb_guarded_crc(&in->direct.crc, in->direct.target.iov_base, placed)) {
-			vb_stream_space_unmapped(stream);
-			return;
-		}
 		in->direct.placed += (uint32_t)placed;
 		len -= placed;
 	}

@@ -10,7 +10,7 @@ enum {
 	VB_SEGMENT_STARVED = -2, /* good, but no receive is posted */
 };
 
-/* Judges the header. It can be asked again, and before the CRC is known. */
+/* Judges the header. It can be asked again. */
 int vb_segment_check(struct vb_stream *stream);
 /* Whether the payload is the program's data, which the next three calls are for. */
 bool vb_segment_has_data(const struct vb_segment *segment);

@@ -152,9 +152,12 @@ static bool frame_payload(struct vb_stream *stream, const struct vb_send *send, 
 	struct vb_stream_out *out = &stream->out;
 	struct vb_spans spans;
 
-	if (len >= BORROW_FROM && !out->framer.markers)
-		return !vb_send_map(stream->qp, send, out->offset, len, &spans) &&
-		       vb_framer_end_borrowed(&out->framer, payload, &spans, out->next);
+	if (len >= BORROW_FROM && vb_framer_may_borrow(&out->framer)) {
+		if (vb_send_map(stream->qp, send, out->offset, len, &spans))
+			return false;
+		vb_framer_end_borrowed(&out->framer, payload, &spans, out->next);
+		return true;
+	}
 	if (vb_send_gather(stream->qp, send, out->offset, payload, len))
 		return false;
 	vb_stream_end(stream);

@@ -1,5 +1,7 @@
 /* iWARP's data path: every operation, at the sizes where the path changes, and its ordering. */
+#include <signal.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 
 #include "base/alloc.h"
 #include "base/bytes.h"
@@ -12,6 +14,9 @@ enum {
 
 static struct side *const client = &rig.client;
 static struct side *const server = &rig.server;
+static const char *const settings[][2] = { { "VERBATIM_MPA_CRC", "on" },
+					   { "VERBATIM_MPA_CRC", "off" },
+					   { "VERBATIM_MPA_MARKERS", "on" } };
 
 /* Three uneven elements that lie in memory back to front. */
 static void split(struct ibv_sge sge[3], const struct side *side, size_t offset, uint32_t len)
@@ -53,9 +58,6 @@ static void data_arrives_intact_without_allocating(void **state)
 {
 	static const uint32_t lens[] = { 0,    1,     2,     3,	    4,	   511,	  2047,	  2048,
 					 9000, 20001, 32730, 64750, 64751, 64755, 250002, 7000003 };
-	static const char *const settings[][2] = { { "VERBATIM_MPA_CRC", "on" },
-						   { "VERBATIM_MPA_CRC", "off" },
-						   { "VERBATIM_MPA_MARKERS", "on" } };
 
 	for (size_t i = 0; i < VB_COUNT(settings); i++) {
 		rig_restart(settings[i][0], settings[i][1]);
@@ -72,9 +74,9 @@ static void the_parser_resumes_at_any_byte(void **state)
 		LEN = 9001
 	};
 
-	for (int markers = 0; markers < 2; markers++) {
-		peer_restart("VERBATIM_MPA_MARKERS", markers ? "on" : "off");
-		peer_establish();
+	for (size_t variant = 0; variant < VB_COUNT(settings); variant++) {
+		peer_restart(settings[variant][0], settings[variant][1]);
+		peer_call((struct vb_mpa_frame){ .revision = 1 });
 		side_fill(client, 0, LEN);
 		peer_build(peer_tagged(VB_RDMAP_WRITE, server->mr->rkey, (uintptr_t)server->memory),
 			   client->memory, LEN);
@@ -88,8 +90,9 @@ static void the_parser_resumes_at_any_byte(void **state)
 	}
 }
 
-static void overlapping_elements_do_not_upset_the_crc(void **state)
+static void later_elements_land_later(void **state)
 {
+	rig_restart("VERBATIM_MPA_CRC", "off");
 	rig_connect();
 
 	struct ibv_sge sge[] = { side_sge(server, 0, 100000), side_sge(server, 0, 100000) };
@@ -100,6 +103,42 @@ static void overlapping_elements_do_not_upset_the_crc(void **state)
 	side_post(client, wr_send(), side_sge(client, 0, 200000));
 	cq_expect(server->recv_cq, IBV_WC_SUCCESS);
 	assert_memory_equal(server->memory, client->memory + 100000, 100000);
+}
+
+static void scribble(int signal)
+{
+	for (size_t at = 0; at < HALF; at += PAGE / 2) {
+		client->memory[at]++;
+		server->memory[at]--;
+	}
+}
+
+/* A signal stands in for another thread, and strikes between a system call and a sum. */
+static void memory_may_change_in_flight(void **state)
+{
+	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE,
+						      IBV_WR_SEND };
+
+	rig_connect();
+	signal(SIGALRM, scribble);
+	setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL);
+	for (size_t i = 0; i < 8 * VB_COUNT(opcodes); i++) {
+		enum ibv_wr_opcode opcode = opcodes[i % VB_COUNT(opcodes)];
+
+		if (opcode == IBV_WR_SEND)
+			side_post_recv(server, side_sge(server, 0, HALF));
+		side_post(client, wr_remote(opcode, server, 0), side_sge(client, 0, HALF));
+		cq_expect(client->send_cq, IBV_WC_SUCCESS);
+		if (opcode == IBV_WR_SEND)
+			cq_expect(server->recv_cq, IBV_WC_SUCCESS);
+	}
+}
+
+static int stop_scribbling(void **state)
+{
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+	signal(SIGALRM, SIG_IGN);
+	return peer_teardown(state);
 }
 
 static void a_burst_keeps_its_order(void **state)
@@ -382,7 +421,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		PEER_TEST(data_arrives_intact_without_allocating),
 		PEER_TEST(the_parser_resumes_at_any_byte),
-		PEER_TEST(overlapping_elements_do_not_upset_the_crc),
+		PEER_TEST(later_elements_land_later),
+		cmocka_unit_test_setup_teardown(memory_may_change_in_flight, rig_setup,
+						stop_scribbling),
 		PEER_TEST(a_burst_keeps_its_order),
 		PEER_TEST(immediate_data_follows_its_write),
 		PEER_TEST(each_request_has_its_opcode_on_the_wire),

@@ -306,7 +306,7 @@ static void a_bad_crc_comes_before_all_else(void **state)
 		rig_settle();
 		peer_write(peer.fpdu + 18, peer.fpdu_len - 18);
 		expect_refusal(0x200200, IBV_EVENT_QP_FATAL);
-		assert_int_equal(server->memory[len - 1], 0);
+		assert_true(server->memory[0] == 0 && server->memory[len - 1] == 0);
 	}
 }
 
@@ -321,7 +321,10 @@ static void markers_must_point_at_their_fpdu(void **state)
 
 static void deregistration_stops_a_write_halfway(void **state)
 {
-	begin();
+	/* Only a payload without a CRC lands piece by piece. */
+	peer_restart("VERBATIM_MPA_CRC", "off");
+	peer_call((struct vb_mpa_frame){ .revision = 1 });
+	side_expect(server, VB_CONN_ESTABLISHED, 0);
 	peer_build(peer_tagged(VB_RDMAP_WRITE, server->mr->rkey, base()), ones, LARGE);
 	peer_write(peer.fpdu, 116);
 	AWAIT(server->memory[99]);
