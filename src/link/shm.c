@@ -113,18 +113,28 @@ static bool bell_rung(struct vb_watch *watch, uint32_t events)
 	return true;
 }
 
-static int map(struct vb_shm *shm, int fd)
+static bool is_safe_to_map(int fd)
 {
 	long seals = vb_sys(SYS_fcntl, fd, F_GET_SEALS);
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) ||
-	    vb_sys(SYS_lseek, fd, 0, SEEK_END) != sizeof(*shm->memory))
+	return seals >= 0 && (seals & F_SEAL_SHRINK) &&
+	       vb_sys(SYS_lseek, fd, 0, SEEK_END) == sizeof(struct vb_shm_memory);
+}
+
+/*
+ * Not through the C library: libfabric and UCX patch its mmap and munmap with hooks that take their
+ * own locks, and remove them at exit, just when a peer leaves and our thread unmaps its link.
+ */
+static int map(struct vb_shm *shm, int fd)
+{
+	if (fd >= 0 && !is_safe_to_map(fd))
 		return -EPROTO;
-	void *memory = mmap(NULL, sizeof(*shm->memory), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (memory == MAP_FAILED)
-		return -errno;
+	long memory = vb_sys(SYS_mmap, NULL, sizeof(*shm->memory), PROT_READ | PROT_WRITE,
+			     fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+	if (memory < 0)
+		return (int)memory;
 	vb_sys(SYS_madvise, memory, sizeof(*shm->memory), MADV_DONTFORK);
-	shm->memory = memory;
+	shm->memory = (struct vb_shm_memory *)memory;
 	return 0;
 }
 
@@ -159,12 +169,10 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
 {
 	int sockets[2] = { -1, -1 };
-	int memory = vb_shm_create_memory();
-	int err = memory < 0 ? memory : vb_shm_create_sockets(sockets);
+	int err = vb_shm_create_sockets(sockets);
 
 	if (!err)
-		err = vb_shm_open(shm, memory, sockets[0], 0, owner);
-	vb_close(&memory);
+		err = vb_shm_open(shm, -1, sockets[0], 0, owner);
 	if (err) {
 		vb_close(&sockets[0]);
 		vb_close(&sockets[1]);
@@ -184,7 +192,7 @@ void vb_shm_close(struct vb_shm *shm)
 	vb_watch_close(&shm->watch);
 	vb_close(&shm->loop_bell);
 	if (shm->memory && shm->generation == vb_fork_generation)
-		munmap(shm->memory, sizeof(*shm->memory));
+		vb_sys(SYS_munmap, shm->memory, sizeof(*shm->memory));
 	link_count--;
 	vb_free(shm);
 }

@@ -50,7 +50,10 @@ int vb_shm_create_sockets(int sockets[2]);
 /* Whether the other socket of a pair is closed, which `gone` may not have told yet. */
 bool vb_socket_hung_up(int socket);
 
-/* The two ends use different sides, 0 and 1. Takes over `socket` on success, never `memory`. */
+/*
+ * The two ends use different sides, 0 and 1. Takes over `socket` on success, never `memory`, which
+ * is -1 if no other process needs it.
+ */
 int vb_shm_open(struct vb_shm **shm, int memory, int socket, unsigned int side,
 		struct vb_shm_owner *owner);
 /* A link from this process to itself. */

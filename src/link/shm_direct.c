@@ -29,6 +29,8 @@
 #define REVOKE_SPIN (20 * VB_MICROSECOND)
 #define REVOKE_NAP_NS 50000
 #define REVOKE_PATIENCE VB_SECOND
+/* Puts an address beyond the program's reach. Being one bit, it cannot be read half set. */
+#define NOWHERE ((uintptr_t)1 << 55)
 
 _Static_assert(sizeof(((struct vb_shm_control *)NULL)->copy_target) == 2 * sizeof(struct iovec),
 	       "the kernel reads these as iovecs");
@@ -130,6 +132,23 @@ static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *co
 	return true;
 }
 
+/*
+ * A dead peer's grants stay, and its PID may pass to a stranger. The thread soon hears of a death,
+ * but not while we are stopped, so look again whenever the kernel's clock has ticked.
+ */
+static bool pid_is_peers(struct vb_shm *shm)
+{
+	struct vb_shm_direct *direct = &shm->direct;
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	if (now.tv_nsec != direct->seen_alive.tv_nsec || now.tv_sec != direct->seen_alive.tv_sec) {
+		direct->seen_alive = now;
+		direct->denied = vb_socket_hung_up(shm->watch.fd);
+	}
+	return direct->pid && !direct->denied;
+}
+
 bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *copy)
 {
 	struct vb_shm *shm = vb_shm_of(link);
@@ -148,14 +167,16 @@ bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *cop
 		return false;
 	}
 	shm->direct.asked[slot] = 0;
-	return shm->direct.pid && permits(&grant, copy) &&
+	return permits(&grant, copy) && pid_is_peers(shm) &&
 	       copy_under_grant(shm, copy, grant.address + (copy->remote_addr - grant.iova),
 				&shared->serial, serial);
 }
 
 /*
  * An initiator that was stopped between its last check and the system call would copy when it is
- * continued, so its iovecs are emptied. One that is inside the call cannot be stopped there.
+ * continued, so its first iovec is made to fault, which ends the call before the second. That is
+ * one store because the initiator may be aiming its next copy, of which we must cancel all or
+ * nothing. One that is inside the call cannot be stopped there.
  */
 static void wait_out_copy(struct vb_shm *shm)
 {
@@ -165,9 +186,7 @@ static void wait_out_copy(struct vb_shm *shm)
 	uint64_t copy = atomic_load_explicit(&peer->copy_serial, memory_order_acquire);
 	if (copy % 2 == 0 || copy == shm->direct.abandoned_copy)
 		return;
-	/* The last bytes first: they must not land without the others. */
-	atomic_store(&peer->copy_target[1].len, 0);
-	atomic_store(&peer->copy_target[0].len, 0);
+	atomic_fetch_or(&peer->copy_target[0].base, NOWHERE);
 	uint64_t start = vb_now();
 	while (atomic_load_explicit(&peer->copy_serial, memory_order_acquire) == copy) {
 		uint64_t waited = vb_now() - start;

@@ -3,6 +3,7 @@
 #define VB_LINK_SHM_PRIVATE_H
 
 #include <sys/types.h>
+#include <time.h>
 
 #include "base/loop.h"
 #include "base/timer.h"
@@ -32,6 +33,7 @@ struct vb_shm_direct {
 	pid_t pid;   /* the peer's, once the kernel has vouched for it; otherwise 0 */
 	bool denied; /* by the kernel, for good */
 	bool streaming;
+	struct timespec seen_alive;
 	uint64_t burst_start, burst_end; /* of the latest copies made back to back */
 	uint64_t serial;
 	uint64_t asked[VB_SHM_GRANTS]; /* what each slot was last asked for */

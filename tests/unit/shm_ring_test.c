@@ -284,8 +284,20 @@ static void revoking_disarms_a_stopped_initiator(void **state)
 	vb_shm_revoke(b.shm, NULL, 0);
 	assert_int_equal(vb_sys(SYS_process_vm_writev, getpid(), &((struct iovec){ &a, 16 }), 1,
 				initiator->copy_target, 2, 0),
-			 0);
+			 -EFAULT);
+	assert_memory_equal(region, "0123456789abcdef", 16);
 	assert_false(write_directly(0, 8));
+}
+
+/* Here the PID lives on, as it would if a stranger had it by now. */
+static void a_dead_peers_grant_is_not_used(void **state)
+{
+	obtain_grant();
+	assert_true(write_directly(0, 8));
+	gone(&b.owner);
+	usleep(30000);
+	assert_false(write_directly(8, 8));
+	assert_true(all_zero(region + 8, 8));
 }
 
 #define link_test(name) cmocka_unit_test_setup_teardown(name, open_link, close_link)
@@ -302,6 +314,7 @@ int main(void)
 		link_test(nonsense_ends_the_link),
 		link_test(direct_copies_are_counted_and_spare_a_polling_peer),
 		link_test(revoking_disarms_a_stopped_initiator),
+		link_test(a_dead_peers_grant_is_not_used),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
