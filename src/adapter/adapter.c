@@ -40,8 +40,7 @@ static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
 		return err;
 	if (adapter->id > VB_RANGE_LAST) {
 		vb_warn("a fabric has QP numbers for %d processes, and this one came too late; "
-			"keep "
-			"unrelated jobs apart with --fabric NAME",
+			"keep unrelated jobs apart with --fabric NAME",
 			VB_RANGE_LAST);
 		return -ENOMEM;
 	}
@@ -69,6 +68,20 @@ int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct
 	return 0;
 }
 
+/* Makes the link while the call can still fail. A missing peer shows later, as on hardware. */
+static int prepare_link(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	bool by_gid = qp->device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+	struct vb_link *link;
+
+	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV) ||
+	    (by_gid && vb_fabric_reach(attr->ah_attr.grh.dgid.raw) != VB_REACH_FABRIC))
+		return 0;
+	int err = vb_peers_link(vb_adapter_of(qp->device)->peers, vb_range_of(attr->dest_qp_num),
+				&link);
+	return vb_is_shortage(err) ? err : 0;
+}
+
 void vb_adapter_routes_changed(struct vb_adapter *adapter)
 {
 	vb_peers_revoke(adapter->peers, NULL, 0);
@@ -79,14 +92,6 @@ void vb_adapter_routes_changed(struct vb_adapter *adapter)
 static void precede_cm(struct vb_fabric_service *service, struct vb_message *message)
 {
 	vb_adapter_catch_up(vb_container_of(service, struct vb_adapter, service));
-}
-
-static void rejoined(struct vb_fabric_service *service)
-{
-	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
-
-	if (adapter->wire)
-		vb_wire_announce(adapter);
 }
 
 static void forked(struct vb_fabric_service *service)
@@ -108,16 +113,16 @@ static const struct vb_ib_port_ops port_ops = {
 
 int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct vb_adapter_ops *ops)
 {
-	*adapter = (struct vb_adapter){ .ops = ops,
-					.service = { .id = VB_SERVICE_CM,
-						     .receive = precede_cm,
-						     .rejoined = rejoined,
-						     .forked = forked } };
+	*adapter = (struct vb_adapter){
+		.ops = ops,
+		.service = { .id = VB_SERVICE_CM, .receive = precede_cm, .forked = forked }
+	};
 	int err = vb_ib_port_init(&adapter->port, name, &port_ops);
 	if (err)
 		return err;
 	adapter->transport = *adapter->port.device.transport;
 	adapter->transport.open = open_device;
+	adapter->transport.qp_prepare = prepare_link;
 	adapter->transport.key_revoked = vb_grants_key_revoked;
 	adapter->port.device.transport = &adapter->transport;
 	adapter->port.device.attr.max_qp = VB_RANGE_SIZE;

@@ -32,10 +32,16 @@ void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], ui
 
 /* wire.c: the UDP port on loopback that --wire asks for. */
 int vb_wire_open(struct vb_adapter *adapter);
-int vb_wire_announce(const struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);
 int vb_wire_link(const struct vb_adapter *adapter, uint16_t port, struct vb_link **link);
 struct vb_udp_options vb_udp_settings(void);
+
+/* Whether a link failed for want of something on this host, rather than of a peer. */
+static inline bool vb_is_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOSPC ||
+	       err == -EFBIG;
+}
 
 static inline struct vb_adapter *vb_adapter_of_port(struct vb_ib_port *port)
 {

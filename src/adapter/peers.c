@@ -28,6 +28,7 @@ struct vb_peers {
 	struct vb_fabric_service service;
 	struct vb_timer retry;
 	bool packets_only;
+	int failure;	    /* of the last introduction, if it could not be accepted */
 	struct vb_list all; /* also those that have been replaced, until they hang up */
 	struct peer *by_id[VB_RANGE_LAST + 1];
 };
@@ -159,20 +160,29 @@ static bool is_alive(const struct peer *peer)
 	return peer && !vb_socket_hung_up(peer->socket);
 }
 
+/* Passes on `err`, and tells the user unless it repeats the last. */
+static int report(int err)
+{
+	static int reported;
+
+	if (err && err != reported)
+		vb_warn("cannot link to another process: %s",
+			err == -EFBIG ? "the limit on file size (ulimit -f) must be 3 MiB or more"
+				      : strerror(-err));
+	reported = err;
+	return err;
+}
+
 static void introduced(struct vb_fabric_service *service, struct vb_message *message)
 {
 	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
 	const struct vb_introduction *introduction =
 		vb_message_body(message, sizeof(*introduction));
-	static int reported;
 
 	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST ||
 	    is_alive(peers->by_id[introduction->id]))
 		return;
-	int err = accept_introduction(peers, introduction, message);
-	if (err && err != reported)
-		vb_warn("cannot link to another process: %s", strerror(-err));
-	reported = err;
+	peers->failure = report(accept_introduction(peers, introduction, message));
 }
 
 static int meet_self(struct vb_peers *peers)
@@ -185,18 +195,28 @@ static int meet_self(struct vb_peers *peers)
 	return peer_settle(peer, peer->wire_port ? 0 : vb_shm_open_loop(&peer->shm, &peer->owner));
 }
 
-static int find_peer(struct vb_peers *peers, uint32_t id, struct peer **peer)
+static int meet_other(struct vb_peers *peers, uint32_t id)
 {
 	const struct vb_message request = { .service = VB_SERVICE_CORE,
 					    .type = VB_CORE_INTRODUCE,
 					    .body = &id,
 					    .len = sizeof(id) };
+
+	peers->failure = 0;
+	int err = vb_fabric_call(&request, NULL);
+	if (vb_is_shortage(err))
+		return report(err);
+	return err ? err : peers->failure;
+}
+
+static int find_peer(struct vb_peers *peers, uint32_t id, struct peer **peer)
+{
 	int err = 0;
 
 	if (id < VB_RANGE_FIRST || id > VB_RANGE_LAST)
 		return -EHOSTUNREACH;
 	if (!peers->by_id[id])
-		err = id == peers->adapter->id ? meet_self(peers) : vb_fabric_call(&request, NULL);
+		err = id == peers->adapter->id ? meet_self(peers) : meet_other(peers, id);
 	*peer = peers->by_id[id];
 	if (*peer)
 		return 0;

@@ -43,21 +43,12 @@ int vb_wire_open(struct vb_adapter *adapter)
 	options.gro = options.gso;
 	int err = fd < 0 ? fd : vb_udp_open(&adapter->wire, fd, &options, &adapter->port.sink);
 	if (!err)
-		err = vb_wire_announce(adapter);
+		err = vb_fabric_announce_wire(adapter->wire_port);
 	if (err) {
 		vb_warn("--wire cannot use a UDP port on 127.0.0.1: %s", strerror(-err));
 		vb_wire_close(adapter);
 	}
 	return err;
-}
-
-int vb_wire_announce(const struct vb_adapter *adapter)
-{
-	return vb_fabric_call(&(struct vb_message){ .service = VB_SERVICE_CORE,
-						    .type = VB_CORE_WIRE_PORT,
-						    .body = &adapter->wire_port,
-						    .len = sizeof(adapter->wire_port) },
-			      NULL);
 }
 
 void vb_wire_close(struct vb_adapter *adapter)

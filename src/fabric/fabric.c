@@ -36,10 +36,12 @@ static struct vb_timer rejoin_timer = { .expired = retry_rejoin };
 static struct vb_fork_hook fork_hook = { .in_child = forget_parent };
 static struct vb_place place;
 static uint32_t own_id, last_call;
+static uint16_t wire_port;
 static bool connected, hub_is_new;
 static int claim = -1;
 /* Lets a forked child join the same hub, even if it has become another user by then. */
 static int door = -1;
+static uint64_t door_cookie;
 
 void vb_fabric_add_service(struct vb_fabric_service *service)
 {
@@ -144,6 +146,16 @@ static int exchange(struct vb_message message, struct vb_fabric_reply *reply)
 	return -ECONNRESET;
 }
 
+/* A number that no other socket has had; 0 for anything but a socket. */
+static uint64_t cookie_of(int fd)
+{
+	uint64_t cookie = 0;
+	socklen_t size = sizeof(cookie);
+
+	vb_sys(SYS_getsockopt, fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+	return cookie;
+}
+
 static int knock_at_door(void)
 {
 	int ends[2];
@@ -162,6 +174,9 @@ static int knock_at_door(void)
 /* -EAGAIN while a hub is coming or going. */
 static int dial(void)
 {
+	/* A daemon closes all it inherited, and the number may be one of its own files by now. */
+	if (door >= 0 && cookie_of(door) != door_cookie)
+		door = -1;
 	if (door >= 0) {
 		int fd = knock_at_door();
 
@@ -186,6 +201,7 @@ static int say_hello(void)
 {
 	struct vb_hello hello = { .version = VB_HUB_VERSION,
 				  .id = own_id,
+				  .wire_port = wire_port,
 				  .uses_network = *vb_setting_text(VB_SET_NETDEV) != '\0' };
 	struct vb_host_address addresses[VB_MAX_ADDRESSES];
 	struct vb_fabric_reply reply = { .fds = { -1 } };
@@ -199,6 +215,7 @@ static int say_hello(void)
 					       .len = sizeof(hello) },
 			  &reply);
 	door = reply.fds[0];
+	door_cookie = cookie_of(door);
 	return id == 0 || id > VB_MEMBER_LAST ? -EPROTO : id;
 }
 
@@ -232,7 +249,7 @@ static const char *explain(int err)
 {
 	switch (err) {
 	case -EPERM:
-		return "another user's process poses as its hub";
+		return "another user's process poses as its hub; choose another with --fabric NAME";
 	case -EPROTONOSUPPORT:
 		return "its hub belongs to another version of verbatim";
 	case -ETIMEDOUT:
@@ -329,7 +346,7 @@ static void forget_parent(struct vb_fork_hook *hook)
 	vb_mailbox_close(&mailbox);
 	vb_letters_free(&arrived);
 	vb_close(&claim);
-	own_id = 0;
+	own_id = wire_port = 0;
 	connected = hub_is_new = false;
 	vb_list_for_each_safe(service, &services, struct vb_fabric_service, link)
 		if (service->forked)
@@ -363,4 +380,17 @@ int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *rep
 			break;
 	}
 	return status;
+}
+
+int vb_fabric_announce_wire(uint16_t port)
+{
+	int err = vb_fabric_call(&(struct vb_message){ .service = VB_SERVICE_CORE,
+						       .type = VB_CORE_WIRE_PORT,
+						       .body = &port,
+						       .len = sizeof(port) },
+				 NULL);
+
+	if (!err)
+		wire_port = port;
+	return err;
 }

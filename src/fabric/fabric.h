@@ -63,6 +63,9 @@ struct vb_fabric_reply {
  */
 int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *reply);
 
+/* Tells the hub this process's UDP port on loopback. Later hubs hear of it before all else. */
+int vb_fabric_announce_wire(uint16_t port);
+
 /* How a GID can be reached from this process. */
 enum vb_reach {
 	VB_REACH_NONE,	  /* another host, and there is no --netdev */

@@ -14,7 +14,7 @@ static int send_introduction(struct vb_hub_client *to, const struct vb_hub_clien
 {
 	struct vb_introduction body = { .id = about->member.id,
 					.side = side,
-					.wire_port = memory < 0 ? about->wire_port : 0 };
+					.wire_port = memory < 0 ? about->hello.wire_port : 0 };
 	struct vb_message message = {
 		.service = VB_SERVICE_CORE,
 		.type = VB_CORE_PEER,
@@ -37,7 +37,7 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 	if (!member)
 		return vb_hub_is_claimed(id) ? -EAGAIN : -EHOSTUNREACH;
 	struct vb_hub_client *other = vb_hub_client_of(member);
-	if (!asker->wire_port || !other->wire_port) {
+	if (!asker->hello.wire_port || !other->hello.wire_port) {
 		memory = vb_shm_create_memory();
 		if (memory < 0)
 			return memory;
@@ -67,7 +67,7 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 	case VB_CORE_WIRE_PORT:
 		if (!port)
 			return -EINVAL;
-		client->wire_port = *port;
+		client->hello.wire_port = *port;
 		return 0;
 	case VB_CORE_INTRODUCE:
 		return id ? introduce(client, *id) : -EINVAL;

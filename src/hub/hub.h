@@ -63,8 +63,7 @@ int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message);
 /* From inside receive(): answers the call with the status, body and descriptors of `reply`. */
 void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply);
 
-/* Whether the members of a hub that was killed may still be on their way back .
- */
+/* Whether the members of a hub that was killed may still be on their way back. */
 bool vb_hub_is_young(void);
 
 /* Whether the GID is an address of the member's network namespace, or of any member's. */

@@ -16,7 +16,6 @@ struct vb_hub_client {
 	struct vb_mailbox mailbox;
 	struct vb_hello hello;
 	uint32_t open_call; /* the one being handled, until it is answered */
-	uint16_t wire_port;
 	bool has_network;
 };
 

@@ -149,19 +149,30 @@ static int shed_descriptors(int inherited_seat)
 	return 0;
 }
 
+/* The hub serves the whole fabric, and for longer than the program that these were meant for. */
+static void lift_limits(void)
+{
+	static const int resources[] = { RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS,
+					 RLIMIT_DATA };
+	struct rlimit limit;
+
+	for (size_t i = 0; i < VB_COUNT(resources); i++) {
+		if (getrlimit(resources[i], &limit))
+			continue;
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(resources[i], &limit);
+	}
+}
+
 static int leave_program_behind(int inherited_seat)
 {
-	struct rlimit files;
 	sigset_t none;
 
 	for (int number = 1; number < NSIG; number++)
-		(void)signal(number, number == SIGPIPE ? SIG_IGN : SIG_DFL);
+		(void)signal(number, number == SIGPIPE || number == SIGXFSZ ? SIG_IGN : SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	lift_limits();
 	return chdir("/") ? -errno : shed_descriptors(inherited_seat);
 }
 

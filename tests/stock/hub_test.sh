@@ -71,9 +71,17 @@ run late rping -c -a 127.0.0.1 -p 7002 -C 1 -V
 run later rping -c -a 127.0.0.1 -p 7003 -C 1 -V
 finish waiting
 finish dozing
-reject client verbatim:
+for name in client late later; do
+	reject $name verbatim:
+done
 stop client KILL
 await_output server DISCONNECT
+
+echo "The hub is not bound by the soft limits of whoever started it."
+start limited --fabric limited -- prlimit --fsize=1000000: ibv_rc_pingpong -g 0 -n 10
+await_tcp 18515
+run unlimited --fabric limited -- ibv_rc_pingpong -g 0 -n 10 127.0.0.1
+finish limited
 
 echo "Bad names are refused with their cause."
 run_failing long --fabric "$(printf %065d 0)" -- ibv_devinfo
