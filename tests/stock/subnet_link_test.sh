@@ -33,7 +33,7 @@ end_stream() {
 	unset 'job_pid[client]' 'job_pid[server]'
 }
 
-hold_subnet
+hold_subnet --sm builtin
 host1=$(lid_of host1) host4=$(lid_of host4) leaf1=3
 
 stream ib_write_bw -u 17
@@ -59,7 +59,7 @@ verbatim link down host4 1
 end_stream
 stop holder
 
-hold_subnet
+hold_subnet --sm builtin
 stream ib_read_bw -u 12
 verbatim link down leaf1 3
 verbatim link down leaf1 4

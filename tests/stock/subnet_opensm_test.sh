@@ -71,7 +71,7 @@ stop events
 stop holder
 
 # An M_Key locks out those who lack it.
-hold_subnet
+hold_subnet --sm builtin
 printf 'm_key 0x1234\nm_key_protection_level 2\n' >opensm.conf
 start_opensm host1
 run_failing locked smpquery -t 20 -D nodeinfo 0,1

@@ -127,7 +127,7 @@ check_everything() {
 	carries_multicast
 }
 
-hold_subnet
+hold_subnet --sm builtin
 sm_lid=1
 check_everything
 start_opensm host3 --reassign_lids
