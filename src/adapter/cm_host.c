@@ -10,12 +10,16 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+/* Far fewer than the socket to the hub holds. */
+#define MAX_UNCONFIRMED 64
+
 static struct {
 	struct vb_mad_port port;
 	struct vb_cm cm;
 	struct vb_fabric_service service;
 	struct vb_adapter *adapter;
 	int ledger_fd;
+	unsigned int unconfirmed; /* messages that the hub may not have read */
 	/* Connections that have gone through the hub lately, by the low bits of their ID. */
 	uint32_t detoured[4096];
 } host;
@@ -31,6 +35,7 @@ static int tell(enum vb_cm_hub_type type, const void *body, size_t len)
 {
 	struct vb_message message = message_of(type, body, len);
 
+	host.unconfirmed++;
 	return vb_fabric_send(&message);
 }
 
@@ -38,6 +43,7 @@ static int ask(enum vb_cm_hub_type type, const void *body, size_t len)
 {
 	struct vb_message message = message_of(type, body, len);
 
+	host.unconfirmed = 0;
 	return vb_fabric_call(&message, NULL);
 }
 
@@ -68,11 +74,23 @@ static bool send_directly(const struct vb_cm_datagram *datagram)
 	detoured = &host.detoured[message.local_id % VB_COUNT(host.detoured)];
 	if (*detoured != message.local_id &&
 	    vb_fabric_reach(datagram->peer.gid) == VB_REACH_FABRIC &&
-	    !vb_adapter_send_note(host.adapter, message.remote_id >> VB_CM_OWNER_SHIFT, datagram,
+	    !vb_adapter_send_note(host.adapter, vb_cm_owner_of(message.remote_id), datagram,
 				  sizeof(*datagram)))
 		return true;
 	*detoured = message.local_id;
 	return false;
+}
+
+/*
+ * What does not fit in the socket waits in our memory, and would die with us although the ledger
+ * shows it as said. So in a burst of CM messages we let the hub catch up.
+ */
+static void send_through_hub(const struct vb_cm_datagram *datagram)
+{
+	bool wait = host.unconfirmed >= MAX_UNCONFIRMED &&
+		    vb_mad_filter_matches(&vb_cm_filter, datagram->mad);
+
+	(wait ? ask : tell)(VB_CM_HUB_DATAGRAM, datagram, sizeof(*datagram));
 }
 
 static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
@@ -89,7 +107,7 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	if (qpn == VB_QPN_SMI && vb_slot_send(port, to, mad))
 		return;
 	if (!send_directly(&datagram))
-		tell(VB_CM_HUB_DATAGRAM, &datagram, sizeof(datagram));
+		send_through_hub(&datagram);
 }
 
 static void take_datagram(const struct vb_cm_datagram *datagram)
@@ -109,6 +127,8 @@ static void receive(struct vb_fabric_service *service, struct vb_message *messag
 	(void)service;
 	if (message->type == VB_CM_HUB_DATAGRAM && message->len == sizeof(struct vb_cm_datagram))
 		take_datagram(message->body);
+	else if (message->type == VB_CM_HUB_GONE && message->len == sizeof(uint32_t))
+		vb_cm_owner_gone(&host.cm, *(const uint32_t *)message->body);
 }
 
 /* A member may speak only for its own connections. */
@@ -122,7 +142,7 @@ static void take_note(struct vb_adapter *adapter, uint32_t from, const void *not
 		return;
 	memcpy(&datagram, note, sizeof(datagram));
 	if (vb_cm_decode(&message, datagram.mad) ||
-	    (message.local_id && message.local_id >> VB_CM_OWNER_SHIFT != from))
+	    (message.local_id && vb_cm_owner_of(message.local_id) != from))
 		return;
 	datagram.peer = vb_cm_sender_of(&datagram.peer);
 	take_datagram(&datagram);
@@ -229,10 +249,22 @@ static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
 	(binding->listening ? ask : tell)(VB_CM_HUB_UNBIND, binding, sizeof(*binding));
 }
 
-static int lend_ports(struct vb_cm *cm)
+static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
 {
 	(void)cm;
-	return ask(VB_CM_HUB_LEND_PORTS, NULL, 0);
+	return ask(VB_CM_HUB_LEND_PORTS, kept, sizeof(*kept));
+}
+
+static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
+{
+	(void)cm;
+	return !is_roce() || vb_fabric_reach(peer->gid) == VB_REACH_FABRIC;
+}
+
+static void look_for(struct vb_cm *cm, const struct vb_cm_set *owners)
+{
+	(void)cm;
+	tell(VB_CM_HUB_LOOK_FOR, owners, sizeof(*owners));
 }
 
 /* On InfiniBand all adapters have the host's addresses, so only the port tells them apart. */
@@ -291,6 +323,8 @@ void vb_cm_attach(struct vb_adapter *adapter)
 						   .claim = claim,
 						   .release = release,
 						   .lend_ports = lend_ports,
+						   .is_in_fabric = is_in_fabric,
+						   .look_for = look_for,
 						   .locate = locate,
 						   .hold_membership = hold_membership,
 						   .drop_membership = drop_membership };

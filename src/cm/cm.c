@@ -39,6 +39,8 @@ void vb_cm_init(struct vb_cm *cm, struct vb_device *device, struct vb_mad_port *
 	};
 	vb_list_init(&cm->conns);
 	vb_list_init(&cm->orphans);
+	vb_list_init(&cm->lobby);
+	vb_list_init(&cm->doubted);
 	vb_list_append(&device->port_observers, &cm->observer.node);
 	device->connector = &cm->connector;
 }
@@ -79,6 +81,7 @@ static void stop(struct vb_cm *cm)
 {
 	vb_list_for_each_safe(conn, &cm->orphans, struct vb_cm_conn, link)
 		vb_cm_conn_free(conn);
+	vb_cm_lobby_clear(cm);
 	vb_mad_unregister(&cm->agent);
 	vb_mad_unregister(&cm->sa_agent);
 	vb_hash_clear(&cm->by_id);
@@ -93,9 +96,54 @@ void vb_cm_fini(struct vb_cm *cm)
 	vb_list_remove(&cm->observer.node);
 }
 
+static void doubt_peers(struct vb_cm *cm)
+{
+	struct vb_cm_set owners = { 0 };
+
+	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
+		if (!conn->ledger_entry || !conn->record.remote_id ||
+		    !cm->host->is_in_fabric(cm, &conn->record.peer))
+			continue;
+		vb_cm_set_add(&owners, vb_cm_owner_of(conn->record.remote_id));
+		vb_list_remove(&conn->doubt);
+		vb_list_append(&cm->doubted, &conn->doubt);
+	}
+	if (!vb_list_empty(&cm->doubted))
+		cm->host->look_for(cm, &owners);
+}
+
+static void take_unsaid_goodbye(struct vb_cm_conn *conn)
+{
+	struct vb_cm_message goodbye = { .kind = VB_CM_REJ, .reason = VB_CM_REJ_TIMEOUT };
+
+	if (conn->record.state == VB_CM_ESTABLISHED)
+		goodbye.kind = VB_CM_DREQ;
+	else if (conn->record.state == VB_CM_DREQ_SENT)
+		goodbye.kind = VB_CM_DREP;
+	vb_cm_step(conn, vb_cm_input_of(&goodbye), &goodbye);
+}
+
+void vb_cm_owner_gone(struct vb_cm *cm, uint32_t owner)
+{
+	struct vb_list bereft = VB_LIST_INIT(bereft);
+
+	vb_list_for_each_safe(conn, &cm->doubted, struct vb_cm_conn, doubt) {
+		if (vb_cm_owner_of(conn->record.remote_id) != owner)
+			continue;
+		vb_list_remove(&conn->doubt);
+		vb_list_append(&bereft, &conn->doubt);
+	}
+	/* One at a time, since a handler may destroy any of them. */
+	while (!vb_list_empty(&bereft))
+		take_unsaid_goodbye(
+			vb_container_of(vb_list_pop(&bereft), struct vb_cm_conn, doubt));
+}
+
 void vb_cm_claim_again(struct vb_cm *cm)
 {
-	cm->ports_left = 0;
+	doubt_peers(cm);
+	if (cm->next_port)
+		vb_cm_borrow_block(cm);
 	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
 		char text[VB_ADDRESS_TEXT_LEN];
 
@@ -120,7 +168,7 @@ void vb_cm_disown(struct vb_cm *cm)
 	}
 	stop(cm);
 	cm->ledger = NULL;
-	cm->ports_left = 0;
+	cm->next_port = cm->ports_left = 0;
 }
 
 static void raise_now(struct vb_work *work)
@@ -179,6 +227,7 @@ void vb_cm_conn_forget(struct vb_cm_conn *conn)
 	struct vb_cm *cm = conn->cm;
 
 	vb_timer_cancel(&conn->timer);
+	vb_list_remove(&conn->doubt);
 	vb_hash_remove(&cm->by_id, &conn->by_id);
 	vb_hash_remove(&cm->by_remote_id, &conn->by_remote_id);
 	vb_hash_remove(&cm->by_remote_qpn, &conn->by_remote_qpn);

@@ -10,12 +10,28 @@
 
 #include "cm/binding.h"
 #include "cm/ledger.h"
+#include "cm/set.h"
 #include "verbs/connector.h"
 
 /* A communication ID starts with its MAD port's owner, so messages can be routed by it. */
 #define VB_CM_OWNER_SHIFT 22
 #define VB_CM_LAST_OWNER (UINT32_MAX >> VB_CM_OWNER_SHIFT)
 #define VB_CM_PORT_BLOCK 64
+#define VB_CM_PORT_BLOCKS (VB_CM_EPHEMERAL_PORTS / VB_CM_PORT_BLOCK)
+
+_Static_assert(VB_CM_LAST_OWNER < VB_CM_SET_SIZE && VB_CM_PORT_BLOCKS <= VB_CM_SET_SIZE,
+	       "a set holds either");
+
+/* VB_CM_PORT_BLOCKS or more for a port that is in none. */
+static inline uint32_t vb_cm_port_block(uint64_t service_id)
+{
+	return (uint16_t)(service_id - VB_CM_FIRST_EPHEMERAL_PORT) / VB_CM_PORT_BLOCK;
+}
+
+static inline uint32_t vb_cm_owner_of(uint32_t communication_id)
+{
+	return communication_id >> VB_CM_OWNER_SHIFT;
+}
 
 /* The datagrams that are the connection manager's, in every process. */
 extern const struct vb_mad_filter vb_cm_filter;
@@ -41,8 +57,16 @@ struct vb_cm_host {
 	 */
 	int (*claim)(struct vb_cm *cm, struct vb_cm_binding *binding);
 	void (*release)(struct vb_cm *cm, const struct vb_cm_binding *binding);
-	/* The first of VB_CM_PORT_BLOCK ephemeral ports that are ours for outgoing connections. */
-	int (*lend_ports)(struct vb_cm *cm);
+	/*
+	 * The number of a block of ephemeral ports that are ours for outgoing connections. Earlier
+	 * blocks go back, except those in `kept`.
+	 */
+	int (*lend_ports)(struct vb_cm *cm, const struct vb_cm_set *kept);
+
+	/* Whether it is a process of our own fabric, whose IDs therefore name their owner. */
+	bool (*is_in_fabric)(struct vb_cm *cm, const struct vb_mad_addr *peer);
+	/* Asks for vb_cm_owner_gone() for each of these that dies, or has, with no goodbye. */
+	void (*look_for)(struct vb_cm *cm, const struct vb_cm_set *owners);
 
 	/* `gid` comes as the best guess, and leaves as the port to ask for the target. */
 	int (*locate)(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid);
@@ -64,16 +88,20 @@ struct vb_cm {
 	struct vb_port_observer observer;
 	struct vb_list conns;
 	struct vb_list orphans; /* destroyed in timewait, oldest first */
+	struct vb_list lobby;
+	struct vb_list doubted; /* with a peer that may have died while the host was away */
 	struct vb_hash by_id;
 	struct vb_hash by_remote_id;
 	struct vb_hash by_remote_qpn;
 	struct vb_hash by_service;
 	uint32_t orphan_count;
+	uint32_t waiter_count;
 	uint32_t last_id;
 	uint32_t last_handle;
 	uint32_t last_query;
 	uint16_t next_port;
 	uint16_t ports_left;
+	uint32_t borrowers[VB_CM_PORT_BLOCKS];
 };
 
 /* Makes itself the device's connector. It starts nothing before its first use. */
@@ -85,8 +113,10 @@ void vb_cm_fini(struct vb_cm *cm);
 /* The device's MAD port, ready for agents. Fails with -EOPNOTSUPP for a device without one. */
 int vb_cm_mad_port(struct vb_device *device, struct vb_mad_port **port);
 
-/* Makes every claim and holds every membership again, for a host that has forgotten them. */
+/* For a host that has forgotten all: renews each claim and membership, and asks after our peers. */
 void vb_cm_claim_again(struct vb_cm *cm);
+/* Ends the connections that we asked about, as the owner's goodbyes would have. */
+void vb_cm_owner_gone(struct vb_cm *cm, uint32_t owner);
 
 /*
  * In a forked child: ends every connection without a word to its peer, its owner or the host, and

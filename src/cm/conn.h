@@ -23,6 +23,7 @@ struct vb_cm_conn {
 	struct vb_conn base;
 	struct vb_cm *cm;
 	struct vb_list link; /* in cm->conns, or cm->orphans */
+	struct vb_list doubt;
 
 	struct vb_cm_record record;
 	struct vb_cm_record *ledger_entry;
@@ -34,7 +35,8 @@ struct vb_cm_conn {
 	struct vb_cm_binding binding;
 	struct vb_hash_node by_service;
 	bool bound;
-	bool claimed; /* the host knows the binding */
+	bool claimed;  /* the host knows the binding */
+	bool borrowed; /* instead, its port is from a block that the host has lent */
 
 	bool passive;
 	bool announcing; /* its REQUEST event is being handled */
@@ -134,6 +136,11 @@ enum vb_cm_input {
 	VB_CM_INPUT_COUNT
 };
 
+static inline enum vb_cm_input vb_cm_input_of(const struct vb_cm_message *message)
+{
+	return (enum vb_cm_input)(message->kind - VB_CM_REQ);
+}
+
 bool vb_cm_allows(const struct vb_cm_conn *conn, enum vb_cm_input input);
 /*
  * `message` is the one received, or for a call the one to send. Returns -EINVAL if the state has no
@@ -165,8 +172,19 @@ int vb_cm_conn_qp_attr(struct vb_conn *base, struct ibv_qp_attr *attr, int *mask
 
 /* receive.c */
 void vb_cm_receive(struct vb_mad_agent *agent, const struct vb_mad_received *mad);
+/* Takes a REQ or SIDR_REQ. False if there is no room for it. */
+bool vb_cm_take_request(struct vb_cm *cm, const struct vb_cm_message *request,
+			const struct vb_mad_addr *from);
+
+/* lobby.c */
+void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
+		       const struct vb_mad_addr *from);
+void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id);
+void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from);
+void vb_cm_lobby_clear(struct vb_cm *cm);
 
 /* ports.c */
+int vb_cm_borrow_block(struct vb_cm *cm);
 int vb_cm_conn_bind(struct vb_conn *base, const union vb_address *address);
 int vb_cm_conn_listen(struct vb_conn *base);
 void vb_cm_conn_unbind(struct vb_cm_conn *conn);

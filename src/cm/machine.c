@@ -4,18 +4,22 @@
  */
 #include "cm/conn.h"
 
-/* What an MRA asks for while the program makes up its mind: 17 s, for each of the peer's retries.
- */
+/* What an MRA asks for while the program makes up its mind: 17 s for each retry. */
 #define SERVICE_TIME 22
 
 typedef void action(struct vb_cm_conn *conn, const struct vb_cm_message *message);
 
-/* Comes before anything is sent or raised, so that a process never dies owing more than it shows.
- */
+/* Whenever the process is killed, the ledger must show at least what it owes. */
 static void publish(struct vb_cm_conn *conn)
 {
-	if (conn->ledger_entry)
+	if (!conn->ledger_entry)
+		return;
+	if (conn->record.state != VB_CM_TIMEWAIT) {
 		vb_cm_ledger_update(conn->ledger_entry, &conn->record);
+		return;
+	}
+	vb_cm_ledger_close(conn->cm->ledger, conn->ledger_entry);
+	conn->ledger_entry = NULL;
 }
 
 static void raise_event(struct vb_cm_conn *conn, const struct vb_conn_event *event)
@@ -52,10 +56,15 @@ static void repeat(struct vb_cm_conn *conn, const struct vb_cm_message *cause)
 
 static void send_once(struct vb_cm_conn *conn, const struct vb_cm_message *message)
 {
-	publish(conn);
+	bool last_word = conn->record.state == VB_CM_TIMEWAIT;
+
+	if (!last_word)
+		publish(conn);
 	conn->sent_kind = message->kind;
 	vb_cm_encode(message, conn->sent);
 	repeat(conn, NULL);
+	if (last_word)
+		publish(conn);
 }
 
 static void send_until_answered(struct vb_cm_conn *conn, const struct vb_cm_message *message)
@@ -279,10 +288,10 @@ static void say_goodbye(struct vb_cm_conn *conn, const struct vb_cm_message *goo
 	send_once(conn, goodbye);
 }
 
-static void nothing(struct vb_cm_conn *conn, const struct vb_cm_message *message)
+static void say_no_more(struct vb_cm_conn *conn, const struct vb_cm_message *message)
 {
-	(void)conn;
 	(void)message;
+	publish(conn);
 }
 
 /* A message with no rule is a harmless repeat, or out of place, and is dropped. */
@@ -341,8 +350,8 @@ static const struct rule {
 		[VB_CM_GOT_DREQ] = { take_crossing_dreq, VB_CM_TIMEWAIT },
 		[VB_CM_GOT_REJ] = { take_rej_while_closing, VB_CM_TIMEWAIT },
 		[VB_CM_NO_ANSWER] = { finish_closing, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DISCONNECT] = { nothing, VB_CM_DREQ_SENT },
-		[VB_CM_DO_DESTROY] = { nothing, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DISCONNECT] = { say_no_more, VB_CM_DREQ_SENT },
+		[VB_CM_DO_DESTROY] = { say_no_more, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_DREQ_RECEIVED] = {
 		[VB_CM_DO_DISCONNECT] = { release_drep, VB_CM_TIMEWAIT },
@@ -376,8 +385,6 @@ static void enter(struct vb_cm_conn *conn, enum vb_cm_state state)
 		vb_hash_remove(&conn->cm->by_remote_qpn, &conn->by_remote_qpn);
 	if (state != VB_CM_TIMEWAIT)
 		return;
-	vb_cm_ledger_close(conn->cm->ledger, conn->ledger_entry);
-	conn->ledger_entry = NULL;
 	/* Unless mark_closed() shortens it: as long as the peer may repeat its request. */
 	vb_timer_after(&conn->timer, conn->retry_interval * (conn->max_retries + 1));
 }

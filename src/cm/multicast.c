@@ -54,8 +54,7 @@ static void map_to_mgid(const struct vb_cm_conn *conn, const union vb_address *a
 	vb_address_to_gid(address, mgid);
 	if (!ipv4 &&
 	    (conn->base.space == VB_SPACE_IB || (vb_be32(mgid) & 0xfff0ffff) == 0xff10a01b))
-		return; /* an MGID already: the program's own, or one that the administrator chose
-			 */
+		return; /* an MGID already: the program's own, or the administrator's choice */
 	if (ipv4) {
 		mgid[10] = mgid[11] = 0;
 		mgid[12] &= 0x0f;

@@ -50,24 +50,43 @@ static int claim(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 	return 0;
 }
 
+int vb_cm_borrow_block(struct vb_cm *cm)
+{
+	struct vb_cm_set kept = { 0 };
+	int block;
+
+	for (uint32_t i = 0; i < VB_CM_PORT_BLOCKS; i++)
+		if (cm->borrowers[i])
+			vb_cm_set_add(&kept, i);
+	block = cm->host->lend_ports(cm, &kept);
+	if (block < 0 || block >= VB_CM_PORT_BLOCKS)
+		return block < 0 ? block : -EPROTO;
+	cm->next_port = (uint16_t)(VB_CM_FIRST_EPHEMERAL_PORT + block * VB_CM_PORT_BLOCK);
+	cm->ports_left = VB_CM_PORT_BLOCK;
+	return 0;
+}
+
+static uint32_t *borrowers_beside(const struct vb_cm_conn *conn)
+{
+	return &conn->cm->borrowers[vb_cm_port_block(conn->binding.service_id)];
+}
+
 /* Nothing is routed by an outgoing connection's port, so it need not cost a call to the host. */
 static int borrow_port(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 {
 	struct vb_cm *cm = conn->cm;
 
 	for (int tries = 0; tries < VB_CM_EPHEMERAL_PORTS; tries++) {
-		if (!cm->ports_left) {
-			int first = cm->host->lend_ports(cm);
+		int err = cm->ports_left ? 0 : vb_cm_borrow_block(cm);
 
-			if (first < 0)
-				return first;
-			cm->next_port = (uint16_t)first;
-			cm->ports_left = VB_CM_PORT_BLOCK;
-		}
+		if (err)
+			return err;
 		cm->ports_left--;
 		binding->service_id = vb_cm_ip_service(conn->base.space, cm->next_port++);
 		if (!clashes_here(conn, binding)) {
 			keep(conn, binding);
+			conn->borrowed = true;
+			++*borrowers_beside(conn);
 			return 0;
 		}
 	}
@@ -144,5 +163,7 @@ void vb_cm_conn_unbind(struct vb_cm_conn *conn)
 		conn->cm->host->release(conn->cm, &conn->binding);
 	if (conn->bound)
 		vb_hash_remove(&conn->cm->by_service, &conn->by_service);
-	conn->bound = conn->claimed = false;
+	if (conn->borrowed)
+		--*borrowers_beside(conn);
+	conn->bound = conn->claimed = conn->borrowed = false;
 }

@@ -11,11 +11,13 @@ enum vb_cm_hub_type {
 	VB_CM_HUB_RELEASE_AGENT, /* vb_cm_agent_claim */
 	VB_CM_HUB_BIND,		 /* vb_cm_binding; the status is the port, if the hub chose it */
 	VB_CM_HUB_UNBIND,	 /* vb_cm_binding */
-	VB_CM_HUB_LEND_PORTS,	 /* the status is the first port */
+	VB_CM_HUB_LEND_PORTS,	 /* vb_cm_set of the blocks still in use; the status is a block */
 	VB_CM_HUB_LOCATE, /* vb_cm_target; the reply is the listener's GID, if there is one */
 	VB_CM_HUB_PROBE,  /* uint16_t port; the status is 1 if something listens there */
 	VB_CM_HUB_HOLD_MEMBERSHIP, /* vb_cm_membership */
 	VB_CM_HUB_DROP_MEMBERSHIP, /* vb_cm_membership */
+	VB_CM_HUB_LOOK_FOR,	   /* vb_cm_set of an earlier hub's members */
+	VB_CM_HUB_GONE,		   /* from the hub: uint32_t, one of those that is dead */
 	VB_CM_HUB_TYPE_COUNT
 };
 

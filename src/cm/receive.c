@@ -64,7 +64,7 @@ static void step(struct vb_cm_conn *conn, const struct vb_cm_message *message)
 {
 	struct vb_mad_port *port = conn->cm->port;
 
-	if (vb_cm_step(conn, (enum vb_cm_input)(message->kind - VB_CM_REQ), message))
+	if (vb_cm_step(conn, vb_cm_input_of(message), message))
 		port->dropped++;
 }
 
@@ -126,7 +126,8 @@ static struct vb_cm_conn *create_passive(struct vb_cm_conn *listener,
 	return conn;
 }
 
-static void announce(struct vb_cm_conn *listener, struct vb_cm_conn *conn,
+/* False if the backlog is full. */
+static bool announce(struct vb_cm_conn *listener, struct vb_cm_conn *conn,
 		     const struct vb_cm_message *request)
 {
 	struct vb_cm *cm = conn->cm;
@@ -137,12 +138,14 @@ static void announce(struct vb_cm_conn *listener, struct vb_cm_conn *conn,
 			       &(struct vb_conn_event){ .type = VB_CONN_REQUEST,
 							.request = &conn->base,
 							.peer = vb_cm_peer_params(conn, request) });
-	if (vb_hash_find(&cm->by_id, id))
-		conn->announcing = false;
+	if (!vb_hash_find(&cm->by_id, id))
+		return false;
+	conn->announcing = false;
+	return true;
 }
 
-static void take_request(struct vb_cm *cm, const struct vb_cm_message *request,
-			 const struct vb_mad_addr *from)
+bool vb_cm_take_request(struct vb_cm *cm, const struct vb_cm_message *request,
+			const struct vb_mad_addr *from)
 {
 	struct vb_cm_conn *conn = by_remote_id(cm, request->ca_guid, request->local_id, from);
 	enum vb_cm_reject_reason fault;
@@ -151,7 +154,7 @@ static void take_request(struct vb_cm *cm, const struct vb_cm_message *request,
 
 	if (conn) {
 		step(conn, request);
-		return;
+		return true;
 	}
 	vb_cm_target_of(&target, request);
 	listener = vb_cm_find_listener(cm, &target);
@@ -161,13 +164,12 @@ static void take_request(struct vb_cm *cm, const struct vb_cm_message *request,
 		fault = VB_CM_REJ_STALE_CONNECTION;
 	if (fault) {
 		vb_cm_refuse(cm, from, request, fault);
-		return;
+		return true;
 	}
 	conn = create_passive(listener, request, from);
-	if (conn)
-		announce(listener, conn, request);
-	else
+	if (!conn)
 		cm->port->dropped++;
+	return conn && announce(listener, conn, request);
 }
 
 static void take_first_reply(struct vb_cm_conn *conn, const struct vb_cm_message *rep,
@@ -222,9 +224,13 @@ void vb_cm_receive(struct vb_mad_agent *agent, const struct vb_mad_received *mad
 		return;
 	}
 	if (message.kind == VB_CM_REQ || message.kind == VB_CM_SIDR_REQ) {
-		take_request(cm, &message, mad->from);
+		vb_cm_lobby_serve(cm, message.service_id);
+		if (!vb_cm_take_request(cm, &message, mad->from))
+			vb_cm_lobby_enter(cm, &message, mad->from);
 		return;
 	}
+	if (message.kind == VB_CM_REJ && !message.remote_id)
+		vb_cm_lobby_withdraw(cm, message.local_id, mad->from);
 	conn = addressee(cm, &message, mad->from);
 	if (conn && message.kind == VB_CM_REP && conn->record.state == VB_CM_REQ_SENT)
 		take_first_reply(conn, &message, mad->from);

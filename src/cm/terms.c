@@ -1,5 +1,4 @@
-/* The terms of a connection: what a REQ and a REP say about the QPs, and the attributes that
- * follow. */
+/* The terms of a connection: what a REQ and a REP say about the QPs, and the QPs' attributes. */
 #include "cm/conn.h"
 
 #include <string.h>
@@ -137,8 +136,7 @@ void vb_cm_take_reply(struct vb_cm_conn *conn, const struct vb_cm_message *rep)
 	const struct ibv_device_attr *limits = &conn->cm->connector.device->attr;
 
 	take_description(conn, rep);
-	/* Linux lets a program accept with more than we offered, and more than our QP would take.
-	 */
+	/* Linux lets a program accept with more than we offered, or than our QP would take. */
 	conn->qp.responder_resources = VB_MIN(conn->qp.responder_resources, limits->max_qp_rd_atom);
 	conn->qp.initiator_depth = VB_MIN(conn->qp.initiator_depth, limits->max_qp_init_rd_atom);
 	conn->qp.ack_timeout = ack_timeout(conn->base.path.packet_lifetime, rep->ack_delay);

@@ -14,6 +14,8 @@ struct vb_hub_cm_client {
 	int ledger_fd;
 	struct vb_list bindings;
 	uint32_t claim_count; /* bindings, agents and memberships */
+	struct vb_cm_set port_blocks;
+	struct vb_cm_set missed; /* its peers under an earlier hub, until they are back or dead */
 };
 
 #define VB_HUB_CM_MAX_CLAIMS 65536
@@ -60,6 +62,13 @@ bool vb_hub_cm_is_listening(uint16_t port);
 struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *target,
 						 const struct vb_hub_arrival *arrival);
 void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client);
+
+/* cm_goodbyes.c */
+void vb_hub_cm_say_goodbyes(const struct vb_hub_cm_client *client);
+bool vb_hub_cm_owes_goodbyes(void);
+int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body);
+/* Whether a member of an earlier hub lives, but has not come back: it may be stopped. */
+bool vb_hub_cm_is_away(uint32_t id);
 
 /* cm_agents.c */
 int vb_hub_cm_claim_agent(struct vb_hub_cm_client *client, const void *body);

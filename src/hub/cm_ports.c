@@ -4,8 +4,6 @@
 #include "base/alloc.h"
 #include "base/random.h"
 
-#define PORT_BLOCKS (VB_CM_EPHEMERAL_PORTS / VB_CM_PORT_BLOCK)
-
 struct claim {
 	struct vb_cm_binding binding;
 	struct vb_hub_cm_client *client;
@@ -14,9 +12,9 @@ struct claim {
 };
 
 static struct vb_hash claims;
+static int claims_in_block[VB_CM_PORT_BLOCKS];
 
-/* Who listened last. A server that is between two listens must still be looked for at its adapter.
- */
+/* Who listened last: a server between two listens must still be looked for at its adapter. */
 static struct former_listener {
 	uint64_t service_id;
 	uint16_t member;
@@ -73,17 +71,42 @@ static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_b
 	return false;
 }
 
+static struct vb_cm_set lent_blocks(void)
+{
+	struct vb_cm_set lent = { 0 };
+
+	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link) {
+		const struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+
+		for (size_t i = 0; client && i < VB_COUNT(lent.words); i++)
+			lent.words[i] |= client->port_blocks.words[i];
+	}
+	return lent;
+}
+
+/* A port of a lent block is the last resort: it may be some connection's source. */
 static int choose_port(uint64_t port_space)
 {
 	uint32_t start = vb_random32() % VB_CM_EPHEMERAL_PORTS;
+	struct vb_cm_set lent = lent_blocks();
+	int chosen = -EADDRNOTAVAIL;
 
 	for (uint32_t i = 0; i < VB_CM_EPHEMERAL_PORTS; i++) {
 		uint32_t port = VB_CM_FIRST_EPHEMERAL_PORT + (start + i) % VB_CM_EPHEMERAL_PORTS;
 
-		if (!first_claim(port_space | port))
-			return (int)port;
+		if (first_claim(port_space | port))
+			continue;
+		chosen = (int)port;
+		if (!vb_cm_set_has(&lent, vb_cm_port_block(port)))
+			break;
 	}
-	return -EADDRNOTAVAIL;
+	return chosen;
+}
+
+static void count_in_block(uint64_t service_id, int change)
+{
+	if (vb_cm_is_ip_service(service_id) && vb_cm_port_block(service_id) < VB_CM_PORT_BLOCKS)
+		claims_in_block[vb_cm_port_block(service_id)] += change;
 }
 
 static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service_id)
@@ -97,6 +120,7 @@ static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service
 		return NULL;
 	claim->client = client;
 	client->claim_count++;
+	count_in_block(service_id, 1);
 	vb_hash_insert(&claims, &claim->by_service, service_id);
 	vb_list_append(&client->bindings, &claim->link);
 	return claim;
@@ -132,6 +156,7 @@ static void drop(struct claim *claim)
 		*former_listener_of(service_id) =
 			(struct former_listener){ service_id, claim->client->member->id };
 	claim->client->claim_count--;
+	count_in_block(service_id, -1);
 	vb_hash_remove(&claims, &claim->by_service);
 	vb_list_remove(&claim->link);
 	vb_free(claim);
@@ -152,18 +177,21 @@ void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client)
 		drop(claim);
 }
 
-/*
- * Blocks are lent in turn and never returned. Such a port only names the near end of a connection,
- * so no harm comes of its being in use again after a full turn.
- */
+/* When no block is free, one is shared: a source port only names a connection, and routes none. */
 int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body)
 {
-	static int next_block;
+	static uint32_t block;
+	struct vb_cm_set lent;
 
-	(void)client;
-	(void)body;
-	next_block = (next_block + 1) % PORT_BLOCKS;
-	return VB_CM_FIRST_EPHEMERAL_PORT + next_block * VB_CM_PORT_BLOCK;
+	client->port_blocks = *(const struct vb_cm_set *)body;
+	lent = lent_blocks();
+	for (int tries = 0; tries <= VB_CM_PORT_BLOCKS; tries++) {
+		block = (block + 1) % VB_CM_PORT_BLOCKS;
+		if (!vb_cm_set_has(&lent, block) && !claims_in_block[block])
+			break;
+	}
+	vb_cm_set_add(&client->port_blocks, block);
+	return (int)block;
 }
 
 struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *target,

@@ -99,7 +99,8 @@ static void answer_for_nobody(const struct vb_hub_arrival *arrival)
 					 .qpn = arrival->datagram.qpn };
 
 	/* After a restart the addressee may be on its way back, and the sender will try again. */
-	if (!vb_hub_is_young() && write_answer(answer.mad, arrival->datagram.mad))
+	if (!vb_hub_is_young() && write_answer(answer.mad, arrival->datagram.mad) &&
+	    !vb_hub_cm_is_away(vb_cm_addressee(arrival->datagram.mad)))
 		vb_hub_cm_send(arrival->port_guid, NULL, &answer);
 }
 

@@ -1,4 +1,4 @@
-/* The CM service's clients: their messages, and what is said for them when they are gone. */
+/* The CM service's clients and their messages. */
 #include "hub/cm_internal.h"
 
 #include "base/alloc.h"
@@ -6,8 +6,6 @@
 
 #include <linux/fcntl.h>
 #include <string.h>
-
-#define RECORDS_PER_READ 128
 
 static int take_datagram(struct vb_hub_cm_client *client, const void *body)
 {
@@ -24,7 +22,8 @@ static const struct handler {
 	[VB_CM_HUB_RELEASE_AGENT] = { vb_hub_cm_release_agent, sizeof(struct vb_cm_agent_claim) },
 	[VB_CM_HUB_BIND] = { vb_hub_cm_bind, sizeof(struct vb_cm_binding) },
 	[VB_CM_HUB_UNBIND] = { vb_hub_cm_unbind, sizeof(struct vb_cm_binding) },
-	[VB_CM_HUB_LEND_PORTS] = { vb_hub_cm_lend_ports, 0 },
+	[VB_CM_HUB_LEND_PORTS] = { vb_hub_cm_lend_ports, sizeof(struct vb_cm_set) },
+	[VB_CM_HUB_LOOK_FOR] = { vb_hub_cm_look_for, sizeof(struct vb_cm_set) },
 	[VB_CM_HUB_LOCATE] = { vb_hub_cm_locate, sizeof(struct vb_cm_target) },
 	[VB_CM_HUB_HOLD_MEMBERSHIP] = { vb_hub_cm_hold_membership,
 					sizeof(struct vb_cm_membership) },
@@ -80,36 +79,6 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 	return handlers[message->type].take(client, message->body);
 }
 
-static void say_goodbye(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
-{
-	struct vb_cm_datagram datagram = { .peer = record->peer, .qpn = VB_QPN_GSI };
-	struct vb_cm_message goodbye;
-
-	if (record->local_id >> VB_CM_OWNER_SHIFT != client->member->id ||
-	    !vb_cm_goodbye(&goodbye, record))
-		return;
-	vb_cm_encode(&goodbye, datagram.mad);
-	vb_hub_cm_send(vb_hub_cm_port(client), client, &datagram);
-}
-
-static void say_goodbyes(const struct vb_hub_cm_client *client)
-{
-	struct vb_cm_record records[RECORDS_PER_READ];
-	uint32_t used = 0;
-
-	vb_sys(SYS_pread64, client->ledger_fd, &used, sizeof(used),
-	       offsetof(struct vb_cm_ledger, used));
-	for (size_t first = 0; first < VB_MIN(used, VB_CM_MAX_CONNECTIONS);
-	     first += RECORDS_PER_READ) {
-		long len =
-			vb_sys(SYS_pread64, client->ledger_fd, records, sizeof(records),
-			       offsetof(struct vb_cm_ledger, records) + first * sizeof(*records));
-
-		for (long i = 0; i < len / (long)sizeof(*records); i++)
-			say_goodbye(client, &records[i]);
-	}
-}
-
 static void left(struct vb_hub_member *member)
 {
 	struct vb_hub_cm_client *client = vb_hub_cm_client(member);
@@ -120,7 +89,7 @@ static void left(struct vb_hub_member *member)
 	vb_hub_cm_release_agents(client);
 	vb_hub_cm_drop_memberships(client);
 	if (client->ledger_fd >= 0)
-		say_goodbyes(client);
+		vb_hub_cm_say_goodbyes(client);
 	vb_close(&client->ledger_fd);
 	member->state[VB_SERVICE_CM] = NULL;
 	vb_free(client);
@@ -142,4 +111,5 @@ static void from_network(const uint8_t source_gid[VB_GID_LEN], const uint8_t des
 
 const struct vb_hub_service vb_hub_cm_service = { .receive = receive,
 						  .left = left,
+						  .busy = vb_hub_cm_owes_goodbyes,
 						  .from_network = from_network };

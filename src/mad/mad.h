@@ -106,8 +106,7 @@ struct vb_mad_port_ops {
 	/* Sends from QP `qpn`. It may lose the datagram, but must not call back into any port. */
 	void (*transmit)(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
 			 const uint8_t mad[VB_MAD_LEN]);
-	/* Optional, for a port that processes share: reserve an agent's filter, and give it back.
-	 */
+	/* Optional, for a port that processes share: reserve an agent's filter, and free it. */
 	int (*claim)(struct vb_mad_port *port, const struct vb_mad_agent *agent);
 	void (*release)(struct vb_mad_port *port, const struct vb_mad_agent *agent);
 };

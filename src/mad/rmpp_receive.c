@@ -242,8 +242,7 @@ static void take_data_segment(struct vb_mad_agent *agent, const struct vb_mad_re
 		vb_rmpp_abort(agent, mad, VB_RMPP_NO_RESOURCES);
 		return;
 	}
-	/* A response that is making progress has not timed out, and proves that the request came.
-	 */
+	/* A response that makes progress has not timed out, and proves that the request came. */
 	if (request && request->timeout_ms && rmpp->segment == assembly->received + 1) {
 		request->segments.acknowledged = request->segments.count;
 		vb_timer_after(&request->timer,

@@ -1,5 +1,4 @@
-/* RMPP's sender: it fills the receiver's window, and goes back to the first segment that was lost.
- */
+/* RMPP's sender: it fills the receiver's window, and goes back to the first lost segment. */
 #include "mad/internal.h"
 
 #include <errno.h>

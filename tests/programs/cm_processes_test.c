@@ -8,7 +8,9 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,15 +19,18 @@
 enum {
 	PORT = 7600,
 	PATIENCE_MS = 60000,
+	AT_ONCE = 100,
 	MANY = 2000,
+	MORE_THAN_A_MAILBOX = 26000,
+	MORE_THAN_ALL_PORTS = 29000,
 	REJECT_TIMEOUT = 4,
 	REJECT_NO_SERVICE = 8,
 	REJECT_CONSUMER = 28
 };
 
 static struct rdma_event_channel *channel;
-static struct rdma_cm_id *ids[MANY + 2];
-static int id_count, last_status;
+static struct rdma_cm_id *ids[MORE_THAN_A_MAILBOX + 2];
+static int id_count, last_status, wanted;
 static uint32_t last_qpn;
 static pid_t child;
 static int steps[2];
@@ -74,17 +79,35 @@ static void start_listening(void)
 	assert_int_equal(rdma_listen(id, 0), 0);
 }
 
-/* The connections have QP numbers but no QPs. */
-static void send_request(void)
+static struct rdma_cm_id *aim(void)
 {
 	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
 
 	assert_int_equal(rdma_resolve_addr(id, NULL, address_of("127.0.0.1", PORT), PATIENCE_MS),
 			 0);
-	expect_event(RDMA_CM_EVENT_ADDR_RESOLVED);
-	assert_int_equal(rdma_resolve_route(id, PATIENCE_MS), 0);
-	expect_event(RDMA_CM_EVENT_ROUTE_RESOLVED);
+	return expect_event(RDMA_CM_EVENT_ADDR_RESOLVED);
+}
+
+static void destroy_last_id(void)
+{
+	assert_int_equal(rdma_destroy_id(ids[--id_count]), 0);
+}
+
+static struct rdma_cm_id *find_route(void)
+{
+	assert_int_equal(rdma_resolve_route(aim(), PATIENCE_MS), 0);
+	return expect_event(RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+/* The connections have QP numbers but no QPs. */
+static void connect_id(struct rdma_cm_id *id)
+{
 	assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = ++last_qpn }), 0);
+}
+
+static void send_request(void)
+{
+	connect_id(find_route());
 }
 
 static void accept_request(void)
@@ -121,7 +144,7 @@ static void start_child(void (*part)(void))
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	channel = rdma_create_event_channel();
 	id_count = 0;
-	last_qpn += 2 * MANY;
+	last_qpn += 2 * MORE_THAN_A_MAILBOX;
 	part();
 	child_reaches_step();
 	for (;;)
@@ -133,6 +156,12 @@ static void kill_child(void)
 	kill(child, SIGKILL);
 	assert_int_equal(waitpid(child, NULL, 0), child);
 	child = 0;
+}
+
+static void stop_child(void)
+{
+	kill(child, SIGSTOP);
+	assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
 }
 
 static int start(void **state)
@@ -179,9 +208,7 @@ static void a_dead_clients_request_is_withdrawn_although_the_listener_is_gone(vo
 	start_listening();
 	start_child(send_request);
 	await_step();
-	/* Stopped, it never learns our ID. */
-	kill(child, SIGSTOP);
-	assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+	stop_child(); /* so that it never learns our ID */
 	accept_request();
 	assert_int_equal(rdma_destroy_id(ids[0]), 0);
 	ids[0] = ids[--id_count];
@@ -247,22 +274,27 @@ static void a_dead_peer_releases_its_held_drep(void **state)
 
 static void connect_many(void)
 {
-	for (int i = 0; i < MANY; i++) {
-		send_request();
-		finish_connecting();
+	while (id_count < wanted) {
+		int first = id_count;
+
+		while (id_count < wanted && id_count < first + AT_ONCE)
+			find_route();
+		for (int i = first; i < id_count; i++)
+			connect_id(ids[i]);
+		for (int i = first; i < id_count; i++)
+			finish_connecting();
 	}
 }
 
-static void every_connection_of_a_dead_process_had_its_own_port_and_is_closed(void **state)
+static void serve(void (*part)(void), int count)
 {
-	static bool port_seen[UINT16_MAX + 1];
+	bool port_seen[UINT16_MAX + 1] = { 0 };
 	int established = 0;
 
-	(void)state;
+	wanted = count;
 	start_listening();
-	start_child(connect_many);
-	/* A request through the hub may overtake the last connection's RTU. */
-	while (established < MANY) {
+	start_child(part);
+	while (established < count) {
 		struct rdma_conn_param param = { .qp_num = ++last_qpn };
 		struct rdma_cm_event *event;
 
@@ -278,9 +310,165 @@ static void every_connection_of_a_dead_process_had_its_own_port_and_is_closed(vo
 		}
 		rdma_ack_cm_event(event);
 	}
-	kill_child();
-	for (int i = 0; i < MANY; i++)
+}
+
+static void expect_all_closed(void)
+{
+	for (int i = 0; i < wanted; i++)
 		expect_event(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+static void every_connection_of_a_dead_process_had_its_own_port_and_is_closed(void **state)
+{
+	(void)state;
+	/* It takes seconds, and goodbyes go the same way with and without --wire. */
+	serve(connect_many, getenv("VERBATIM_WIRE") ? MANY : MORE_THAN_A_MAILBOX);
+	kill_child();
+	expect_all_closed();
+}
+
+/* The test has a PID namespace of its own, or it could not tell its hub from others. */
+static pid_t find_hub(void)
+{
+	for (pid_t pid = 1; pid < getpid() + 1000; pid++) {
+		char path[32], name[32] = "", state = 0;
+		FILE *file;
+
+		(void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+		file = fopen(path, "r");
+		if (!file)
+			continue;
+		if (fscanf(file, "%*s %31s %c", name, &state) != 2)
+			state = 'Z';
+		(void)fclose(file);
+		if (state != 'Z' && !strcmp(name, "(verbatim-hub)"))
+			return pid;
+	}
+	fail_msg("there is no hub");
+	abort();
+}
+
+static void need_own_hub(void)
+{
+	if (!getenv("HOST_ADDR"))
+		skip();
+}
+
+static void connect_many_and_exit(void)
+{
+	connect_many();
+	(void)raise(SIGSTOP);
+	while (id_count)
+		destroy_last_id();
+	_exit(0);
+}
+
+static void goodbyes_survive_an_exit_while_the_hub_is_slow(void **state)
+{
+	pid_t hub;
+
+	(void)state;
+	need_own_hub();
+	serve(connect_many_and_exit, MANY);
+	assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+	hub = find_hub();
+	kill(hub, SIGSTOP);
+	kill(child, SIGCONT);
+	poll(NULL, 0, 200);
+	kill(hub, SIGCONT);
+	expect_all_closed();
+}
+
+static void a_peer_that_dies_unknown_to_a_new_hub_is_noticed(void **state)
+{
+	(void)state;
+	need_own_hub();
+	serve(connect_many, 2);
+	stop_child();
+	kill(find_hub(), SIGKILL);
+	/* Stopped is not dead, and the new hub does not answer in its place. */
+	assert_int_equal(poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 1200), 0);
+	assert_int_equal(rdma_disconnect(ids[1]), 0);
+	assert_int_equal(poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 200), 0);
+	kill_child();
+	expect_all_closed();
+}
+
+static void a_request_whose_sender_dies_with_the_hub_is_rejected(void **state)
+{
+	(void)state;
+	need_own_hub();
+	start_listening();
+	start_child(send_request);
+	await_step();
+	stop_child();
+	accept_request();
+	kill(find_hub(), SIGKILL);
+	kill_child();
+	expect_event(RDMA_CM_EVENT_REJECTED);
+}
+
+static void avoid_parents_ports(void)
+{
+	uint16_t taken = rdma_get_src_port(ids[0]);
+
+	for (int i = 0; i < MORE_THAN_ALL_PORTS; i++) {
+		assert_int_not_equal(rdma_get_src_port(aim()), taken);
+		destroy_last_id();
+	}
+}
+
+static void a_source_port_in_use_is_not_lent_again(void **state)
+{
+	(void)state;
+	aim();
+	start_child(avoid_parents_ports);
+	await_step();
+}
+
+/* As a client with a bug might: it never looks at the answers. */
+static void flood(void)
+{
+	struct rdma_event_channel *ignored = rdma_create_event_channel();
+
+	for (int i = 0;; i++) {
+		struct rdma_cm_id *id = find_route();
+
+		assert_int_equal(rdma_migrate_id(id, ignored), 0);
+		connect_id(id);
+		if (i == MANY)
+			child_reaches_step();
+		/* Its repeats keep the flood up. */
+		while (id_count == MORE_THAN_A_MAILBOX)
+			pause();
+	}
+}
+
+static void a_flood_of_requests_does_not_starve_another_client(void **state)
+{
+	enum {
+		BACKLOG = 4
+	};
+	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP);
+	uint16_t own_port;
+
+	(void)state;
+	assert_int_equal(rdma_bind_addr(listener, address_of("127.0.0.1", PORT)), 0);
+	assert_int_equal(rdma_listen(listener, BACKLOG), 0);
+	start_child(flood);
+	await_step();
+	channel = rdma_create_event_channel();
+	send_request();
+	own_port = rdma_get_src_port(ids[1]);
+	/* A bind waits for the hub, so our request has been delivered when it returns. */
+	assert_int_equal(bind_error(RDMA_PS_UDP, "127.0.0.1"), 0);
+	destroy_last_id();
+	assert_int_equal(rdma_migrate_id(ids[1], listener->channel), 0);
+	rdma_destroy_event_channel(channel);
+	channel = listener->channel;
+	for (int served = 0;
+	     rdma_get_dst_port(expect_event(RDMA_CM_EVENT_CONNECT_REQUEST)) != own_port; served++)
+		assert_in_range(served, 0, 4 * BACKLOG);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -294,6 +482,11 @@ int main(void)
 		TEST(a_dead_server_rejects_the_request),
 		TEST(a_dead_peer_releases_its_held_drep),
 		TEST(every_connection_of_a_dead_process_had_its_own_port_and_is_closed),
+		TEST(goodbyes_survive_an_exit_while_the_hub_is_slow),
+		TEST(a_source_port_in_use_is_not_lent_again),
+		TEST(a_flood_of_requests_does_not_starve_another_client),
+		TEST(a_peer_that_dies_unknown_to_a_new_hub_is_noticed),
+		TEST(a_request_whose_sender_dies_with_the_hub_is_rejected),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -51,6 +51,8 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	unsigned int position = cm_sim.sent++;
 
 	(void)qpn;
+	if (from->cm.ledger)
+		cm_sim.ledger_state = from->cm.ledger->records[0].state;
 	if (position < CM_SIM_LOG_LEN)
 		memcpy(cm_sim.log[position], mad, VB_MAD_LEN);
 	if (is_lost(mad, position))
@@ -101,9 +103,14 @@ static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
 	(void)binding;
 }
 
-static int lend_ports(struct vb_cm *cm)
+static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
 {
-	return VB_CM_FIRST_EPHEMERAL_PORT + cm->next_port % (64 * VB_CM_PORT_BLOCK);
+	return (int)(vb_cm_port_block(cm->next_port) % VB_CM_PORT_BLOCKS);
+}
+
+static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
+{
+	return false;
 }
 
 static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid)
@@ -135,6 +142,7 @@ void cm_sim_start(bool infiniband)
 						.claim = claim,
 						.release = release,
 						.lend_ports = lend_ports,
+						.is_in_fabric = is_in_fabric,
 						.locate = locate,
 						.hold_membership = hold_membership,
 						.drop_membership = drop_membership };

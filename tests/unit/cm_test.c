@@ -559,6 +559,39 @@ static void a_full_backlog_makes_the_peer_try_again(void **state)
 	expect_last(&server, VB_CONN_REQUEST, 0);
 }
 
+static void a_refused_request_goes_ahead_of_a_later_one(void **state)
+{
+	struct vb_cm_message later;
+
+	(void)state;
+	listener.next_request = NULL;
+	request();
+	later = cm_sim_logged(VB_CM_REQ, 0);
+	later.qpn++;
+	for (int i = 0; i < 100; i++) {
+		later.local_id += 1u << VB_CM_OWNER_SHIFT;
+		cm_sim_inject(&cm_sim.nodes[2], server_node, &later);
+	}
+	assert_int_equal(server_node->cm.waiter_count, 2);
+	listener.next_request = &second_server;
+	cm_sim_inject(&cm_sim.nodes[2], server_node, &later);
+	assert_int_equal(second_server.last.peer.qpn, CLIENT_QPN);
+}
+
+static void a_refused_request_that_is_withdrawn_stays_away(void **state)
+{
+	(void)state;
+	listener.next_request = NULL;
+	request();
+	cm_party_destroy(&client);
+	cm_sim_deliver();
+	listener.next_request = &server;
+	ask(&second_client, IBV_QPT_RC);
+	assert_int_equal(CM_CALL(&server, accept, &answer), 0);
+	cm_sim_deliver();
+	expect_last(&second_client, VB_CONN_REPLY, 0);
+}
+
 static void a_request_that_finds_no_memory_is_tried_again(void **state)
 {
 	(void)state;
@@ -649,6 +682,7 @@ static void the_ledger_holds_the_same_goodbye(void **state)
 		cm_sim_clear_log();
 		cm_party_destroy(ending->leaver);
 		assert_memory_equal(cm_sim.log[0], mad, VB_MAD_LEN);
+		assert_int_not_equal(cm_sim.ledger_state, VB_CM_IDLE); /* had it been killed then */
 		assert_false(vb_cm_goodbye(&goodbye, &node->cm.ledger->records[0]));
 		assert_int_equal(stop(state), 0);
 		start(state);
@@ -763,6 +797,8 @@ int main(void)
 		TEST(an_unanswered_req_times_out),
 		TEST(an_unanswered_rep_times_out_and_resets_the_peer),
 		TEST(a_full_backlog_makes_the_peer_try_again),
+		TEST(a_refused_request_goes_ahead_of_a_later_one),
+		TEST(a_refused_request_that_is_withdrawn_stays_away),
 		TEST(a_request_that_finds_no_memory_is_tried_again),
 		TEST(a_flood_of_rejected_requests_uses_bounded_memory),
 		TEST(destroying_says_one_goodbye_at_any_stage),

@@ -1,0 +1,83 @@
+/*
+ * Requests that found a backlog full. One of each sender waits here, and is offered again ahead of
+ * every later request, so that a flood cannot take each place as it comes free.
+ */
+#include "cm/conn.h"
+
+#include "base/alloc.h"
+
+#define MAX_WAITERS 64
+/* A sender that has not asked again for this long may have given up. */
+#define STAY (2 * VB_SECOND)
+
+struct waiter {
+	struct vb_list link;
+	struct vb_cm_message request;
+	struct vb_mad_addr from;
+	uint64_t expires;
+};
+
+static void dismiss(struct vb_cm *cm, struct waiter *waiter)
+{
+	vb_list_remove(&waiter->link);
+	vb_free(waiter);
+	cm->waiter_count--;
+}
+
+/* Another host counts as one sender, since it may number its requests as it likes. */
+static bool same_sender(struct vb_cm *cm, const struct waiter *waiter,
+			const struct vb_cm_message *request, const struct vb_mad_addr *from)
+{
+	return vb_mad_same_peer(&waiter->from, from) &&
+	       (vb_cm_owner_of(waiter->request.local_id) == vb_cm_owner_of(request->local_id) ||
+		!cm->host->is_in_fabric(cm, from));
+}
+
+void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
+		       const struct vb_mad_addr *from)
+{
+	struct waiter *newcomer;
+
+	vb_list_for_each(waiter, &cm->lobby, struct waiter, link) {
+		if (waiter->request.service_id != request->service_id ||
+		    !same_sender(cm, waiter, request, from))
+			continue;
+		if (waiter->request.local_id == request->local_id)
+			waiter->expires = vb_now() + STAY;
+		return;
+	}
+	newcomer = cm->waiter_count < MAX_WAITERS ? vb_alloc(sizeof(*newcomer)) : NULL;
+	if (!newcomer)
+		return;
+	*newcomer =
+		(struct waiter){ .request = *request, .from = *from, .expires = vb_now() + STAY };
+	vb_list_append(&cm->lobby, &newcomer->link);
+	cm->waiter_count++;
+}
+
+void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id)
+{
+	bool has_room = true;
+
+	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link) {
+		bool leaves = vb_now() >= waiter->expires;
+
+		if (!leaves && has_room && waiter->request.service_id == service_id)
+			leaves = has_room = vb_cm_take_request(cm, &waiter->request, &waiter->from);
+		if (leaves)
+			dismiss(cm, waiter);
+	}
+}
+
+void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from)
+{
+	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link)
+		if (waiter->request.local_id == id && vb_mad_same_peer(&waiter->from, from))
+			dismiss(cm, waiter);
+}
+
+void vb_cm_lobby_clear(struct vb_cm *cm)
+{
+	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link)
+		dismiss(cm, waiter);
+}

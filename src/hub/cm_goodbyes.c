@@ -1,0 +1,153 @@
+/* What the peers of a dead process are told: its goodbyes, or, without its ledger, that it died. */
+#include "hub/cm_internal.h"
+
+#include "base/alloc.h"
+#include "base/sys.h"
+#include "hub/internal.h"
+
+#define RECORDS_PER_READ 128
+/* Goodbyes are sent once, so they go no faster than sockets and mailboxes take them. */
+#define BURST 128
+#define BURST_PAUSE VB_MILLISECOND
+#define CROWDED_MAILBOX (1u << 20)
+#define LOOKS_PER_BURST 16384
+#define RECHECK_PAUSE (50 * VB_MILLISECOND)
+
+struct goodbye {
+	struct vb_list link;
+	uint64_t port_guid;
+	struct vb_cm_record record;
+};
+
+static void send_burst(struct vb_timer *timer);
+static void call_roll(struct vb_timer *timer);
+
+static struct vb_list owed = VB_LIST_INIT(owed);
+static uint32_t owed_count;
+static struct vb_timer burst_timer = { .expired = send_burst };
+static struct vb_timer roll_timer = { .expired = call_roll };
+
+static void say(uint64_t port_guid, const struct vb_cm_record *record)
+{
+	struct vb_cm_datagram datagram = { .peer = record->peer, .qpn = VB_QPN_GSI };
+	struct vb_cm_message goodbye;
+
+	vb_cm_goodbye(&goodbye, record);
+	vb_cm_encode(&goodbye, datagram.mad);
+	vb_hub_cm_send(port_guid, NULL, &datagram);
+}
+
+static bool must_wait(const struct goodbye *goodbye)
+{
+	const struct vb_hub_member *peer = vb_hub_find(vb_cm_owner_of(goodbye->record.remote_id));
+
+	return peer && vb_hub_client_of(peer)->mailbox.backlog_cost > CROWDED_MAILBOX &&
+	       (goodbye->port_guid || vb_hub_member_has_gid(peer, goodbye->record.peer.gid));
+}
+
+static void send_burst(struct vb_timer *timer)
+{
+	uint32_t sent = 0;
+
+	for (uint32_t looks = VB_MIN(owed_count, LOOKS_PER_BURST); looks && sent < BURST; looks--) {
+		struct goodbye *goodbye = vb_container_of(vb_list_pop(&owed), struct goodbye, link);
+
+		if (must_wait(goodbye)) {
+			vb_list_append(&owed, &goodbye->link);
+			continue;
+		}
+		say(goodbye->port_guid, &goodbye->record);
+		vb_free(goodbye);
+		owed_count--;
+		sent++;
+	}
+	if (owed_count)
+		vb_timer_after(timer, sent ? BURST_PAUSE : RECHECK_PAUSE);
+}
+
+static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
+{
+	struct vb_cm_message message;
+	struct goodbye *goodbye;
+
+	if (vb_cm_owner_of(record->local_id) != client->member->id ||
+	    !vb_cm_goodbye(&message, record))
+		return;
+	goodbye = owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*goodbye)) : NULL;
+	if (!goodbye) {
+		say(vb_hub_cm_port(client), record);
+		return;
+	}
+	goodbye->port_guid = vb_hub_cm_port(client);
+	goodbye->record = *record;
+	vb_list_append(&owed, &goodbye->link);
+	owed_count++;
+}
+
+void vb_hub_cm_say_goodbyes(const struct vb_hub_cm_client *client)
+{
+	struct vb_cm_record records[RECORDS_PER_READ];
+	uint32_t used = 0;
+
+	vb_sys(SYS_pread64, client->ledger_fd, &used, sizeof(used),
+	       offsetof(struct vb_cm_ledger, used));
+	for (size_t first = 0; first < VB_MIN(used, VB_CM_MAX_CONNECTIONS);
+	     first += RECORDS_PER_READ) {
+		long len =
+			vb_sys(SYS_pread64, client->ledger_fd, records, sizeof(records),
+			       offsetof(struct vb_cm_ledger, records) + first * sizeof(*records));
+
+		for (long i = 0; i < len / (long)sizeof(*records); i++)
+			owe(client, &records[i]);
+	}
+	send_burst(&burst_timer);
+}
+
+bool vb_hub_cm_owes_goodbyes(void)
+{
+	return owed_count;
+}
+
+bool vb_hub_cm_is_away(uint32_t id)
+{
+	return id && id <= VB_CM_LAST_OWNER && !vb_hub_find(id) && vb_hub_is_claimed(id);
+}
+
+/* Whether there is no more to find out about a member of an earlier hub. */
+static bool account_for(uint32_t id, const struct vb_hub_cm_client *asker)
+{
+	const struct vb_message news = {
+		.service = VB_SERVICE_CM, .type = VB_CM_HUB_GONE, .body = &id, .len = sizeof(id)
+	};
+	const struct vb_hub_member *member = vb_hub_find(id);
+	const struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+
+	/* A member that came without an ID is a newcomer, and has been given that of the dead. */
+	if (member && vb_hub_client_of(member)->hello.id)
+		return client && client->ledger_fd >= 0;
+	return !vb_hub_cm_is_away(id) && !vb_hub_send(asker->member, &news);
+}
+
+static void call_roll(struct vb_timer *timer)
+{
+	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link) {
+		struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+
+		for (uint32_t id = 0; client && id <= VB_CM_LAST_OWNER; id++) {
+			if (!vb_cm_set_has(&client->missed, id))
+				continue;
+			if (account_for(id, client))
+				vb_cm_set_remove(&client->missed, id);
+			else
+				vb_timer_after(timer, RECHECK_PAUSE);
+		}
+	}
+}
+
+int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body)
+{
+	client->missed = *(const struct vb_cm_set *)body;
+	if (!vb_timer_armed(&roll_timer))
+		vb_timer_after(&roll_timer, RECHECK_PAUSE);
+	return 0;
+}
