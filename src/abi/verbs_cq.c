@@ -214,9 +214,12 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 {
 	struct vb_cq *cq = NULL;
 	struct ibv_cq_ex *ex;
+	int err = VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq));
 
-	if (vb_errno_value(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq))))
+	if (err) {
+		errno = -err;
 		return NULL;
+	}
 	ex = &cq->ex;
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;

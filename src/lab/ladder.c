@@ -91,18 +91,22 @@ static bool make_room(struct vb_ladder *ladder, bool whole)
 	return true;
 }
 
+static bool are_alike(const struct vb_rung *a, const struct vb_rung *b)
+{
+	return a->from_right == b->from_right && !strcmp(a->label, b->label);
+}
+
 void vb_ladder_add(struct vb_tracer *tracer, struct vb_ladder *ladder, double time, bool from_right,
 		   const char *format, ...)
 {
-	struct vb_rung *last = ladder->count ? &ladder->rungs[ladder->count - 1] : NULL;
 	struct vb_rung rung = { time, 1, from_right };
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(rung.label, sizeof(rung.label), format, arguments);
 	va_end(arguments);
-	if (last && last->from_right == from_right && !strcmp(last->label, rung.label))
-		last->repeats++;
+	if (ladder->count && are_alike(&ladder->rungs[ladder->count - 1], &rung))
+		ladder->rungs[ladder->count - 1].repeats++;
 	else if (make_room(ladder, tracer->whole))
 		ladder->rungs[ladder->count++] = rung;
 	else

@@ -74,7 +74,7 @@ void vb_trace_pair_qps(struct vb_tracer *tracer, const struct vb_frame *frame)
 		request->dest_qpn = packet.headers.dest_qpn;
 	} else if (request->key == key &&
 		   (request->dest_qpn != packet.headers.dest_qpn ||
-		    memcmp(&frame->from, &frame->to, sizeof(frame->to)) != 0)) {
+		    vb_trace_key(&frame->from, 0) != vb_trace_key(&frame->to, 0))) {
 		pair(tracer, &frame->to, packet.headers.dest_qpn, request->dest_qpn);
 		pair(tracer, &frame->from, request->dest_qpn, packet.headers.dest_qpn);
 	}

@@ -79,7 +79,8 @@ run undisturbed "$calls" everything
 [[ ! -s undisturbed.log ]] || fail "a call failed with no rule"
 refuses 'the choices are' run --fault 'fail call=' true
 rules=()
-for name in $(sed 's/.*the choices are //; s/,//g' refusal.log); do
+read -ra names < <(sed 's/.*the choices are //; s/,//g' refusal.log)
+for name in "${names[@]}"; do
 	rules+=(--fault "fail call=$name nth=1 errno=EPERM")
 done
 run each "${rules[@]}" -- "$calls" everything
