@@ -41,8 +41,10 @@ counts trace 3 '\|<-+ Read 65535 B from 0x'
 # One end alone records both directions.
 pair rdma 7174 rping -s -a 127.0.0.1 -C 40 --- --pcap one.pcap -- rping -c -a 127.0.0.1 -C 40
 decode one.pcap >summary.log
-counts summary 40 'Read Request'
-counts summary 40 'Read Response'
+expect summary 'Read Request'
+expect summary 'Read Response'
+verbatim trace --all one.pcap >trace.log
+counts trace 40 '\|<-+ Read 64 B from'
 verbatim trace one.pcap >trace.log
 expect trace '[0-9]+ more, which --all shows'
 
@@ -57,7 +59,8 @@ refuses 'is not a capture' trace trace.log
 run by_hand --pcap by_hand.pcap -- "$WITNESS" traffic atomic 2 8
 verbatim trace by_hand.pcap >trace.log
 counts trace 1 ' connection$'
-counts trace 2 '\|<-+ Atomic result'
+counts trace 2 '\|-- Fetch and add at'
+expect trace '\|<-+ Atomic result 0x1 '
 run datagrams --pcap datagrams.pcap -- "$WITNESS" datagrams 3 3
 decode datagrams.pcap -T fields -e data.data >payloads.log
 expect payloads '^0[0-3]0000(00|0[1-3])'

@@ -28,7 +28,7 @@ expect idle 'never fired: drop packet=rtu'
 exits 7 failing "${idle[@]}" --seed 1 -- sh -c 'exit 7'
 reject failing seed
 exits 127 missing "${idle[@]}" -- no-such-program
-exits 139 crashing "${idle[@]}" -- sh -c 'ulimit -c 0; kill -SEGV $$'
+exits $((128 + $(kill -l USR2))) killed "${idle[@]}" -- sh -c 'kill -USR2 $$'
 [[ $(echo input | vb --check -- cat) == input ]] || fail "standard input did not reach the program"
 
 # Signals reach the program, and it does not outlive the launcher.

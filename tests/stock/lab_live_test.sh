@@ -51,8 +51,13 @@ refuses "'dely' is not an action" fault add dely packet=data
 refuses "does not take 'remove'" fault remove
 [[ $CONFIG != iwarp ]] || refuses 'makes no sense on iWARP' fault add drop packet=data
 
+# A signal takes a while to reach every thread.
+has_stopped() {
+	[[ $(ps -L -o state= -p "$client" | sort -u) == T ]]
+}
 if [[ $CONFIG == roce ]]; then
 	kill -STOP "$client"
+	eventually has_stopped
 	verbatim status >status.log
 	kill -CONT "$client"
 	expect status "process $client does not answer"
