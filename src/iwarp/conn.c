@@ -141,12 +141,13 @@ static void send_reply(struct vb_mpa_conn *conn)
 		vb_mpa_step(conn, VB_MPA_GOT_RTR);
 }
 
+/* Waiting for the caller to hang up would let a flood of them hold all our descriptors. */
 static void send_rejection(struct vb_mpa_conn *conn)
 {
 	conn->ended = true;
 	vb_mpa_send_frame(conn);
-	vb_tcp_half_close(&conn->tcp);
-	vb_watch_set(&conn->tcp.watch, EPOLLIN);
+	vb_tcp_discard(&conn->tcp); /* unread bytes would make the close a reset */
+	closed(conn);
 }
 
 static void report_fin(struct vb_mpa_conn *conn)
@@ -217,7 +218,7 @@ static const struct rule rules[VB_MPA_STATE_COUNT][VB_MPA_EVENT_COUNT] = {
 	},
 	[VB_MPA_REQUEST_RECEIVED] = {
 		[VB_MPA_DO_ACCEPT]     = { VB_MPA_REPLY_SENT, send_reply },
-		[VB_MPA_DO_REJECT]     = { VB_MPA_MORIBUND, send_rejection },
+		[VB_MPA_DO_REJECT]     = { VB_MPA_DEAD, send_rejection },
 		[VB_MPA_GOT_FIN]       = { VB_MPA_DEAD, broken },
 		CAN_DIE,
 	},

@@ -120,7 +120,7 @@ static bool is_connected(const struct vb_mpa_conn *conn)
 bool vb_mpa_lab_holds_frame(struct vb_mpa_conn *conn)
 {
 	const struct iovec frame = { conn->outgoing.bytes, conn->outgoing.len };
-	bool rejects = conn->state == VB_MPA_MORIBUND;
+	bool rejects = conn->state == VB_MPA_DEAD;
 
 	if (!conn->lab.frame_waits && !rejects)
 		consult(conn, conn->terms.initiator ? VB_PACKET_REQ : VB_PACKET_REP);

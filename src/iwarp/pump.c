@@ -178,22 +178,12 @@ static void end_input(struct vb_mpa_conn *conn, long result)
 	}
 }
 
-/* After a rejection there is no stream, and only the peer's close to wait for. */
-static bool await_hang_up(struct vb_mpa_conn *conn)
-{
-	long got = vb_tcp_discard(&conn->tcp);
-
-	return got <= 0 && got != -EAGAIN && vb_mpa_step(conn, VB_MPA_GOT_FIN);
-}
-
 bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events)
 {
 	bool hung_up = events & (EPOLLERR | EPOLLHUP);
 	bool moved = conn->blocked && (hung_up || (events & EPOLLOUT));
 	long result = -EAGAIN;
 
-	if (!conn->stream)
-		return await_hang_up(conn);
 	if (moved)
 		conn->blocked = false;
 	if (takes_input(conn->stream) && (events & ~(uint32_t)EPOLLOUT))

@@ -438,6 +438,20 @@ static void a_thousand_silent_callers_starve_nobody(void **state)
 	}
 }
 
+static void a_rejected_caller_costs_nothing_while_it_stays(void **state)
+{
+	int before = rig_descriptors();
+
+	peer.fd = peer_socket();
+	peer_send_frame(&(struct vb_mpa_frame){ .revision = 1 });
+	peer_write("early", 5);
+	side_take_request(server);
+	side_destroy(server);
+	assert_int_equal(rig_descriptors(), before + 1);
+	assert_true(peer_read_frame(true).reject);
+	peer_expect_end(0);
+}
+
 static void a_listener_outlasts_a_shortage(void **state)
 {
 	peer.fd = peer_socket();
@@ -481,6 +495,7 @@ int main(void)
 		PEER_TEST(either_side_can_give_up_halfway),
 		PEER_TEST(a_port_has_one_owner_and_no_time_wait),
 		PEER_TEST(a_thousand_silent_callers_starve_nobody),
+		PEER_TEST(a_rejected_caller_costs_nothing_while_it_stays),
 		PEER_TEST(a_listener_outlasts_a_shortage),
 	};
 
