@@ -77,6 +77,7 @@ static void stop(struct vb_ib_qp *qp)
 static void qp_destroy(struct vb_qp *base)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
 	tell_port(qp, false);
 	stop(qp);
 }
@@ -179,8 +180,9 @@ static const struct vb_transport transport = {
 
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops)
 {
-	port->sink =
-		(struct vb_link_sink){ .receive = vb_ib_receive, .space = vb_ib_link_has_space };
+	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive,
+					    .space = vb_ib_link_has_space,
+					    .dropped = &port->device.counters.dropped_packets };
 	port->ops = ops;
 	vb_list_init(&port->memberships);
 	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);

@@ -43,6 +43,8 @@ struct vb_link_sink {
 	void (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
 	/* A link that refused a reservation has room again. */
 	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
+	/* Optional. The link adds the packets that it drops as damaged. */
+	uint64_t *dropped;
 };
 
 /* A whole RDMA Write or Read, its local buffers already checked. */
@@ -66,8 +68,7 @@ struct vb_link_ops {
 	 * takes packets and discards them.
 	 */
 	uint8_t *(*reserve)(struct vb_link *link, const struct vb_route *route, size_t len);
-	/* The packet is complete. The link may show it to the peer now, or hold it until flush().
-	 */
+	/* The packet is complete. The link may show it to the peer now, or at flush(). */
 	void (*commit)(struct vb_link *link, size_t len);
 	/* Ends a batch, all for one QP: time for the system call, or to wake a sleeping peer. */
 	void (*flush)(struct vb_link *link);

@@ -184,8 +184,3 @@ struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], 
 	vb_hash_insert(&udp->links, &link->node, key_of(gid, port));
 	return &link->link;
 }
-
-uint64_t vb_udp_bad_packets(const struct vb_udp *udp)
-{
-	return udp->bad_packets;
-}

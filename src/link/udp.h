@@ -43,7 +43,4 @@ struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], 
 /* Delivers what has arrived, now. Not from inside the sink. */
 void vb_udp_drain(struct vb_udp *udp);
 
-/* Packets dropped for a wrong ICRC or length. */
-uint64_t vb_udp_bad_packets(const struct vb_udp *udp);
-
 #endif

@@ -47,7 +47,6 @@ struct vb_udp {
 	struct vb_hash links;
 	bool warned;
 	uint32_t busy_polls; /* in a row, each of which found a packet */
-	uint64_t bad_packets;
 	struct vb_icrc_solver solver;
 	struct vb_udp_batch batch;
 	_Alignas(uint64_t) uint8_t received[UINT16_MAX];
@@ -56,6 +55,12 @@ struct vb_udp {
 static inline struct vb_udp_link *vb_udp_link_of(struct vb_link *link)
 {
 	return vb_container_of(link, struct vb_udp_link, link);
+}
+
+static inline void vb_udp_count_damaged(struct vb_udp *udp)
+{
+	if (udp->sink->dropped)
+		++*udp->sink->dropped;
 }
 
 extern const struct vb_link_ops vb_udp_link_ops;

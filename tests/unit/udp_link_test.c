@@ -10,6 +10,7 @@
 
 struct station {
 	struct vb_link_sink sink;
+	uint64_t dropped;
 	struct vb_udp *udp;
 	union vb_address address;
 	struct vb_condition changed;
@@ -62,7 +63,7 @@ static int bound_socket(const char *host, union vb_address *address)
 
 static void open_station(struct station *station, const char *host, struct vb_udp_options options)
 {
-	*station = (struct station){ .sink = { receive, space } };
+	*station = (struct station){ .sink = { receive, space, &station->dropped } };
 	assert_int_equal(vb_udp_open(&station->udp, bound_socket(host, &station->address), &options,
 				     &station->sink),
 			 0);
@@ -188,7 +189,7 @@ static void damaged_packets_are_counted_and_dropped(void **state)
 					sizeof(receiver.address.v4)),
 				 lengths[i]);
 	expect_packets(1);
-	assert_int_equal(vb_udp_bad_packets(receiver.udp), VB_COUNT(lengths) - 1);
+	assert_int_equal(receiver.dropped, VB_COUNT(lengths) - 1);
 	vb_udp_close(receiver.udp);
 	close(fd);
 }
