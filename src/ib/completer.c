@@ -3,24 +3,36 @@
 #include "verbs/lab.h"
 
 enum {
-	/*
-	 * The shortest acknowledgement timeout we honour, 67 ms: a peer in software can lose the
-	 * CPU for a good part of that. Adapters have such a floor too.
-	 */
-	SHORTEST_TIMEOUT = 14,
 	RNR_RETRY_FOREVER = 7,
 	ROUND_TRIPS_PER_PROBE = 4,
 };
 
 #define TIMEOUT_UNIT UINT64_C(4096)
+/* 67 ms: a peer in software can lose the CPU for a good part of that. */
+#define LEAST_PATIENCE (TIMEOUT_UNIT << 14)
 #define PROBE_FLOOR_WHEN_CALM (8 * VB_MILLISECOND)
 #define PROBE_FLOOR_AFTER_LOSS (250 * VB_MICROSECOND)
 
+/* An XRC request may be waiting for a third process, of which the link knows nothing. */
+static bool may_miss_a_stall(const struct vb_ib_qp *qp)
+{
+	const struct vb_link *link = qp->route.link;
+
+	return qp->service == VB_IB_XRC || (link && !link->ops->peer_stalled);
+}
+
+/* Where a slow peer cannot pass for a lost packet, the tries share the least patience. */
 static uint64_t ack_timeout(const struct vb_ib_qp *qp)
 {
-	uint8_t exponent = qp->base.attr.timeout;
+	const struct ibv_qp_attr *attr = &qp->base.attr;
+	uint64_t asked = TIMEOUT_UNIT << attr->timeout;
 
-	return exponent ? TIMEOUT_UNIT << VB_MAX(exponent, SHORTEST_TIMEOUT) : VB_NEVER;
+	if (!attr->timeout)
+		return VB_NEVER;
+	if (asked >= LEAST_PATIENCE)
+		return asked;
+	return may_miss_a_stall(qp) ? LEAST_PATIENCE
+				    : VB_MAX(asked, LEAST_PATIENCE / (attr->retry_cnt + 1U));
 }
 
 static struct vb_send *oldest_request(const struct vb_ib_qp *qp)
@@ -211,8 +223,7 @@ static void pass(struct vb_ib_qp *qp, const struct vb_send *send, uint32_t count
 		vb_send_complete(&qp->base);
 }
 
-/* Takes all before `psn` as acknowledged. False if that skips a reply, which must have been lost.
- */
+/* Takes all before `psn` as acknowledged. False if that skips a reply, which was then lost. */
 static bool acknowledge_before(struct vb_ib_qp *qp, uint32_t psn)
 {
 	struct vb_requester *req = &qp->requester;
@@ -304,8 +315,8 @@ static void take_acknowledgement(struct vb_ib_qp *qp, const struct vb_ib_headers
 static enum ibv_wc_status place_reply(struct vb_ib_qp *qp, const struct vb_send *send,
 				      uint32_t index, const struct vb_inbound *reply)
 {
-	uint32_t offset = index * qp->payload_size;
-	uint32_t len = VB_MIN(send->length - offset, qp->payload_size);
+	struct vb_read_part part = vb_read_part(qp, send, index);
+	uint32_t len = VB_MIN(part.len, qp->payload_size);
 	const void *data = reply->payload;
 
 	if (reply->traits & VB_IS_ATOMIC) {
@@ -314,10 +325,11 @@ static enum ibv_wc_status place_reply(struct vb_ib_qp *qp, const struct vb_send 
 		data = &reply->headers.original;
 		len = VB_MIN(len, sizeof(reply->headers.original));
 	} else if (send->opcode != IBV_WR_RDMA_READ || reply->len != len ||
-		   !(reply->traits & VB_IS_LAST) != (vb_read_span(qp, send, index) > 1)) {
+		   !(reply->traits & VB_IS_LAST) != (part.packets > 1)) {
 		return IBV_WC_BAD_RESP_ERR;
 	}
-	if (vb_send_scatter(&qp->base, send, offset, data, len) != VB_GRANTED)
+	if (!part.is_trial &&
+	    vb_send_scatter(&qp->base, send, part.offset, data, len) != VB_GRANTED)
 		return IBV_WC_LOC_PROT_ERR;
 	return IBV_WC_SUCCESS;
 }

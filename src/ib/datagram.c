@@ -86,8 +86,7 @@ static bool is_roce(const struct vb_device *device)
 	return device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
 }
 
-/* RoCE has no service level, and adapters report the kind of packet in its place; UCX needs that.
- */
+/* RoCE has no service level. Adapters report the kind of packet instead, and UCX needs that. */
 static uint8_t roce_packet_type(const struct vb_ib_path *path)
 {
 	return ROCE_OVER_UDP | (vb_gid_is_ipv4(path->dgid) ? ROCE_IPV4 : ROCE_IPV6);

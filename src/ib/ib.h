@@ -14,8 +14,7 @@
 struct vb_ib_port;
 
 struct vb_ib_port_ops {
-	/* The next number that no QP has, above 1 and below VB_QPN_MULTICAST; or a negative errno.
-	 */
+	/* The next number that no QP has, above 1 and below VB_QPN_MULTICAST. */
 	int (*claim_qpn)(struct vb_ib_port *port, uint32_t *qpn);
 
 	/*

@@ -128,6 +128,10 @@ void vb_ib_explain_refusal(const struct vb_ib_qp *qp, const struct vb_inbound *p
 	    !(attr->qp_access_flags & right))
 		vb_text_add(&why, "needs %s, which is not among the QP's qp_access_flags",
 			    vb_right_name(right));
+	else if (fault == VB_FAULT_OPCODE && packet->traits & VB_HAS_XRCETH &&
+		 !vb_xrc_find_srq(&qp->base, packet->headers.srqn))
+		vb_text_add(&why, "names SRQ %#x, which is not in the QP's XRC domain",
+			    packet->headers.srqn);
 	else if (fault == VB_FAULT_OPCODE)
 		vb_text_add(&why, "has opcode %#x, which is unknown or out of sequence",
 			    packet->headers.opcode);

@@ -108,8 +108,7 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 		vb_datagram_send(qp);
 	else
 		vb_requester_run(qp);
-	/* Last, because a request may have carried it, and only a batch's last packet may be short.
-	 */
+	/* Last: a request may have carried it, and only a batch's last packet may be short. */
 	if (qp->responder.ack_due && !qp->responder.reply_count)
 		vb_ack_send(qp);
 	vb_ib_flush(qp);

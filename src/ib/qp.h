@@ -47,9 +47,14 @@ struct vb_requester {
 	/* On a link that loses packets, a probe goes out long before the QP's own timeout. */
 	uint64_t probe_interval;
 	uint64_t probe_floor; /* rises while nothing is lost, since each expiry wakes a thread */
-	uint64_t timed_at; /* when the packet before `timed_end` left; 0 if no packet is being timed
-			    */
+	uint64_t timed_at;    /* when the packet before `timed_end` left, or 0 if none is timed */
 	uint32_t timed_end;
+};
+
+struct vb_read_part {
+	uint32_t offset, len;
+	uint32_t packets; /* of its reply */
+	bool is_trial;	  /* only has the responder check its rights; the data is discarded */
 };
 
 /* Read data or an atomic's result, waiting to be sent. */
@@ -268,8 +273,9 @@ void vb_requester_run(struct vb_ib_qp *qp);
 bool vb_requester_shortcut(struct vb_ib_qp *qp);
 /* Makes the oldest unacknowledged packet the next to go. */
 void vb_requester_rewind(struct vb_ib_qp *qp);
-/* How many reply packets a read asks for at once, starting with its packet `index`. */
-uint32_t vb_read_span(const struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index);
+/* What a read or atomic asks for at once, starting with the `index`th of its PSNs. */
+struct vb_read_part vb_read_part(const struct vb_ib_qp *qp, const struct vb_send *send,
+				 uint32_t index);
 
 /* completer.c */
 

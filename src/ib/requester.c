@@ -55,14 +55,42 @@ void vb_requester_rewind(struct vb_ib_qp *qp)
 	req->timed_at = 0;
 }
 
-/* A split read's parts begin at fixed places, so that a retry repeats a request already seen. */
-uint32_t vb_read_span(const struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index)
+static uint32_t packets_per_part(const struct vb_ib_qp *qp)
 {
-	uint32_t part = MAX_PSN_SPAN;
+	return qp->splits_reads ? VB_MIN(SPLIT_READ_BYTES / qp->payload_size, SPLIT_READ_PACKETS)
+				: MAX_PSN_SPAN;
+}
 
-	if (qp->splits_reads)
-		part = VB_MIN(SPLIT_READ_BYTES / qp->payload_size, SPLIT_READ_PACKETS);
-	return VB_MIN(part - index % part, vb_send_packets(send) - index);
+/*
+ * The responder checks each part by itself. So a split read opens with a trial of its last byte:
+ * with that and the first part granted, all that lies between is too.
+ */
+static bool opens_with_trial(const struct vb_ib_qp *qp, const struct vb_send *send)
+{
+	return send->opcode == IBV_WR_RDMA_READ &&
+	       vb_ib_packets_for(qp, send->length) > packets_per_part(qp);
+}
+
+/* The parts begin at fixed places, so that a retry repeats a request already seen. */
+struct vb_read_part vb_read_part(const struct vb_ib_qp *qp, const struct vb_send *send,
+				 uint32_t index)
+{
+	uint32_t trials = opens_with_trial(qp, send);
+
+	if (index < trials)
+		return (struct vb_read_part){
+			.offset = send->length - 1, .len = 1, .packets = 1, .is_trial = true
+		};
+
+	uint32_t whole = packets_per_part(qp);
+	uint32_t done = index - trials;
+	struct vb_read_part part = {
+		.offset = done * qp->payload_size,
+		.packets = VB_MIN(whole - done % whole, vb_send_packets(send) - index),
+	};
+
+	part.len = VB_MIN(part.packets * qp->payload_size, send->length - part.offset);
+	return part;
 }
 
 static bool is_oldest(const struct vb_ib_qp *qp)
@@ -158,7 +186,7 @@ static bool start_request(struct vb_ib_qp *qp, struct vb_send *send)
 		return true;
 	}
 	send->scratch[0] = req->next_psn;
-	send->scratch[1] = vb_ib_packets_for(qp, send->length);
+	send->scratch[1] = vb_ib_packets_for(qp, send->length) + opens_with_trial(qp, send);
 	req->started++;
 	return true;
 }
@@ -242,9 +270,7 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 
 static bool ask_for_reply(struct vb_ib_qp *qp, const struct vb_send *send, uint32_t index)
 {
-	uint32_t span = vb_read_span(qp, send, index);
-	uint32_t offset = index * qp->payload_size;
-	bool last = index + span == vb_send_packets(send);
+	struct vb_read_part part = vb_read_part(qp, send, index);
 	bool swaps = send->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
 	struct vb_ib_headers headers;
 	struct vb_outbound packet;
@@ -254,15 +280,15 @@ static bool ask_for_reply(struct vb_ib_qp *qp, const struct vb_send *send, uint3
 		return false;
 	describe(qp, send, ONLY, &headers);
 	headers.ack_request = true;
-	headers.addr += offset;
-	headers.dma_len = last ? send->length - offset : span * qp->payload_size;
+	headers.addr += part.offset;
+	headers.dma_len = part.len;
 	headers.swap_add = swaps ? send->remote.swap : send->remote.compare_add;
 	headers.compare = swaps ? send->remote.compare_add : 0;
 	if (!vb_ib_packet_begin(qp, &headers, 0, &packet))
 		return false;
 	vb_ib_packet_end(qp, &packet);
 	qp->requester.reads_in_flight++;
-	advance(qp, span, last);
+	advance(qp, part.packets, index + part.packets == vb_send_packets(send));
 	return true;
 }
 

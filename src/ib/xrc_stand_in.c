@@ -4,8 +4,7 @@
 #include "verbs/queue.h"
 #include "verbs/srq.h"
 
-/* Between runs it keeps only results of atomics, and a message that its requester left half sent.
- */
+/* Between runs it keeps only results of atomics, and a message that was left half sent. */
 #define IDLE_LIFE (120 * VB_SECOND)
 
 struct stand_in {
@@ -193,8 +192,7 @@ void vb_xrc_report(struct vb_ib_qp *qp)
 	struct vb_link *link;
 	uint8_t *body;
 
-	/* The target's next answers must not overtake ours. It asks again if this does not leave.
-	 */
+	/* The target's next answers must not overtake ours. It asks again if this stays unsent. */
 	if (resp->reply_count || resp->ack_due ||
 	    vb_xrc_message_begin(qp, VB_OP_XRC_REPORT, qp->base.ibv.qp_num, sizeof(report), &link,
 				 &body))

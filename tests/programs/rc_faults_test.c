@@ -93,6 +93,22 @@ static void a_write_one_byte_too_long_moves_nothing(void **state)
 	assert_true(all_zero(b.memory, LONG_LEN));
 }
 
+/* On UDP it is asked for in parts, of which only the first or the last is out of bounds. */
+static void a_long_read_one_byte_outside_moves_nothing(void **state)
+{
+	for (int shift = -1; shift <= 1; shift += 2) {
+		reopen_pair(PAIR_MEMORY);
+		fill_pattern(b.memory, PAIR_MEMORY, 1);
+		end_connect(&a, &b);
+
+		struct end_request request = end_request(&a, &b, IBV_WR_RDMA_READ, 0, PAIR_MEMORY);
+
+		request.wr.wr.rdma.remote_addr += shift;
+		expect_refusal(request, IBV_WC_REM_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR);
+		assert_true(all_zero(a.memory, PAIR_MEMORY));
+	}
+}
+
 static void a_target_whose_pages_are_gone(void **state)
 {
 	for (size_t i = 0; i < 3; i++) {
@@ -215,6 +231,7 @@ int main(void)
 		rc_test(a_region_without_the_right),
 		rc_test(a_qp_without_the_right),
 		rc_test(a_write_one_byte_too_long_moves_nothing),
+		rc_test(a_long_read_one_byte_outside_moves_nothing),
 		rc_test(a_target_whose_pages_are_gone),
 		rc_test(a_misaligned_atomic),
 		rc_test(a_read_of_a_responder_with_no_resources),

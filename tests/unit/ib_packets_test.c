@@ -148,6 +148,25 @@ static void a_read_resumes_at_the_reply_that_was_lost(void **state)
 	assert_memory_equal(a.memory, b.memory, 5000);
 }
 
+static void a_split_read_survives_the_loss_of_any_early_packet(void **state)
+{
+	const uint32_t len = 200 * 1024 + 1;
+
+	for (unsigned int lost = 0; lost < 16; lost++) {
+		if (lost)
+			close_pair(state);
+		open_pair(&udp, IBV_QPT_RC);
+		a.attr.max_rd_atomic = b.attr.max_dest_rd_atomic = lost < 8 ? 1 : 4;
+		end_connect(&a, &b);
+		fill_pattern(b.memory, MEMORY, 1);
+		(lost % 2 ? &from_a : &from_b)->lose = 1U << lost / 2 % 4;
+		post(IBV_WR_RDMA_READ, 0, len);
+		assert_int_equal(end_sent(&a, IBV_WC_SUCCESS).byte_len, len);
+		assert_true(!memcmp(a.memory, b.memory, len));
+		assert_true(all_zero(a.memory + len, MEMORY - len));
+	}
+}
+
 static void no_more_reads_are_outstanding_than_allowed(void **state)
 {
 	connect_rc(&plain);
@@ -192,6 +211,19 @@ static void retries_are_counted_and_timed(void **state)
 	end_sent(&a, IBV_WC_RETRY_EXC_ERR);
 	assert_int_equal(from_a.count, 4);
 	assert_int_equal(vb_now() - from_a.packets[0].at, 4 * TIMEOUT);
+}
+
+static void short_timeouts_together_last_the_least_patience(void **state)
+{
+	open_pair(&ring, IBV_QPT_RC);
+	a.attr.timeout = 8;
+	a.attr.retry_cnt = 7;
+	end_connect(&a, &b);
+	from_a.lose = UINT64_MAX;
+	post(IBV_WR_SEND, 0, 8);
+	end_sent(&a, IBV_WC_RETRY_EXC_ERR);
+	assert_int_equal(from_a.count, 8);
+	assert_int_equal(vb_now() - from_a.packets[0].at, UINT64_C(4096) << 14);
 }
 
 static void a_timeout_of_zero_and_a_stalled_peer_wait_for_ever(void **state)
@@ -494,10 +526,12 @@ int main(void)
 		pair_test(a_gap_draws_one_nak_and_is_filled_without_a_timeout),
 		pair_test(a_repeated_atomic_gets_its_first_answer),
 		pair_test(a_read_resumes_at_the_reply_that_was_lost),
+		pair_test(a_split_read_survives_the_loss_of_any_early_packet),
 		pair_test(no_more_reads_are_outstanding_than_allowed),
 		pair_test(one_read_too_many_ends_the_connection_after_the_earlier_replies),
 		pair_test(a_region_that_goes_during_a_read_ends_it),
 		pair_test(retries_are_counted_and_timed),
+		pair_test(short_timeouts_together_last_the_least_patience),
 		pair_test(a_timeout_of_zero_and_a_stalled_peer_wait_for_ever),
 		pair_test(rnr_waits_as_long_as_the_responder_asks),
 		pair_test(a_lossy_link_is_probed_long_before_the_timeout),
