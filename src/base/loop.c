@@ -37,6 +37,7 @@
 
 static struct {
 	bool started;
+	atomic_long starter; /* its PID */
 	bool in_thread;
 	bool leased;
 	uint32_t polls; /* since the last tick of a lease, or the last try for one */
@@ -338,7 +339,15 @@ int vb_loop_start(void)
 	if (!err)
 		err = start_thread();
 	loop.started = !err;
+	atomic_store(&loop.starter, vb_sys(SYS_getpid));
 	return err;
+}
+
+bool vb_loop_started_here(void)
+{
+	long starter = atomic_load(&loop.starter);
+
+	return starter && starter == vb_sys(SYS_getpid);
 }
 
 static struct vb_condition quit_condition;

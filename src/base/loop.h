@@ -89,5 +89,7 @@ void vb_work_defer_lazily(struct vb_work *work);
 void vb_work_cancel(struct vb_work *work);
 /* Runs the deferred work, and with `lazy_too` the lazy work, until none is left. */
 void vb_work_run(bool lazy_too);
+/* The same for a process that is ending. Call it without the lock. */
+void vb_work_finish(void);
 
 #endif

@@ -28,6 +28,8 @@ static inline void vb_fork_watch(void)
 void vb_lock_forget_waiters(void);
 
 /* loop.c */
+/* Needs no lock. False in a child of vfork, which sees its parent's loop. */
+bool vb_loop_started_here(void);
 void vb_loop_forget(void);
 /* Lazy work now waits: make sure that a tick comes. */
 void vb_loop_cover_lazy_work(void);

@@ -55,11 +55,11 @@ void vb_work_run(bool lazy_too)
  * holding back. The wait is bounded: exit may come from a signal that interrupted the lock's
  * holder.
  */
-__attribute__((destructor)) static void run_at_exit(void)
+__attribute__((destructor)) void vb_work_finish(void)
 {
 	uint64_t deadline;
 
-	if (!atomic_load_explicit(&vb_fork_watched, memory_order_acquire) || vb_clock_is_virtual())
+	if (!vb_loop_started_here() || vb_clock_is_virtual())
 		return;
 	for (deadline = vb_now() + EXIT_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
 		if (vb_now() > deadline)
