@@ -127,7 +127,10 @@ int verbatim_bind(struct verbatim_endpoint *endpoint, const struct sockaddr *add
 /* In place of an address, on RoCE and InfiniBand. */
 int verbatim_bind_service(struct verbatim_endpoint *endpoint, uint64_t service_id);
 
-/* Up to `backlog` peers wait to be taken, and more are rejected. 0 means the most, 1024. */
+/*
+ * Up to `backlog` peers wait to be taken; 0 means the most, 1024. iWARP rejects more, while on RoCE
+ * and InfiniBand they try again until they time out.
+ */
 int verbatim_listen(struct verbatim_endpoint *endpoint, int backlog);
 
 /*

@@ -63,12 +63,13 @@ static bool in_vfork_child(const struct vb_file *file)
 
 static void release(struct vb_file *file, int fd)
 {
-	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = NULL;
 	if (last_wait.file == file)
 		last_wait.file = NULL;
 	if (!inherited(file))
 		file->ops->release(file);
 	vb_flag_close(&file->flag);
+	/* Only now, or another thread's command would slip past the hook into the bare socket. */
+	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = NULL;
 	/* What an inherited file held is the parent's to end, and may still point to it. */
 	if (!inherited(file))
 		vb_free(file);
@@ -82,6 +83,9 @@ static void release_stale(int fd)
 	if (!file || in_vfork_child(file))
 		return;
 	file->flag.fd = -1;
+	/* The flag's other end may have gone the same way, and its number be the program's now. */
+	if (inode_of(file->flag.raising_fd) != file->raising_inode)
+		file->flag.raising_fd = -1;
 	release(file, fd);
 }
 
@@ -121,6 +125,7 @@ static int open_locked(struct vb_file *file, struct vb_device *device, int flags
 	}
 	if (flags & O_NONBLOCK)
 		vb_sys(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
+	file->raising_inode = inode_of(file->flag.raising_fd);
 	file->owner = getpid();
 	file->generation = vb_fork_generation;
 	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = file;
@@ -191,11 +196,11 @@ static ssize_t stay_blocked(void)
 /*
  * The same event thread may instead be just on its way back when the file is closed, since the
  * close here follows the thread's last acknowledgement far sooner than on hardware. Its error waits
- * long enough for the program to exit first.
+ * long enough for the program to exit first, which under ThreadSanitizer takes a second.
  */
 void vb_file_after_bad_write(void)
 {
-	static const struct timespec long_enough = { .tv_nsec = 500 * VB_MILLISECOND };
+	static const struct timespec long_enough = { .tv_sec = 3 };
 
 	if (!last_wait.file || recorded(last_wait.fd) == last_wait.file)
 		return;
@@ -257,7 +262,7 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 		if (result == VB_FILE_FOREIGN && !first)
 			return stay_blocked();
 		if (!blocks)
-			return result;
+			return result == VB_FILE_TRY_LATER ? -EAGAIN : result;
 		last_wait.file = file;
 		last_wait.fd = fd;
 		if (first)

@@ -31,10 +31,14 @@ struct vb_file_ops {
 	void (*release)(struct vb_file *file);
 };
 
+/* For a read or write that fails with EAGAIN, which waiting for the file would not cure. */
+#define VB_FILE_TRY_LATER (-4097)
+
 /* Private to device_file.c. */
 struct vb_file {
 	const struct vb_file_ops *ops;
 	struct vb_flag flag;
+	ino_t raising_inode;
 	dev_t number;
 	pid_t owner;
 	uint32_t generation;

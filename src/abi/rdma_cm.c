@@ -209,6 +209,11 @@ static const struct command_row {
 				     sizeof(struct vb_cm_write_event) },
 };
 
+static bool has_to_wait(const struct command_row *row, const struct vb_cm_command *command)
+{
+	return row->serve == vb_cm_get_event && vb_list_empty(&command->channel->events);
+}
+
 /* What `fail call=` calls a command. */
 static enum vb_call_id call_of(const struct command_row *row, const struct vb_cm_command *command)
 {
@@ -235,7 +240,7 @@ static enum vb_call_id call_of(const struct command_row *row, const struct vb_cm
 
 	/* Neither the active side's confirmation nor a wait that has yet to end is a call. */
 	if ((call == VB_CALL_rdma_accept && !command->accept.conn_param.valid) ||
-	    (call == VB_CALL_rdma_get_cm_event && vb_list_empty(&command->channel->events)))
+	    has_to_wait(row, command))
 		return VB_CALL_NONE;
 	return call;
 }
@@ -269,6 +274,8 @@ static int serve(const struct command_row *row, struct vb_cm_command *command)
 		error = injected_error(row, command);
 	if (!error)
 		error = row->serve(command);
+	if (error == -EAGAIN && !has_to_wait(row, command))
+		return VB_FILE_TRY_LATER;
 	return error == VB_WRONG_STATE ? -EINVAL : error;
 }
 

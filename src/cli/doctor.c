@@ -80,8 +80,9 @@ static void check_library(const char *name, const char *users, const char *packa
 		vb_report(VB_FINE, "%s is installed", name);
 	else
 		vb_report(VB_NOTE,
-			  "%s is missing. %s need it, unless they bring their own: install %s",
-			  name, users, package);
+			  "%s is missing or broken (%s). %s need it, unless they bring their own: "
+			  "install %s",
+			  name, dlerror(), users, package);
 }
 
 static bool roce_port_is_taken(void)

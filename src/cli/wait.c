@@ -1,16 +1,15 @@
 /* verbatim wait: nc cannot see an RDMA listener, and connecting would disturb it. */
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "adapter/cm_host.h"
 #include "base/lock.h"
+#include "base/quantity.h"
 #include "base/settings.h"
 #include "base/timer.h"
 #include "cli/cli.h"
 
 #define DEFAULT_TIMEOUT "30"
-#define MAX_SECONDS 1e9
 #define PAUSE_MICROSECONDS 5000
 
 /* A line reads "N: LOCAL:PORT REMOTE:PORT STATE ...", in hexadecimal; state 0A is listening. */
@@ -43,54 +42,39 @@ static bool is_listening(uint16_t port)
 	return found;
 }
 
-static bool parse_port(const char *text, uint16_t *port)
+/* The usual cause is a server that runs with other settings, so these are named. */
+static int give_up(uint16_t port, uint64_t timeout)
 {
-	char *end;
-	long number = strtol(text, &end, 10);
+	bool has_fabric = vb_setting_choice(VB_SET_DEVICE) != VB_DEVICE_IWARP;
 
-	*port = (uint16_t)number;
-	return !*end && number > 0 && number <= UINT16_MAX;
-}
-
-static bool parse_seconds(const char *text, double *seconds)
-{
-	char *end;
-
-	*seconds = strtod(text, &end);
-	if (end == text || !(*seconds >= 0 && *seconds <= MAX_SECONDS))
-		return false;
-	if (!strcmp(end, "ms")) {
-		*seconds /= 1000;
-		return true;
-	}
-	return !*end || !strcmp(end, "s");
+	return vb_complain(
+		VB_EXIT_FAILURE, "nothing listens on port %u after %g s, with --device %s%s%s",
+		port, (double)timeout / (double)VB_SECOND, vb_setting_text(VB_SET_DEVICE),
+		has_fabric ? " --fabric " : "", has_fabric ? vb_setting_text(VB_SET_FABRIC) : "");
 }
 
 int vb_command_wait(int count, char **words)
 {
 	const char *port_text = vb_own_option("port", NULL);
 	const char *timeout_text = vb_own_option("timeout", DEFAULT_TIMEOUT);
-	uint64_t deadline;
-	double seconds;
-	uint16_t port;
+	uint64_t port, timeout, deadline;
 
 	if (count)
 		return vb_complain(VB_EXIT_USAGE, "wait takes only options, not '%s'", words[0]);
 	if (!port_text)
 		return vb_complain(VB_EXIT_USAGE, "wait needs --port N");
-	if (!parse_port(port_text, &port))
+	if (!vb_parse_number(port_text, &port) || !port || port > UINT16_MAX)
 		return vb_complain(VB_EXIT_USAGE, "--port cannot be '%s': it takes 1 to 65535",
 				   port_text);
-	if (!parse_seconds(timeout_text, &seconds))
+	if (!vb_parse_duration(timeout_text, VB_SECOND, &timeout))
 		return vb_complain(
 			VB_EXIT_USAGE,
 			"--timeout cannot be '%s': it takes a time such as 5, 0.5s or 200ms",
 			timeout_text);
-	deadline = vb_now() + (uint64_t)(seconds * (double)VB_SECOND);
+	deadline = vb_now() + timeout;
 	while (!is_listening(port)) {
 		if (vb_now() >= deadline)
-			return vb_complain(VB_EXIT_FAILURE, "nothing listens on port %u after %g s",
-					   port, seconds);
+			return give_up(port, timeout);
 		usleep(PAUSE_MICROSECONDS);
 	}
 	return 0;

@@ -32,15 +32,14 @@ static const struct rule {
 
 static void on_event(struct vb_conn *conn, const struct vb_conn_event *event);
 
-static bool inherited(const struct vb_endpoint *endpoint)
+bool vb_endpoint_is_inherited(const struct vb_endpoint *endpoint)
 {
 	return endpoint->conn && endpoint->generation != vb_fork_generation;
 }
 
-/* A connection made before a fork is the parent's: the child can only let go of it. */
 static bool is_in(const struct vb_endpoint *endpoint, unsigned states)
 {
-	return states & 1U << endpoint->state && !inherited(endpoint);
+	return states & 1U << endpoint->state && !vb_endpoint_is_inherited(endpoint);
 }
 
 static const struct vb_connector_ops *ops(const struct vb_endpoint *endpoint)
@@ -199,6 +198,8 @@ int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *addre
 
 int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address)
 {
+	if (!vb_address_is_wildcard(address) && !vb_address_is_local(address))
+		return -EADDRNOTAVAIL;
 	endpoint->options.outgoing = true;
 	return vb_endpoint_bind(endpoint, address);
 }
@@ -365,7 +366,8 @@ int vb_endpoint_confirm(struct vb_endpoint *endpoint, const void *data, uint16_t
 
 int vb_endpoint_reject(struct vb_endpoint *endpoint, int reason, const void *data, uint16_t length)
 {
-	if (!is_in(endpoint, IN(REQUESTED) | IN(REPLIED)))
+	/* Until the RTU comes, InfiniBand lets the passive side take its reply back. */
+	if (!is_in(endpoint, IN(REQUESTED) | IN(REPLIED) | IN(ACCEPTING)))
 		return VB_WRONG_STATE;
 	return enter(endpoint, VB_EP_FAILED,
 		     ops(endpoint)->reject(endpoint->conn, reason, data, length));
@@ -408,6 +410,6 @@ int vb_endpoint_join(struct vb_endpoint *endpoint, const union vb_address *addre
 
 void vb_endpoint_leave(struct vb_endpoint *endpoint, void *group)
 {
-	if (!inherited(endpoint))
+	if (!vb_endpoint_is_inherited(endpoint))
 		ops(endpoint)->leave(endpoint->conn, group);
 }

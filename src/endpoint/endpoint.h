@@ -92,6 +92,9 @@ static inline bool vb_endpoint_is_iwarp(const struct vb_endpoint *endpoint)
 	return endpoint->device->ibv.transport_type == IBV_TRANSPORT_IWARP;
 }
 
+/* A connection made before a fork is the parent's: the child can only let go of it. */
+bool vb_endpoint_is_inherited(const struct vb_endpoint *endpoint);
+
 int vb_endpoint_create(struct vb_device *device, enum vb_port_space space, enum ibv_qp_type qp_type,
 		       struct vb_endpoint **endpoint);
 /* Both work in any state, say goodbye to the peer, and destroy the requests not yet taken. */

@@ -20,6 +20,9 @@ static void on_event(struct vb_endpoint *core, const struct vb_conn_event *event
 	struct verbatim_endpoint *endpoint = core->owner;
 
 	switch (event->type) {
+	case VB_CONN_REQUEST: /* At once, or a burst fills the backlog while endpoints stand by. */
+		vb_native_serve_takers(endpoint);
+		break;
 	case VB_CONN_ESTABLISHED:
 		if (vb_endpoint_is_datagram(core))
 			endpoint->link.peer_address = event->address;
@@ -194,6 +197,9 @@ int vb_native_status(const struct verbatim_endpoint *endpoint)
 
 	if (core->rejection != VB_NOT_REJECTED)
 		return rejections[core->rejection];
+	/* iWARP's word for a set-up whose QP the program took away, which is no rejection. */
+	if (status == -ECONNABORTED)
+		return vb_native_has_qp(endpoint) ? VERBATIM_CANCELLED : VERBATIM_UNKNOWN_QP;
 	return status == -ENETUNREACH ? VERBATIM_NO_PATH : status;
 }
 

@@ -52,8 +52,10 @@ void vb_native_serve_takers(struct verbatim_endpoint *listener);
 void vb_native_advance_opening(struct verbatim_endpoint *endpoint);
 void vb_native_advance_closing(struct verbatim_endpoint *endpoint);
 
-/* native_qp.c. Each fails with VERBATIM_UNKNOWN_QP if the QP is not there. */
+/* native_qp.c. Those that change a QP fail with VERBATIM_UNKNOWN_QP if it is not there. */
 struct vb_qp *vb_native_find_qp(const struct verbatim_endpoint *endpoint, uint32_t qpn);
+/* Whether the QP that it offered still exists. */
+bool vb_native_has_qp(const struct verbatim_endpoint *endpoint);
 int vb_native_prepare_qp(struct verbatim_endpoint *endpoint, uint32_t qpn);
 /* To Ready to Send, towards the peer. */
 int vb_native_start_qp(struct verbatim_endpoint *endpoint);

@@ -39,7 +39,7 @@ static void cancel_watching(struct vb_request *request)
 static int start_watching(struct verbatim_endpoint *endpoint, struct vb_request *request)
 {
 	if (vb_native_state(endpoint) < VERBATIM_STATE_REQUESTED ||
-	    vb_endpoint_is_datagram(endpoint->core))
+	    vb_endpoint_is_datagram(endpoint->core) || vb_endpoint_is_inherited(endpoint->core))
 		return VERBATIM_WRONG_STATE;
 	request->cancel = cancel_watching;
 	vb_list_append(&endpoint->watchers, &request->node);

@@ -70,6 +70,7 @@ static int start_taking(struct verbatim_endpoint *listener, struct verbatim_endp
 			struct vb_request *request)
 {
 	if (vb_native_state(listener) != VERBATIM_STATE_LISTENING ||
+	    vb_endpoint_is_inherited(listener->core) ||
 	    vb_native_state(endpoint) != VERBATIM_STATE_IDLE)
 		return VERBATIM_WRONG_STATE;
 	if (endpoint->core->qp_type != listener->core->qp_type)

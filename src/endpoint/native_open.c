@@ -112,7 +112,7 @@ static int take_next_step(struct verbatim_endpoint *endpoint)
 		return endpoint->link.stop_at_reply ? 0 : accept_reply(endpoint, NULL, 0);
 	default: /* It came up, though it may be closing already. */
 		agree_on_depths(endpoint);
-		return 0;
+		return vb_native_has_qp(endpoint) ? 0 : VERBATIM_UNKNOWN_QP;
 	}
 }
 
@@ -275,7 +275,8 @@ VB_EXPORT int verbatim_reject(struct verbatim_endpoint *endpoint, const void *pr
 	if (length > VB_MAX_PRIVATE_DATA || (length && !private_data))
 		return -EINVAL;
 	vb_lock();
-	error = vb_endpoint_reject(endpoint->core, 0, private_data, length);
+	error = endpoint->opening ? VERBATIM_WRONG_STATE
+				  : vb_endpoint_reject(endpoint->core, 0, private_data, length);
 	if (!error)
 		vb_work_defer(&endpoint->advance);
 	vb_unlock();

@@ -10,6 +10,11 @@ struct vb_qp *vb_native_find_qp(const struct verbatim_endpoint *endpoint, uint32
 	return vb_qp_find(endpoint->core->device, qpn);
 }
 
+bool vb_native_has_qp(const struct verbatim_endpoint *endpoint)
+{
+	return vb_native_find_qp(endpoint, endpoint->link.offer.qpn) != NULL;
+}
+
 /* InfiniBand settles the partition and the rights later; an iWARP QP starts with what it has. */
 static int initialise(struct vb_qp *qp)
 {

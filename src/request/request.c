@@ -30,7 +30,6 @@ static uint64_t deadline_after(int timeout_ms)
 /* Returns false once the deadline has passed. */
 static bool sleep_on(struct vb_condition *condition, uint64_t deadline)
 {
-	vb_loop_hand_over();
 	return vb_wait(condition, deadline) != -ETIMEDOUT;
 }
 
@@ -167,6 +166,8 @@ VB_EXPORT int verbatim_queue_destroy(struct verbatim_queue *queue)
 {
 	bool busy;
 
+	if (!queue)
+		return 0;
 	vb_lock();
 	busy = queue->users > 0;
 	if (!busy) {

@@ -2,6 +2,7 @@
 /* devices: iwarp roce wire ib */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "native/support/peer.h"
@@ -213,6 +214,86 @@ static void several_requests_are_served_in_order(void **state)
 	}
 }
 
+/* A peer that met a full backlog would be rejected, or on InfiniBand come again much later. */
+static void a_burst_goes_to_the_lent_endpoints_past_the_backlog(void **state)
+{
+	enum {
+		COUNT = 8
+	};
+	struct peer clients[COUNT] = { 0 }, servers[COUNT] = { 0 };
+	struct peers *peers = *state;
+
+	verbatim_endpoint_reset(peers->listener);
+	assert_ok(verbatim_bind(peers->listener, (struct sockaddr *)&peers->address));
+	assert_ok(verbatim_listen(peers->listener, 1));
+	for (int i = 0; i < COUNT; i++) {
+		peer_create(peers, &clients[i], IBV_QPT_RC);
+		peer_create(peers, &servers[i], IBV_QPT_RC);
+		assert_ok(verbatim_get_request(peers->listener, servers[i].endpoint,
+					       &servers[i].request));
+	}
+	for (int i = 0; i < COUNT; i++)
+		assert_ok(start_connect(peers, &clients[i]));
+	for (int i = 0; i < COUNT; i++) {
+		assert_finishes(&servers[i].request, VERBATIM_OK);
+		assert_ok(verbatim_accept(servers[i].endpoint, &servers[i].params, NULL));
+	}
+	for (int i = 0; i < COUNT; i++) {
+		assert_finishes(&clients[i].request, VERBATIM_OK);
+		peer_destroy(&clients[i]);
+		peer_destroy(&servers[i]);
+	}
+}
+
+static void destroy_qp(struct peer *peer)
+{
+	assert_int_equal(ibv_destroy_qp(peer->qp), 0);
+	peer->qp = NULL;
+}
+
+static void a_connect_misses_its_destroyed_qp(void **state)
+{
+	struct peers *peers = *state;
+
+	peers_request(peers);
+	destroy_qp(&peers->client);
+	assert_true(verbatim_accept(peers->server.endpoint, &peers->server.params, NULL) < 0);
+	assert_finishes(&peers->client.request, VERBATIM_UNKNOWN_QP);
+}
+
+static void an_accept_misses_its_destroyed_qp(void **state)
+{
+	struct peers *peers = *state;
+
+	reach_the_reply(peers);
+	if (peer_on_iwarp()) { /* where the accept does not wait for the active program */
+		assert_finishes(&peers->server.request, VERBATIM_OK);
+		return;
+	}
+	assert_status(verbatim_reject(peers->server.endpoint, NULL, 0), VERBATIM_WRONG_STATE);
+	destroy_qp(&peers->server);
+	assert_ok(verbatim_accept(peers->client.endpoint, NULL, NULL));
+	assert_finishes(&peers->server.request, VERBATIM_UNKNOWN_QP);
+}
+
+static void a_child_does_not_wait_on_what_it_inherited(void **state)
+{
+	struct peers *peers = *state;
+	struct verbatim_endpoint *idle;
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		alarm(PEER_PATIENCE_MS / 1000);
+		_exit(verbatim_endpoint_create(peers->context, IBV_QPT_RC, &idle) ||
+		      verbatim_get_request(peers->listener, idle, NULL) != VERBATIM_WRONG_STATE ||
+		      verbatim_notify_disconnect(peers->client.endpoint, NULL) !=
+			      VERBATIM_WRONG_STATE);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 static void cancelling_a_connect_tells_the_peer(void **state)
 {
 	struct peers *peers = *state;
@@ -287,6 +368,10 @@ int main(void)
 		LISTENING(no_route_is_no_path),
 		LISTENING(cancelling_a_listen_frees_its_endpoints_for_reuse),
 		LISTENING(several_requests_are_served_in_order),
+		LISTENING(a_burst_goes_to_the_lent_endpoints_past_the_backlog),
+		LISTENING(a_connect_misses_its_destroyed_qp),
+		LISTENING(an_accept_misses_its_destroyed_qp),
+		CONNECTED(a_child_does_not_wait_on_what_it_inherited),
 		LISTENING(cancelling_a_connect_tells_the_peer),
 		LISTENING(cancelling_at_any_moment_finishes_once),
 		LISTENING(bad_arguments_are_refused_at_once),

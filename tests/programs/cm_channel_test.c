@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "programs/support/cm.h"
@@ -131,6 +133,7 @@ static int open_device_file(void)
 }
 
 static atomic_int waiter;
+static atomic_bool interrupted;
 
 static void *wait_for_event(void *fd)
 {
@@ -176,6 +179,47 @@ static void closing_does_not_wake_a_blocked_thread(void **state)
 		usleep(1000);
 	}
 	assert_ptr_equal(result, &fd);
+}
+
+static void *close_channel(void *fd)
+{
+	while (!waiter_blocks_in(SYS_recvfrom))
+		usleep(1000);
+	while (!atomic_load(&interrupted)) {
+		syscall(SYS_tgkill, getpid(), waiter, SIGALRM);
+		usleep(1000);
+	}
+	return close(*(int *)fd) ? fd : NULL;
+}
+
+static double seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* The same thread may be between two waits, and the program is then given time to exit. */
+static void coming_back_to_a_closed_channel_fails_late(void **state)
+{
+	int fd = open_device_file();
+	pthread_t thread;
+	double start;
+	void *failed;
+
+	waiter = gettid();
+	assert_done(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL));
+	assert_int_equal(pthread_create(&thread, NULL, close_channel, &fd), 0);
+	assert_ptr_equal(wait_for_event(&fd), &fd);
+	atomic_store(&interrupted, true);
+	assert_int_equal(pthread_join(thread, &failed), 0);
+	assert_null(failed);
+
+	start = seconds();
+	assert_null(wait_for_event(&fd));
+	assert_int_equal(errno, EBADF);
+	assert_true(seconds() - start >= 2);
 }
 
 static uint32_t create_id(int fd)
@@ -292,6 +336,35 @@ static void a_number_reused_behind_our_back_is_not_ours(void **state)
 	assert_done(close(fd) || close(ends[0]) || close(ends[1]));
 }
 
+/* As in a daemon that has called closefrom, and opened files of its own under the same numbers. */
+static bool every_number_can_be_reused(void)
+{
+	const int first = 3, last = 63;
+	bool intact = true;
+	int sink;
+
+	for (int fd = first; fd <= last; fd++)
+		syscall(SYS_close, fd);
+	do
+		sink = open("/dev/null", O_WRONLY);
+	while (sink >= 0 && sink < last);
+	for (int fd = first; fd <= last; fd++)
+		intact = intact && write(fd, "", 1) == 1;
+	return intact;
+}
+
+static void a_child_that_closes_everything_keeps_its_own_files(void **state)
+{
+	int fd = open_device_file(), status;
+	pid_t child = fork();
+
+	if (!child)
+		_exit(!every_number_can_be_reused());
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	assert_done(close(fd));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -300,10 +373,12 @@ int main(void)
 		EMPTY(synchronous_ids_block_in_each_call),
 		LISTENING(a_signal_interrupts_the_wait),
 		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
+		cmocka_unit_test(coming_back_to_a_closed_channel_fails_late),
 		cmocka_unit_test(closing_destroys_the_ids),
 		cmocka_unit_test(malformed_commands_get_the_kernels_errors),
 		cmocka_unit_test(a_program_can_write_its_own_event),
 		cmocka_unit_test(a_number_reused_behind_our_back_is_not_ours),
+		cmocka_unit_test(a_child_that_closes_everything_keeps_its_own_files),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -118,6 +118,9 @@ static void bad_binds_are_refused_and_harmless(void **state)
 	cm_open(&pair->client, RDMA_PS_TCP);
 	assert_refused(rdma_bind_addr(pair->client.id, (struct sockaddr *)&taken), EADDRINUSE);
 	assert_refused(rdma_bind_addr(pair->client.id, (struct sockaddr *)&foreign), EADDRNOTAVAIL);
+	assert_refused(rdma_resolve_addr(pair->client.id, (struct sockaddr *)&foreign,
+					 (struct sockaddr *)&taken, CM_PATIENCE_MS),
+		       EADDRNOTAVAIL);
 	cm_close(&pair->listener);
 	assert_done(rdma_bind_addr(pair->client.id, (struct sockaddr *)&taken));
 	assert_refused(rdma_bind_addr(pair->client.id, (struct sockaddr *)&taken), EINVAL);
@@ -216,6 +219,30 @@ static void rejection_carries_its_data(void **state)
 	seen = cm_expect(pair->client.channel, RDMA_CM_EVENT_REJECTED);
 	assert_int_equal(seen.event.status, cm_on_iwarp() ? -ECONNREFUSED : CM_REJECT_CONSUMER);
 	assert_string_equal(seen.data, "not today");
+	cm_expect_silence(pair->listener.channel);
+}
+
+/* The client fetches no event, so it sends no RTU. MPA has nothing to take a reply back with. */
+static void an_accept_can_be_taken_back(void **state)
+{
+	struct cm_pair *pair = *state;
+	enum rdma_cm_event_type type;
+
+	cm_dial(&pair->client, cm_port(pair->listener.id), NULL);
+	cm_take(pair);
+	cm_add_qp(&pair->server);
+	assert_done(rdma_accept(pair->server.id, NULL));
+	if (cm_on_iwarp()) {
+		assert_refused(rdma_reject(pair->server.id, NULL, 0), EINVAL);
+		cm_expect(pair->client.channel, RDMA_CM_EVENT_ESTABLISHED);
+		return;
+	}
+	assert_done(rdma_reject(pair->server.id, NULL, 0));
+	type = cm_next(pair->client.channel).event.event;
+	if (type == RDMA_CM_EVENT_ESTABLISHED)
+		cm_expect(pair->client.channel, RDMA_CM_EVENT_DISCONNECTED);
+	else
+		assert_int_equal(type, RDMA_CM_EVENT_CONNECT_ERROR);
 	cm_expect_silence(pair->listener.channel);
 }
 
@@ -389,6 +416,7 @@ int main(void)
 		LISTENING(nobody_listens),
 		CONNECTED(a_listener_may_come_back_for_a_connected_client),
 		LISTENING(rejection_carries_its_data),
+		LISTENING(an_accept_can_be_taken_back),
 		LISTENING(destroying_a_request_rejects_it),
 		LISTENING(destroying_a_listener_rejects_unfetched_requests),
 		LISTENING(a_fetched_request_outlives_its_listener),

@@ -34,6 +34,7 @@ exits 2 'wait needs --port' wait
 exits 2 "--port cannot be '70000'" wait --port 70000
 exits 2 "--timeout cannot be 'soon'" wait --port 1 --timeout soon
 exits 1 'nothing listens on port 7999' wait --device iwarp --port=7999 --timeout 20ms
+exits 1 'after 0.02 s, with --device roce --fabric lonely$' wait --fabric lonely --port 7999 --timeout .02
 exits 127 'cannot run no-such-program: No such file' run -- no-such-program
 exits 126 'cannot run /: Permission denied' run -- /
 
@@ -68,3 +69,7 @@ exports=$(ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=libm.so.6 \
 		ibv_devices | grep -q vb_iwarp0
 	}
 )
+
+# A call that fails with EAGAIN is not a wait for an event.
+run_failing busy --fault 'fail call=rdma_listen errno=EAGAIN' -- rping -s -p 7811
+expect busy 'rdma_listen: Resource temporarily unavailable'

@@ -51,3 +51,63 @@ start holder --netdev test0 --fabric other -- rping -s -p 7810
 verbatim wait --fabric other --port 7810
 finds 0 '^note +UDP port 4791 is taken by .*Only --netdev needs it'
 stop holder
+
+mkdir broken
+: >broken/librdmacm.so.1
+LD_LIBRARY_PATH=$PWD/broken finds 0 '^note +librdmacm.so.1 is missing.*too short.*install librdmacm1'
+
+# Another host: its kernel settings are files here, and seccomp denies it direct copies.
+cat >host.c <<'END'
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+FILE *fopen(const char *path, const char *mode)
+{
+	FILE *(*next)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
+
+	return next(strncmp(path, "/proc/sys/", 10) ? path : strrchr(path, '/') + 1, mode);
+}
+
+__attribute__((constructor)) static void deny_direct_copies(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_process_vm_readv, 0, 1),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+	};
+
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, rules }))
+		abort();
+}
+END
+cc -shared -fPIC -o host.so host.c -ldl
+
+# examine_host PTRACE_SCOPE RMEM_MAX: a dash stands for a setting that cannot be read.
+examine_host() {
+	rm -f ptrace_scope rmem_max
+	[[ $1 == - ]] || echo "$1" >ptrace_scope
+	[[ $2 == - ]] || echo "$2" >rmem_max
+	LD_PRELOAD=$(<"$BUILD/tests/sanitizer-runtime"):$PWD/host.so \
+		verbatim doctor --device iwarp >doctor.log 2>&1
+}
+
+examine_host - -
+expect doctor '^note +direct copies are denied, perhaps by seccomp .*Operation not permitted'
+expect doctor '^note +net.core.rmem_max cannot be read'
+examine_host 1 212992
+expect doctor '^note +Yama forbids direct copies \(ptrace_scope is 1\).*--relax-yama'
+expect doctor '^note +socket buffers are small .*212992.*sysctl net.core.rmem_max='
+examine_host 2 4194304
+expect doctor '^note +Yama forbids direct copies \(ptrace_scope is 2\)'
+reject doctor relax-yama
+expect doctor '^ok +socket buffers may grow to 4194304 bytes'
