@@ -24,11 +24,12 @@ struct page {
 
 static struct page *_Atomic pages[PAGES];
 
-/* The file that this thread last blocked on, unless the thread has closed it itself. */
+/* The file that this thread last used, unless the thread has closed it itself. */
 static VB_THREAD_LOCAL struct {
 	const struct vb_file *file;
 	int fd;
-} last_wait;
+	const void *blocked_command; /* where the last write that blocked had its bytes */
+} last_use;
 
 static struct vb_file *recorded(int fd)
 {
@@ -63,8 +64,8 @@ static bool in_vfork_child(const struct vb_file *file)
 
 static void release(struct vb_file *file, int fd)
 {
-	if (last_wait.file == file)
-		last_wait.file = NULL;
+	if (last_use.file == file)
+		last_use.file = NULL;
 	if (!inherited(file))
 		file->ops->release(file);
 	vb_flag_close(&file->flag);
@@ -195,17 +196,21 @@ static ssize_t stay_blocked(void)
 
 /*
  * The same event thread may instead be just on its way back when the file is closed, since the
- * close here follows the thread's last acknowledgement far sooner than on hardware. Its error waits
- * long enough for the program to exit first, which under ThreadSanitizer takes a second.
+ * close here follows the thread's last acknowledgement far sooner than on hardware. If it repeats a
+ * command that it has blocked in, it is taken to have arrived in time. One that never had to block
+ * may rely on the error, which then only waits for the program to exit first.
  */
-void vb_file_after_bad_write(void)
+ssize_t vb_file_after_bad_write(const void *buffer)
 {
-	static const struct timespec long_enough = { .tv_sec = 3 };
+	static const struct timespec long_enough = { .tv_sec = 2 };
 
-	if (!last_wait.file || recorded(last_wait.fd) == last_wait.file)
-		return;
-	last_wait.file = NULL;
+	if (!last_use.file || recorded(last_use.fd) == last_use.file)
+		return -EBADF;
+	last_use.file = NULL;
+	if (buffer && buffer == last_use.blocked_command)
+		return stay_blocked();
 	vb_sys(SYS_nanosleep, &long_enough, NULL);
+	return -EBADF;
 }
 
 /*
@@ -253,6 +258,8 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 		file = vb_file_find(fd);
 		if (file && (first || awaited == file->flag.inode)) {
 			awaited = file->flag.inode;
+			last_use.file = file;
+			last_use.fd = fd;
 			result = attempt(file, transfer);
 		}
 		blocks = result == -EAGAIN && !is_non_blocking(fd);
@@ -263,8 +270,7 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 			return stay_blocked();
 		if (!blocks)
 			return result == VB_FILE_TRY_LATER ? -EAGAIN : result;
-		last_wait.file = file;
-		last_wait.fd = fd;
+		last_use.blocked_command = transfer->from;
 		if (first)
 			poll_briefly(fd);
 		else if (vb_flag_wait(fd) == -EINTR)

@@ -71,7 +71,7 @@ ssize_t vb_file_write(int fd, const void *buffer, size_t size);
 int vb_file_ioctl(int fd, unsigned long request, void *argument);
 int vb_file_number(int fd, dev_t *number);
 int vb_file_close(int fd);
-/* A write to some other descriptor has failed with EBADF. */
-void vb_file_after_bad_write(void);
+/* A write to some other descriptor has failed with EBADF. Gives the error to report. */
+ssize_t vb_file_after_bad_write(const void *buffer);
 
 #endif

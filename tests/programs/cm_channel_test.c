@@ -133,7 +133,6 @@ static int open_device_file(void)
 }
 
 static atomic_int waiter;
-static atomic_bool interrupted;
 
 static void *wait_for_event(void *fd)
 {
@@ -181,45 +180,44 @@ static void closing_does_not_wake_a_blocked_thread(void **state)
 	assert_ptr_equal(result, &fd);
 }
 
-static void *close_channel(void *fd)
+static atomic_int waits_ended;
+static atomic_bool closed;
+
+static void *wait_before_and_after_the_close(void *fd)
 {
-	while (!waiter_blocks_in(SYS_recvfrom))
+	wait_for_event(fd);
+	waits_ended++;
+	while (!closed)
 		usleep(1000);
-	while (!atomic_load(&interrupted)) {
-		syscall(SYS_tgkill, getpid(), waiter, SIGALRM);
-		usleep(1000);
-	}
-	return close(*(int *)fd) ? fd : NULL;
+	fd = wait_for_event(fd);
+	waits_ended++;
+	return fd;
 }
 
-static double seconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
-/* The same thread may be between two waits, and the program is then given time to exit. */
-static void coming_back_to_a_closed_channel_fails_late(void **state)
+/* The same thread may be between two waits just then. */
+static void a_thread_that_comes_back_after_the_close_blocks_too(void **state)
 {
 	int fd = open_device_file();
 	pthread_t thread;
-	double start;
-	void *failed;
+	void *result;
 
-	waiter = gettid();
+	waiter = 0;
 	assert_done(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_alarm }, NULL));
-	assert_int_equal(pthread_create(&thread, NULL, close_channel, &fd), 0);
-	assert_ptr_equal(wait_for_event(&fd), &fd);
-	atomic_store(&interrupted, true);
-	assert_int_equal(pthread_join(thread, &failed), 0);
-	assert_null(failed);
-
-	start = seconds();
-	assert_null(wait_for_event(&fd));
-	assert_int_equal(errno, EBADF);
-	assert_true(seconds() - start >= 2);
+	assert_int_equal(pthread_create(&thread, NULL, wait_before_and_after_the_close, &fd), 0);
+	while (!waiter_blocks_in(SYS_recvfrom))
+		usleep(1000);
+	pthread_kill(thread, SIGALRM);
+	while (!waits_ended)
+		usleep(1000);
+	assert_done(close(fd));
+	closed = true;
+	usleep(30000);
+	assert_int_equal(waits_ended, 1);
+	while (pthread_tryjoin_np(thread, &result)) {
+		pthread_kill(thread, SIGALRM);
+		usleep(1000);
+	}
+	assert_ptr_equal(result, &fd);
 }
 
 static uint32_t create_id(int fd)
@@ -239,6 +237,27 @@ static ssize_t listen_on(int fd, uint32_t id)
 	struct ucma_abi_listen command = { UCMA_CMD_LISTEN, sizeof(command) - 8, .id = id };
 
 	return write(fd, &command, sizeof(command));
+}
+
+static void *close_file(void *fd)
+{
+	return close(*(int *)fd) ? fd : NULL;
+}
+
+static void a_thread_that_never_blocked_gets_its_error_late(void **state)
+{
+	int fd = open_device_file();
+	uint32_t id = create_id(fd);
+	pthread_t thread;
+	void *failed;
+	time_t start;
+
+	assert_int_equal(pthread_create(&thread, NULL, close_file, &fd), 0);
+	assert_int_equal(pthread_join(thread, &failed), 0);
+	assert_null(failed);
+	start = time(NULL);
+	assert_refused(listen_on(fd, id), EBADF);
+	assert_true(time(NULL) > start);
 }
 
 static int bind_to_port(int fd, uint32_t id, uint16_t port)
@@ -373,7 +392,8 @@ int main(void)
 		EMPTY(synchronous_ids_block_in_each_call),
 		LISTENING(a_signal_interrupts_the_wait),
 		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
-		cmocka_unit_test(coming_back_to_a_closed_channel_fails_late),
+		cmocka_unit_test(a_thread_that_comes_back_after_the_close_blocks_too),
+		cmocka_unit_test(a_thread_that_never_blocked_gets_its_error_late),
 		cmocka_unit_test(closing_destroys_the_ids),
 		cmocka_unit_test(malformed_commands_get_the_kernels_errors),
 		cmocka_unit_test(a_program_can_write_its_own_event),
