@@ -84,9 +84,6 @@ static void release_stale(int fd)
 	if (!file || in_vfork_child(file))
 		return;
 	file->flag.fd = -1;
-	/* The flag's other end may have gone the same way, and its number be the program's now. */
-	if (inode_of(file->flag.raising_fd) != file->raising_inode)
-		file->flag.raising_fd = -1;
 	release(file, fd);
 }
 
@@ -126,7 +123,6 @@ static int open_locked(struct vb_file *file, struct vb_device *device, int flags
 	}
 	if (flags & O_NONBLOCK)
 		vb_sys(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
-	file->raising_inode = inode_of(file->flag.raising_fd);
 	file->owner = getpid();
 	file->generation = vb_fork_generation;
 	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = file;

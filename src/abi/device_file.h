@@ -38,7 +38,6 @@ struct vb_file_ops {
 struct vb_file {
 	const struct vb_file_ops *ops;
 	struct vb_flag flag;
-	ino_t raising_inode;
 	dev_t number;
 	pid_t owner;
 	uint32_t generation;

@@ -29,7 +29,8 @@ int vb_flag_open(struct vb_flag *flag)
 		return err;
 	*flag = (struct vb_flag){ .fd = pair[0],
 				  .raising_fd = pair[1],
-				  .inode = inode_of(pair[0]) };
+				  .inode = inode_of(pair[0]),
+				  .raising_inode = inode_of(pair[1]) };
 	vb_list_append(&flags, &flag->node);
 	return 0;
 }
@@ -39,7 +40,8 @@ void vb_flag_close(struct vb_flag *flag)
 	vb_list_remove(&flag->node);
 	if (inode_of(flag->fd) == flag->inode)
 		vb_close(&flag->fd);
-	vb_close(&flag->raising_fd);
+	if (inode_of(flag->raising_fd) == flag->raising_inode)
+		vb_close(&flag->raising_fd);
 }
 
 void vb_flag_set(struct vb_flag *flag, bool raised)
@@ -92,6 +94,7 @@ static void renew(struct vb_flag *flag)
 		replace(flag->fd, pair[0]);
 		replace(flag->raising_fd, pair[1]);
 		flag->inode = inode_of(flag->fd);
+		flag->raising_inode = inode_of(flag->raising_fd);
 		flag->raised = false;
 		vb_flag_set(flag, raised);
 	}

@@ -12,12 +12,13 @@ struct vb_flag {
 	int fd;
 	int raising_fd;
 	uint64_t inode; /* of `fd`; a new one in a forked child, before the fork hooks run */
+	uint64_t raising_inode;
 	bool raised;
 	struct vb_list node;
 };
 
 int vb_flag_open(struct vb_flag *flag);
-/* Leaves `fd` alone if the program has closed it already. */
+/* Leaves an end alone if the program has closed it already, as closefrom closes both. */
 void vb_flag_close(struct vb_flag *flag);
 void vb_flag_set(struct vb_flag *flag, bool raised);
 
