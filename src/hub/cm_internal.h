@@ -44,6 +44,7 @@ static inline bool vb_hub_cm_same_port(const struct vb_hub_cm_client *a,
 struct vb_hub_arrival {
 	uint64_t port_guid;
 	const struct vb_hub_cm_client *sender; /* NULL unless it is a RoCE client */
+	bool from_network;
 	struct vb_cm_datagram datagram;
 };
 

@@ -37,6 +37,9 @@ int vb_hub_cm_fit(const struct vb_hub_cm_client *client, const struct vb_hub_arr
 		return 0;
 	if (arrival->port_guid)
 		return 1;
+	/* Port 4791 may be open for the sake of another member. */
+	if (arrival->from_network && !vb_hub_member_uses_network(client->member))
+		return 0;
 	if (!vb_hub_member_has_gid(client->member, arrival->datagram.peer.local_gid))
 		return 0;
 	/* Containers have the same loopback addresses: the sender's own container comes first. */
@@ -164,6 +167,7 @@ void vb_hub_mad_deliver(uint64_t port_guid, uint32_t qpn, const struct vb_mad_ad
 			const uint8_t mad[VB_MAD_LEN])
 {
 	struct vb_hub_arrival arrival = { .port_guid = port_guid,
+					  .from_network = !port_guid,
 					  .datagram = { .peer = *from, .qpn = qpn } };
 
 	memcpy(arrival.datagram.mad, mad, VB_MAD_LEN);

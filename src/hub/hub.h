@@ -70,6 +70,9 @@ bool vb_hub_is_young(void);
 bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[16]);
 bool vb_hub_has_gid(const uint8_t gid[16]);
 
+/* Whether the member runs with --netdev, and so may be reached from other hosts. */
+bool vb_hub_member_uses_network(const struct vb_hub_member *member);
+
 /* Sends a MAD from QP 1 to QP 1 of another host, as RoCEv2. -ENETUNREACH without --netdev. */
 int vb_hub_send_to_network(const uint8_t source_gid[16], const uint8_t dest_gid[16],
 			   const uint8_t *mad, size_t len);

@@ -208,6 +208,11 @@ void vb_hub_admit(int fd, pid_t pid, uid_t uid)
 		vb_hub_count_client(1);
 }
 
+bool vb_hub_member_uses_network(const struct vb_hub_member *member)
+{
+	return vb_hub_client_of(member)->hello.uses_network;
+}
+
 static bool lists_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
 {
 	const struct vb_hello *hello = &vb_hub_client_of(member)->hello;

@@ -66,6 +66,14 @@ for i in 1 2 3; do
 	await_traffic "client$i"
 done
 
+echo "That does not expose a listener that has no --netdev itself."
+VERBATIM_NETDEV='' start private "${left[@]}" rping -s -a 0.0.0.0 -p 7010 -C 1
+await_listener 7010 "${left[@]}"
+run_failing outsider "${right[@]}" rping -c -a 10.5.0.1 -p 7010 -C 1
+expect outsider 'REJECTED, error 8'
+run insider "${left[@]}" rping -c -a 10.5.0.1 -p 7010 -C 1
+finish private
+
 echo "A taken port is reported with its holder, and --wire works regardless."
 run_failing second --fabric second -- "${left[@]}" ibv_devinfo
 expect second 'port 4791 on eth0 is taken by .*user 1001'
