@@ -4,6 +4,8 @@
 #include "base/alloc.h"
 #include "native/support/peer.h"
 
+#define SHORTAGE_MS 500
+
 static void disconnecting_needs_no_memory(void **state)
 {
 	struct peers *peers = *state;
@@ -19,23 +21,26 @@ static void disconnecting_needs_no_memory(void **state)
 	peer_assert_flushed(server, PEER_RECEIVES);
 }
 
-/* The client's request always finishes: a server short of memory turns it away. */
+/* Whether it connected in the shortage. A server then turns a call away, or leaves it waiting. */
 static bool try_to_connect(struct peers *peers)
 {
 	struct peer *client = &peers->client, *server = &peers->server;
-	int status = VERBATIM_PENDING;
+	int status = VERBATIM_PENDING, waited;
 
 	if (verbatim_connect(client->endpoint, (struct sockaddr *)&peers->address, &client->params,
 			     &client->request))
 		return false;
 	assert_ok(verbatim_get_request(peers->listener, server->endpoint, &server->request));
-	for (int waited = 0; status == VERBATIM_PENDING && waited < PEER_PATIENCE_MS; waited++) {
+	for (waited = 0; status == VERBATIM_PENDING && waited < PEER_PATIENCE_MS; waited++) {
+		if (waited == SHORTAGE_MS)
+			vb_alloc_fail_after(-1);
 		if (peer_info(server->endpoint).state == VERBATIM_STATE_REQUESTED)
 			verbatim_accept(server->endpoint, &server->params, NULL);
 		status = verbatim_request_wait(&client->request, 1);
 	}
 	assert_int_not_equal(status, VERBATIM_PENDING);
-	return !status && peer_info(server->endpoint).state == VERBATIM_STATE_CONNECTED;
+	return !status && waited <= SHORTAGE_MS &&
+	       peer_info(server->endpoint).state == VERBATIM_STATE_CONNECTED;
 }
 
 static void each_allocation_of_a_connect_may_fail(void **state)
