@@ -13,12 +13,10 @@ for program in ib_{send,write,read}_{lat,bw}; do
 	perftest_both_roles "$program -R"
 done
 
-for setting in VERBATIM_MPA_CRC=off VERBATIM_MPA_REVISION=1; do
-	(
-		export "${setting?}"
-		kernel_serves 7174 'rping -s -C 3 -V' "rping -c -a $THEIRS -C 3 -V"
-	)
-done
+VERBATIM_MPA_CRC=off kernel_serves 7174 'rping -s -C 3 -V' "rping -c -a $THEIRS -C 3 -V"
+# Sends only: in revision 1, which carries no read depths, rping on siw fails to post its Read.
+VERBATIM_MPA_REVISION=1 kernel_serves 7471 ucmatose "ucmatose -s $THEIRS"
+expect client 'return status 0'
 
 run_failing refused rping -c -a "$THEIRS" -p 9 -C 1
 expect refused RDMA_CM_EVENT_REJECTED
