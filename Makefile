@@ -8,7 +8,9 @@ FUZZ_SECONDS ?= 180
 export SOAK_SECONDS ?= 60
 
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
-CTEST = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+# Tests spend most of their time waiting, so more of them run at once than there are cores.
+TEST_JOBS ?= $(shell echo $$((2 * $(JOBS))))
+CTEST = cd $(BUILD) && ctest --parallel $(TEST_JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 export VERBATIM_BUILD := $(abspath $(BUILD))
 MAKEFLAGS += --no-print-directory
 
@@ -37,7 +39,7 @@ test-install: package ## the packages, and a build from a clone; needs root
 	@$(AS_ROOT) sh -c '$(CTEST) -L install'
 
 test-cross: ## the unit tests on aarch64, under qemu-user
-	@scripts/cross-test
+	@scripts/cross-test $(CTEST_FLAGS)
 
 interop: all ## against Linux's own rxe and siw, in QEMU; needs root
 	@scripts/packages test

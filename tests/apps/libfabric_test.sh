@@ -4,5 +4,8 @@
 # shellcheck source=apps.sh
 . "$TOP/tests/apps/apps.sh"
 
+# libfabric's hook on madvise runs in a thread that ThreadSanitizer has already torn down.
+if grep -q tsan "$BUILD/tests/sanitizer-runtime"; then export FI_MR_CACHE_MONITOR=disabled; fi
+
 libfabric_tests msg rdm
 [[ $CONFIG == iwarp ]] || libfabric_tests dgram
