@@ -76,12 +76,24 @@ static int check(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enu
 	return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
 }
 
+/* Programs set both halves of XRC up as they would an RC QP, and Linux lets them. */
+static int ignored_attributes(enum ibv_qp_type type)
+{
+	if (type == IBV_QPT_XRC_SEND)
+		return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (type == IBV_QPT_XRC_RECV)
+		return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+	return 0;
+}
+
 int vb_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_qp *qp = handle->target ? handle->target : handle;
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
-	int err = check(qp, attr, mask, to);
+	int err;
 
+	mask &= ~ignored_attributes(qp->ibv.qp_type);
+	err = check(qp, attr, mask, to);
 	if (err || !mask)
 		return err;
 	/* With no connection to close gracefully, only the flush is left. */

@@ -134,6 +134,12 @@ struct ibv_ah_attr end_address_of(const struct qp_end *peer)
 	return address;
 }
 
+/* Both halves of XRC take RC's attributes, and ignore those that are not theirs. */
+static bool is_reliable(const struct qp_end *end)
+{
+	return end->qp->qp_type != IBV_QPT_UC && end->qp->qp_type != IBV_QPT_UD;
+}
+
 void end_ready_to_receive(struct qp_end *end, const struct qp_end *peer)
 {
 	int mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
@@ -141,20 +147,17 @@ void end_ready_to_receive(struct qp_end *end, const struct qp_end *peer)
 	end->attr.ah_attr = end_address_of(peer);
 	end->attr.dest_qp_num = peer->qp->qp_num;
 	end->attr.rq_psn = peer->attr.sq_psn;
-	if (end->qp->qp_type == IBV_QPT_RC || end->xrcd)
+	if (is_reliable(end))
 		mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_ACCESS_FLAGS;
 	modify(end, IBV_QPS_RTR, end->qp->qp_type == IBV_QPT_UD ? 0 : mask);
 }
 
 void end_ready_to_send(struct qp_end *end)
 {
-	enum ibv_qp_type type = end->qp->qp_type;
 	int reliable =
 		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-	modify(end, IBV_QPS_RTS,
-	       IBV_QP_SQ_PSN | (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND ? reliable : 0) |
-		       (end->xrcd ? IBV_QP_TIMEOUT : 0));
+	modify(end, IBV_QPS_RTS, IBV_QP_SQ_PSN | (is_reliable(end) ? reliable : 0));
 }
 
 void end_connect(struct qp_end *a, struct qp_end *b)
