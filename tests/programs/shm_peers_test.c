@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "programs/support/remote.h"
@@ -70,7 +71,6 @@ static void outlive_sender(struct remote *test)
 		end_post_recv(&here, i * 1000, 1000);
 	remote_connect(&peer, &here);
 	remote_hear(&peer);
-	remote_tell(test, 0);
 	remote_tell(&peer, 0);
 	(void)raise(SIGSTOP);
 	for (size_t i = 0; i < LAST_WORDS; i++)
@@ -93,8 +93,7 @@ static void what_the_dead_sent_is_delivered(void **state)
 	struct remote survivor;
 
 	remote_start(&survivor, outlive_sender);
-	remote_hear(&survivor);
-	remote_stop(&survivor);
+	assert_int_equal(waitpid(survivor.pid, NULL, WUNTRACED), survivor.pid);
 	usleep(100000);
 	remote_continue(&survivor);
 	remote_finish(&survivor);
