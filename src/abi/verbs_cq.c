@@ -118,25 +118,44 @@ static inline void end_poll(bool moved)
 }
 
 /* Only polls that find something count, since the number of the others is chance. */
-static inline int poll_fault(const struct vb_cq *cq)
+static int poll_fault(const struct vb_cq *cq)
 {
-	return VB_UNLESS(vb_cq_count(cq) ? VB_FAULT(ibv_poll_cq) : 0, 0);
+	return vb_cq_count(cq) ? VB_FAULT(ibv_poll_cq) : 0;
+}
+
+static inline int take_many(struct vb_cq *cq, int capacity, struct ibv_wc *wc, bool in_lab)
+{
+	const struct vb_completion *completion;
+	int count = 0;
+
+	while (count < capacity && (completion = vb_cq_take(cq))) {
+		if (in_lab)
+			vb_lab_polled(cq, completion);
+		wc[count++] = completion->wc;
+	}
+	return count;
+}
+
+__attribute__((cold, noinline)) static int take_in_lab(struct vb_cq *cq, int capacity,
+						       struct ibv_wc *wc)
+{
+	int err = poll_fault(cq);
+
+	return vb_errno_value(err) ? err : take_many(cq, capacity, wc, true);
 }
 
 static int poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc)
 {
 	struct vb_cq *cq = vb_cq_of(ibv);
-	const struct vb_completion *completion;
-	int count = 0, err;
 	bool moved;
+	int count;
 
 	if (!begin_poll(cq, &moved))
 		return 0;
-	err = poll_fault(cq);
-	while (!err && count < capacity && (completion = vb_cq_take(cq)))
-		wc[count++] = completion->wc;
+	count = vb_unlikely(vb_lab.verbs) ? take_in_lab(cq, capacity, wc)
+					  : take_many(cq, capacity, wc, false);
 	end_poll(moved);
-	return vb_errno_value(err) ? err : count;
+	return count;
 }
 
 static struct vb_cq *cq_of(struct ibv_cq_ex *ex)
@@ -153,9 +172,10 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 	if (!begin_poll(cq, &moved))
 		return ENOENT;
-	err = poll_fault(cq);
+	err = VB_UNLESS(poll_fault(cq), 0);
 	completion = err ? NULL : vb_cq_take(cq);
 	if (completion) {
+		VB_LAB_HOOK(vb_lab_polled(cq, completion));
 		cq->current = *completion;
 		ex->wr_id = completion->wc.wr_id;
 		ex->status = completion->wc.status;

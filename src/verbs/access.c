@@ -6,13 +6,18 @@
 #include "verbs/memory.h"
 #include "verbs/transport.h"
 
-static inline enum vb_denial translate(const struct vb_qp *qp, const struct vb_access *access,
-				       void **at)
+__attribute__((always_inline)) static inline enum vb_denial
+translate(const struct vb_qp *qp, const struct vb_access *access, void **at)
 {
 	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
 	enum vb_denial denial = vb_key_check(entry, access);
 
-	VB_LAB_HOOK(vb_lab_access(qp, access, denial));
+	/* A copy, so that the original can stay in registers. */
+	VB_LAB_HOOK(
+		vb_lab_access(qp,
+			      &(struct vb_access){ access->key, access->pd, access->qpn,
+						   access->rights, access->iova, access->length },
+			      denial));
 	if (vb_unlikely(denial))
 		return denial;
 	if (vb_unlikely(entry->kind == VB_KEY_NULL_REGION))

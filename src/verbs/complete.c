@@ -44,8 +44,8 @@ void vb_qp_fail_after_overrun(struct vb_work *work)
 }
 
 /* The caller fills in `wc`. `queue` is NULL for a shared receive. */
-static struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue,
-				 bool solicited)
+static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue,
+					bool solicited)
 {
 	struct vb_completion *completion = NULL;
 

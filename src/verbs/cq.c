@@ -141,7 +141,6 @@ const struct vb_completion *vb_cq_take(struct vb_cq *cq)
 	if (!count)
 		return NULL;
 	oldest = entry_at(cq, 0);
-	VB_LAB_HOOK(vb_lab_polled(cq, oldest));
 	if (oldest->reaped)
 		*oldest->reaped = oldest->reap_to;
 	set_count(cq, --count);
