@@ -10,7 +10,9 @@
 #include "cli/cli.h"
 
 #define DEFAULT_TIMEOUT "30"
-#define PAUSE_MICROSECONDS 5000
+/* A look at the kernel's TCP table takes milliseconds, so a long wait looks less often. */
+#define FIRST_PAUSE_MICROSECONDS 2000U
+#define LONGEST_PAUSE_MICROSECONDS 100000U
 
 /* A line reads "N: LOCAL:PORT REMOTE:PORT STATE ...", in hexadecimal; state 0A is listening. */
 static bool table_has_listener(const char *path, uint16_t port)
@@ -72,10 +74,11 @@ int vb_command_wait(int count, char **words)
 			"--timeout cannot be '%s': it takes a time such as 5, 0.5s or 200ms",
 			timeout_text);
 	deadline = vb_now() + timeout;
-	while (!is_listening(port)) {
+	for (useconds_t pause = FIRST_PAUSE_MICROSECONDS; !is_listening(port); pause += pause / 4) {
 		if (vb_now() >= deadline)
 			return give_up(port, timeout);
-		usleep(PAUSE_MICROSECONDS);
+		pause = VB_MIN(pause, LONGEST_PAUSE_MICROSECONDS);
+		usleep(pause);
 	}
 	return 0;
 }
