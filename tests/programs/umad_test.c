@@ -14,6 +14,8 @@
 #include <infiniband/umad.h>
 #include <infiniband/verbs.h>
 
+#include "programs/support/cm.h"
+
 #define PATIENCE_MS 30000
 #define VENDOR_CLASS 0x31
 #define OUI 0x001405
@@ -222,6 +224,86 @@ static void issm_has_one_holder(void **state)
 	assert_false(is_manager(agent));
 }
 
+/* Makes this port its own manager, so that path queries come to the agent that is returned. */
+static int become_administrator(void)
+{
+	long methods[16 / sizeof(long)] = { 1 << GET };
+	int manager = umad_register(fd, 1, 1, 0, NULL);
+	uint8_t info[64];
+
+	compose(1, GET, 0x15, OWN_LID);
+	exchange(manager);
+	memcpy(info, mad + 64, sizeof(info));
+	info[19] = OWN_LID; /* MasterSMLID */
+	info[32] &= 0xf0;   /* leave the state alone */
+	info[33] &= 0x0f;   /* and the physical one */
+	compose(1, SET, 0x15, OWN_LID);
+	memcpy(mad + 64, info, sizeof(info));
+	exchange(manager);
+	return umad_register(fd, 3, 2, 1, methods);
+}
+
+static void answer_path_query(int agent, const struct ibv_qp_attr *with)
+{
+	uint8_t *record = mad + 56;
+
+	receive(fd, agent);
+	assert_int_equal(mad[17], 0x35);
+	mad[3] = 0x80 | GET;
+	memcpy(record + 40, (uint8_t[]){ 0, OWN_LID, 0, OWN_LID }, 4);
+	memcpy(record + 50,
+	       (uint8_t[]){ 0xff, 0xff, 0, with->ah_attr.sl, 0x80 | with->path_mtu,
+			    0x80 | with->ah_attr.static_rate, 0x80 | 18 },
+	       7);
+	umad_set_addr(message, OWN_LID, 1, 0, (int)0x80010000);
+	assert_int_equal(umad_send(fd, agent, message, 256, 0, 0), 0);
+}
+
+static void expect_path(const struct cm_side *side, const struct ibv_qp_attr *wanted)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	assert_int_equal(ibv_query_qp(side->id->qp, &attr, IBV_QP_AV | IBV_QP_PATH_MTU, &init), 0);
+	assert_int_equal(attr.ah_attr.dlid, OWN_LID);
+	assert_int_equal(attr.ah_attr.sl, wanted->ah_attr.sl);
+	assert_int_equal(attr.ah_attr.static_rate, wanted->ah_attr.static_rate);
+	assert_int_equal(attr.path_mtu, wanted->path_mtu);
+}
+
+/* The built-in manager stays down afterwards, so this test comes last. */
+static void both_ends_take_their_path_from_the_administrator(void **state)
+{
+	const struct ibv_qp_attr path = { .path_mtu = IBV_MTU_512,
+					  .ah_attr = { .sl = 5, .static_rate = IBV_RATE_20_GBPS } };
+	int issm = open("/dev/infiniband/issm0", O_RDWR);
+	int agent = become_administrator();
+	void *fixture;
+
+	assert_true(issm >= 0 && agent >= 0);
+	assert_int_equal(cm_setup_listening(&fixture), 0);
+
+	struct cm_pair *pair = fixture;
+	struct cm_side *client = &pair->client;
+	struct sockaddr_storage to = cm_address("127.0.0.1", cm_port(pair->listener.id));
+
+	cm_open(client, RDMA_PS_TCP);
+	assert_done(rdma_resolve_addr(client->id, NULL, (struct sockaddr *)&to, PATIENCE_MS));
+	cm_expect(client->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+	assert_done(rdma_resolve_route(client->id, PATIENCE_MS));
+	answer_path_query(agent, &path);
+	cm_expect(client->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	cm_add_qp(client);
+	assert_done(rdma_connect(client->id, NULL));
+	cm_take(pair);
+	cm_establish(pair);
+	expect_path(client, &path);
+	expect_path(&pair->server, &path);
+	cm_exchange(client, &pair->server, "by the path");
+	cm_teardown(&fixture);
+	close(issm);
+}
+
 #define ON_A_PORT(test) cmocka_unit_test_setup_teardown(test, open_port, close_port)
 
 int main(void)
@@ -233,6 +315,7 @@ int main(void)
 		ON_A_PORT(pkey_indexes_travel_and_raise_an_event),
 		ON_A_PORT(many_clients_each_get_their_own_answer),
 		ON_A_PORT(issm_has_one_holder),
+		ON_A_PORT(both_ends_take_their_path_from_the_administrator),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
