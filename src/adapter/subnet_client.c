@@ -84,6 +84,7 @@ static int read_settings(struct vb_subnet_seat *seat, bool launching)
 		.has_file = fd >= 0,
 		.must_exist = *path && fd < 0,
 		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
+		.keep = fd >= 0 && strcmp(vb_setting_text(VB_SET_FABRIC), "default") != 0,
 	};
 	copy_name(seat->request.node, vb_setting_text(VB_SET_NODE));
 	return seat->request.must_exist ? fd : 0;

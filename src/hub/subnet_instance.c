@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/loop.h"
 #include "base/sys.h"
+#include "base/timer.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,6 +12,7 @@
 #include <sys/stat.h>
 
 #define MAX_HOLDS 512 /* more would add nothing but descriptors */
+#define KEEP_FOR (5000 * VB_MILLISECOND)
 
 struct hold {
 	struct vb_list link;
@@ -31,6 +33,14 @@ static void clear(struct vb_subnet_instance *instance)
 	vb_close(&instance->file_fd);
 	*instance = (struct vb_subnet_instance){ .file_fd = -1 };
 }
+
+static void drop_if_unused(struct vb_timer *timer)
+{
+	if (!vb_hub_subnet.users)
+		clear(&vb_hub_subnet);
+}
+
+static struct vb_timer keep_timer = { .expired = drop_if_unused };
 
 /* The seals keep the sender from changing the file, or cutting it short, under us. */
 static int map_file(struct vb_subnet_instance *instance, int fd, struct vb_topology_error *error)
@@ -111,26 +121,67 @@ static int check(const struct vb_subnet_request *request, int file_fd,
 	return file_fd < 0 ? 0 : check_file(file_fd, error);
 }
 
+/* A run that brings a topology starts afresh, unless it comes to see a moved cable. */
+static bool wants_kept_subnet(const struct vb_subnet_request *request, int file_fd)
+{
+	struct vb_topology_error ignored;
+
+	if (file_fd < 0)
+		return !request->unmanaged || !check(request, -1, &ignored);
+	return vb_hub_subnet.recabled && !check(request, file_fd, &ignored);
+}
+
+static const struct vb_topology_port *find_host(const char *name, struct vb_topology_error *error)
+{
+	const struct vb_topology_port *place =
+		vb_topology_find_host(&vb_hub_subnet.topology, name, error);
+
+	if (!place && vb_hub_subnet.file_fd < 0)
+		vb_topology_fail(error, 0,
+				 "no adapter is called \"%.64s\": this fabric has no topology "
+				 "loaded, and so only \"host1\"; give --topology FILE",
+				 name);
+	return place;
+}
+
 const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_request *request,
 						     int file_fd, const struct vb_subnet_ops *ops,
 						     struct vb_topology_error *error)
 {
 	const struct vb_topology_port *place = NULL;
 
-	vb_hub_subnet_reap(false);
+	vb_hub_subnet_reap();
+	if (vb_hub_subnet.subnet && !vb_hub_subnet.users && !wants_kept_subnet(request, file_fd))
+		clear(&vb_hub_subnet);
 	vb_hub_subnet.users++;
 	if (!(vb_hub_subnet.subnet ? check(request, file_fd, error)
 				   : build(request, file_fd, ops, error)))
-		place = vb_topology_find_host(&vb_hub_subnet.topology, request->node, error);
-	if (!place)
+		place = find_host(request->node, error);
+	if (!place) {
 		vb_hub_subnet_release();
+		return NULL;
+	}
+	vb_hub_subnet.keep |= request->keep;
+	vb_hub_subnet.recabled = false;
 	return place;
 }
 
 void vb_hub_subnet_release(void)
 {
-	if (--vb_hub_subnet.users == 0)
+	if (--vb_hub_subnet.users)
+		return;
+	if (vb_hub_subnet.keep)
+		vb_timer_after(&keep_timer, KEEP_FOR);
+	else
 		clear(&vb_hub_subnet);
+}
+
+void vb_hub_subnet_recabled(void)
+{
+	if (vb_hub_subnet.users)
+		return;
+	vb_hub_subnet.recabled = true;
+	vb_timer_after(&keep_timer, KEEP_FOR);
 }
 
 static void end_hold(struct hold *hold)
@@ -173,9 +224,17 @@ void vb_hub_subnet_hold(int pidfd)
 	vb_hub_subnet_release();
 }
 
-void vb_hub_subnet_reap(bool all)
+void vb_hub_subnet_reap(void)
 {
 	vb_list_for_each_safe(hold, &holds, struct hold, link)
-		if (all || has_ended(hold))
+		if (has_ended(hold))
 			end_hold(hold);
+}
+
+void vb_hub_subnet_stop(void)
+{
+	vb_list_for_each_safe(hold, &holds, struct hold, link)
+		end_hold(hold);
+	vb_timer_cancel(&keep_timer);
+	drop_if_unused(NULL);
 }

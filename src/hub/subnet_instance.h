@@ -1,6 +1,6 @@
 /*
- * The hub's one subnet: built from the first user's topology, and dropped with its last user, so
- * that what a run finds never depends on how long an idle hub lingers.
+ * The hub's one subnet: built from the first user's topology, and dropped with its last user. One
+ * that was loaded onto a named fabric is kept a little longer, for runs that bring no topology.
  */
 #ifndef VB_HUB_SUBNET_INSTANCE_H
 #define VB_HUB_SUBNET_INSTANCE_H
@@ -15,6 +15,8 @@ struct vb_subnet_instance {
 	size_t file_len;
 	int file_fd;
 	unsigned users;
+	bool keep;
+	bool recabled; /* since its last user left */
 };
 
 extern struct vb_subnet_instance vb_hub_subnet;
@@ -27,10 +29,14 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 						     int file_fd, const struct vb_subnet_ops *ops,
 						     struct vb_topology_error *error);
 void vb_hub_subnet_release(void);
+/* Tells that a cable was moved, which the next run expects to see. */
+void vb_hub_subnet_recabled(void);
 
 /* Takes over a user, and the pidfd, and releases both when that process ends. */
 void vb_hub_subnet_hold(int pidfd);
-/* Releases the holds of ended processes now, or with `all` every hold. */
-void vb_hub_subnet_reap(bool all);
+/* Releases the holds of ended processes now. */
+void vb_hub_subnet_reap(void);
+/* Releases every hold, and drops a subnet that was only kept. */
+void vb_hub_subnet_stop(void);
 
 #endif

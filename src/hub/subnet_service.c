@@ -271,8 +271,10 @@ static int cable(struct vb_hub_member *member, const struct vb_message *message)
 
 	if (!body || body->node[VB_SUBNET_NAME_SIZE - 1])
 		return -EINVAL;
+	vb_hub_subnet_reap();
 	if (move_cable(body, &error))
 		return refuse(member, &error);
+	vb_hub_subnet_recabled();
 	tell_of_changes(NULL); /* before the command returns */
 	return 0;
 }
@@ -346,12 +348,7 @@ static bool multicast_reaches(struct vb_hub_member *from, struct vb_hub_member *
 
 static bool busy(void)
 {
-	return vb_hub_subnet.users > 0;
-}
-
-static void stop(void)
-{
-	vb_hub_subnet_reap(true);
+	return vb_hub_subnet.subnet != NULL;
 }
 
 const struct vb_hub_service vb_hub_subnet_service = {
@@ -359,7 +356,7 @@ const struct vb_hub_service vb_hub_subnet_service = {
 	.left = detach,
 	.multicast_reaches = multicast_reaches,
 	.busy = busy,
-	.stop = stop,
+	.stop = vb_hub_subnet_stop,
 };
 
 uint64_t vb_hub_subnet_port_guid(const struct vb_hub_member *member)

@@ -28,6 +28,7 @@ struct vb_subnet_request {
 	uint8_t has_file;
 	uint8_t must_exist; /* a file was named but cannot be read, so the default will not do */
 	uint8_t unmanaged;
+	uint8_t keep; /* for a while after its last user, so that a script's next run can join it */
 	uint8_t rejoining; /* after a restart of the hub: take the subnet as it is */
 };
 

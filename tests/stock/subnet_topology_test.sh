@@ -83,3 +83,19 @@ refused 'no cable' link --fabric lab down leaf1 8
 refused 'down or up' link --fabric lab sideways leaf1 3
 stop holder
 run afresh --fabric lab --topology pair.topo -- ibstat
+
+# One run after another finds the subnet as it was left. They share a shell to keep the gaps short.
+cat >script.sh <<'END'
+set -e
+on() { verbatim run --fabric script "$@"; }
+on --topology "$1" -- true
+on --node host4 -- smpquery -D nodedesc 0
+verbatim link --fabric script down host4 1
+on --node host4 -- cat /sys/class/infiniband/vb_ib0/ports/1/state
+verbatim link --fabric script down host3 1
+on --topology "$1" --node host3 -- cat /sys/class/infiniband/vb_ib0/ports/1/state
+on --topology "$1" --node host3 -- cat /sys/class/infiniband/vb_ib0/ports/1/state
+END
+sh script.sh "$FAT_TREE" >script.log
+[[ $(xargs <script.log) == *'host4 1: DOWN 1: DOWN 4: ACTIVE' ]] || fail "$(<script.log)"
+refused '"host4".*no topology loaded' run --fabric other --node host4 -- touch started
