@@ -181,6 +181,8 @@ void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
 		       const struct vb_mad_addr *from);
 void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id);
 void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from);
+/* Those who waited for a listener are not for the next one on its port. */
+void vb_cm_lobby_close(struct vb_cm *cm, uint64_t service_id);
 void vb_cm_lobby_clear(struct vb_cm *cm);
 
 /* ports.c */

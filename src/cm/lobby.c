@@ -76,6 +76,14 @@ void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_add
 			dismiss(cm, waiter);
 }
 
+/* Only marks them, since a handler that the lobby has called may destroy its listener. */
+void vb_cm_lobby_close(struct vb_cm *cm, uint64_t service_id)
+{
+	vb_list_for_each(waiter, &cm->lobby, struct waiter, link)
+		if (waiter->request.service_id == service_id)
+			waiter->expires = 0;
+}
+
 void vb_cm_lobby_clear(struct vb_cm *cm)
 {
 	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link)

@@ -159,6 +159,8 @@ int vb_cm_conn_listen(struct vb_conn *base)
 
 void vb_cm_conn_unbind(struct vb_cm_conn *conn)
 {
+	if (conn->binding.listening)
+		vb_cm_lobby_close(conn->cm, conn->binding.service_id);
 	if (conn->claimed)
 		conn->cm->host->release(conn->cm, &conn->binding);
 	if (conn->bound)

@@ -17,7 +17,6 @@
 #include <cmocka.h>
 
 enum {
-	PORT = 7600,
 	PATIENCE_MS = 60000,
 	AT_ONCE = 100,
 	MANY = 2000,
@@ -32,6 +31,7 @@ static struct rdma_event_channel *channel;
 static struct rdma_cm_id *ids[MORE_THAN_A_MAILBOX + 2];
 static int id_count, last_status, wanted;
 static uint32_t last_qpn;
+static uint16_t test_port = 7600;
 static pid_t child;
 static int steps[2];
 
@@ -49,20 +49,27 @@ static struct rdma_cm_id *new_id(enum rdma_port_space space)
 	return ids[id_count++];
 }
 
-static struct rdma_cm_id *expect_event(enum rdma_cm_event_type type)
+/* Acknowledged at once: after a failed assertion, destroying its id would otherwise block. */
+static struct rdma_cm_event next_event(void)
 {
-	struct rdma_cm_event *event;
-	struct rdma_cm_id *id;
+	struct rdma_cm_event *event, copy;
 
 	assert_int_equal(poll(&(struct pollfd){ channel->fd, POLLIN }, 1, PATIENCE_MS), 1);
 	assert_int_equal(rdma_get_cm_event(channel, &event), 0);
-	assert_string_equal(rdma_event_str(event->event), rdma_event_str(type));
-	id = event->id;
-	last_status = event->status;
+	copy = *event;
 	rdma_ack_cm_event(event);
-	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
-		ids[id_count++] = id;
-	return id;
+	if (copy.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+		ids[id_count++] = copy.id;
+	return copy;
+}
+
+static struct rdma_cm_id *expect_event(enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event event = next_event();
+
+	assert_string_equal(rdma_event_str(event.event), rdma_event_str(type));
+	last_status = event.status;
+	return event.id;
 }
 
 static void expect_rejection(int reason)
@@ -75,7 +82,7 @@ static void start_listening(void)
 {
 	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
 
-	assert_int_equal(rdma_bind_addr(id, address_of("127.0.0.1", PORT)), 0);
+	assert_int_equal(rdma_bind_addr(id, address_of("127.0.0.1", test_port)), 0);
 	assert_int_equal(rdma_listen(id, 0), 0);
 }
 
@@ -83,8 +90,8 @@ static struct rdma_cm_id *aim(void)
 {
 	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
 
-	assert_int_equal(rdma_resolve_addr(id, NULL, address_of("127.0.0.1", PORT), PATIENCE_MS),
-			 0);
+	assert_int_equal(
+		rdma_resolve_addr(id, NULL, address_of("127.0.0.1", test_port), PATIENCE_MS), 0);
 	return expect_event(RDMA_CM_EVENT_ADDR_RESOLVED);
 }
 
@@ -167,6 +174,7 @@ static void stop_child(void)
 static int start(void **state)
 {
 	(void)state;
+	test_port++; /* the last test's requests may still be on their way */
 	channel = rdma_create_event_channel();
 	return channel ? pipe(steps) : -1;
 }
@@ -184,7 +192,7 @@ static int stop(void **state)
 
 static int bind_error(enum rdma_port_space space, const char *host)
 {
-	return rdma_bind_addr(new_id(space), address_of(host, PORT)) ? errno : 0;
+	return rdma_bind_addr(new_id(space), address_of(host, test_port)) ? errno : 0;
 }
 
 static void processes_share_one_port_space(void **state)
@@ -296,19 +304,16 @@ static void serve(void (*part)(void), int count)
 	start_child(part);
 	while (established < count) {
 		struct rdma_conn_param param = { .qp_num = ++last_qpn };
-		struct rdma_cm_event *event;
+		struct rdma_cm_event event = next_event();
 
-		assert_int_equal(rdma_get_cm_event(channel, &event), 0);
-		if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-			assert_false(port_seen[rdma_get_dst_port(event->id)]);
-			port_seen[rdma_get_dst_port(event->id)] = true;
-			ids[id_count++] = event->id;
-			assert_int_equal(rdma_accept(event->id, &param), 0);
+		if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+			assert_false(port_seen[rdma_get_dst_port(event.id)]);
+			port_seen[rdma_get_dst_port(event.id)] = true;
+			assert_int_equal(rdma_accept(event.id, &param), 0);
 		} else {
-			assert_int_equal(event->event, RDMA_CM_EVENT_ESTABLISHED);
+			assert_int_equal(event.event, RDMA_CM_EVENT_ESTABLISHED);
 			established++;
 		}
-		rdma_ack_cm_event(event);
 	}
 }
 
@@ -453,7 +458,7 @@ static void a_flood_of_requests_does_not_starve_another_client(void **state)
 	uint16_t own_port;
 
 	(void)state;
-	assert_int_equal(rdma_bind_addr(listener, address_of("127.0.0.1", PORT)), 0);
+	assert_int_equal(rdma_bind_addr(listener, address_of("127.0.0.1", test_port)), 0);
 	assert_int_equal(rdma_listen(listener, BACKLOG), 0);
 	start_child(flood);
 	await_step();

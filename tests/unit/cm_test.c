@@ -592,6 +592,18 @@ static void a_refused_request_that_is_withdrawn_stays_away(void **state)
 	expect_last(&second_client, VB_CONN_REPLY, 0);
 }
 
+static void a_refused_request_is_not_kept_for_the_next_listener(void **state)
+{
+	(void)state;
+	listener.next_request = NULL;
+	request();
+	cm_party_destroy(&listener);
+	cm_party_listen(&listener, server_node, IBV_QPT_RC);
+	listener.next_request = &server;
+	ask(&second_client, IBV_QPT_RC);
+	assert_null(second_server.conn);
+}
+
 static void a_request_that_finds_no_memory_is_tried_again(void **state)
 {
 	(void)state;
@@ -799,6 +811,7 @@ int main(void)
 		TEST(a_full_backlog_makes_the_peer_try_again),
 		TEST(a_refused_request_goes_ahead_of_a_later_one),
 		TEST(a_refused_request_that_is_withdrawn_stays_away),
+		TEST(a_refused_request_is_not_kept_for_the_next_listener),
 		TEST(a_request_that_finds_no_memory_is_tried_again),
 		TEST(a_flood_of_rejected_requests_uses_bounded_memory),
 		TEST(destroying_says_one_goodbye_at_any_stage),
