@@ -3,11 +3,9 @@
 #include "abi/rdma_cm.h"
 #include "adapter/adapter.h"
 #include "base/log.h"
-#include "base/sys.h"
 #include "lab/packets.h"
 
 #define PHYSICAL_POLLING 2
-#define LOCK_PATIENCE (200 * VB_MILLISECOND)
 #define DELAY_PATIENCE (10 * VB_SECOND)
 
 static struct vb_device *_Atomic the_device;
@@ -127,21 +125,12 @@ void vb_lab_attach(struct vb_device *device)
 	vb_fork_hook_add(&fork_hook);
 }
 
-/* Bounded, since exit may come from a signal that interrupted the lock's holder. */
-static bool lock_for_exit(void)
-{
-	for (uint64_t deadline = vb_now() + LOCK_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
-		if (vb_now() > deadline)
-			return false;
-	return true;
-}
-
 __attribute__((destructor)) static void finish(void)
 {
 	static struct vb_condition never;
 	struct vb_device *device = the_device;
 
-	if (!device || vb_clock_is_virtual() || !lock_for_exit())
+	if (!device || vb_clock_is_virtual() || !vb_lock_for_exit())
 		return;
 	if (vb_lab.check)
 		vb_check_what_is_left(device);

@@ -16,6 +16,7 @@ enum {
 
 /* Most holders are done within this many looks, which is cheaper than sleeping. */
 #define SPINS_BEFORE_SLEEP 100
+#define EXIT_PATIENCE (100 * VB_MILLISECOND)
 
 static atomic_uint lock_state;
 static atomic_uint lock_waiters;
@@ -92,6 +93,14 @@ bool vb_trylock(void)
 		return false;
 	if (vb_unlikely(tsan_acquire))
 		tsan_acquire(&lock_waiters);
+	return true;
+}
+
+bool vb_lock_for_exit(void)
+{
+	for (uint64_t deadline = vb_now() + EXIT_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
+		if (vb_now() > deadline)
+			return false;
 	return true;
 }
 

@@ -12,6 +12,8 @@
 void vb_lock(void);
 /* Fails also while another thread waits, so that a polling loop cannot starve it. */
 bool vb_trylock(void);
+/* Gives up after a while, since exit may come from a signal that interrupted the holder. */
+bool vb_lock_for_exit(void);
 /* Runs the deferred work (loop.h) first. */
 void vb_unlock(void);
 

@@ -1,8 +1,5 @@
 #include "base/lock.h"
 #include "base/loop_private.h"
-#include "base/sys.h"
-
-#define EXIT_PATIENCE (20 * VB_MILLISECOND)
 
 struct vb_list vb_deferred_work = VB_LIST_INIT(vb_deferred_work);
 struct vb_list vb_lazy_work = VB_LIST_INIT(vb_lazy_work);
@@ -50,20 +47,11 @@ void vb_work_run(bool lazy_too)
 	}
 }
 
-/*
- * A program may exit right after its last completion, and the peer is still owed what we were
- * holding back. The wait is bounded: exit may come from a signal that interrupted the lock's
- * holder.
- */
+/* A program may exit right after its last completion, while the peer is owed what we held back. */
 __attribute__((destructor)) void vb_work_finish(void)
 {
-	uint64_t deadline;
-
-	if (!vb_loop_started_here() || vb_clock_is_virtual())
+	if (!vb_loop_started_here() || vb_clock_is_virtual() || !vb_lock_for_exit())
 		return;
-	for (deadline = vb_now() + EXIT_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
-		if (vb_now() > deadline)
-			return;
 	vb_work_run(true);
 	vb_unlock();
 }

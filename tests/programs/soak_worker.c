@@ -28,7 +28,7 @@ enum {
 	CALLS = 3, /* connections that a worker makes at once */
 	SLOTS = 96,
 	AREA_WORDS = 8192,
-	SILENCE_S = 20, /* a peer that died along with the hub says no goodbye */
+	SILENCE_S = 20, /* a goodbye is sent once, and may be among the lost packets */
 	HANG_S = 60,
 	PROOF = 5,
 };
