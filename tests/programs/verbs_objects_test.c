@@ -168,7 +168,9 @@ static void reset_restores_the_attributes_of_creation(void **state)
 	end_move(&a, IBV_QPS_RESET);
 	assert_int_equal(ibv_query_qp(a.qp, &attr, ~0, &init), 0);
 	assert_int_equal(attr.qp_state, IBV_QPS_RESET);
-	assert_int_equal(attr.qp_access_flags, 0);
+	/* A new iWARP QP has every remote right. */
+	assert_int_equal(attr.qp_access_flags,
+			 is_iwarp(&a) ? END_ALL_ACCESS & ~IBV_ACCESS_LOCAL_WRITE : 0);
 	assert_int_equal(attr.max_rd_atomic, 0);
 	assert_int_equal(attr.dest_qp_num, 0);
 	assert_int_equal(attr.sq_psn, 0);

@@ -65,10 +65,14 @@ static void threads_share_a_qp_and_a_cq(void **state)
 	assert_memory_equal(b.memory, &(uint64_t){ (uint64_t)THREADS * ADDS }, 8);
 }
 
+/* Watching memory that the device writes is a race by intent. */
+__attribute__((no_sanitize("thread"), noinline)) static uint8_t peek(const volatile uint8_t *byte)
+{
+	return *byte;
+}
+
 static void writes_land_while_the_program_spins_on_memory(void **state)
 {
-	const atomic_uchar *landed = (void *)b.memory;
-
 	for (int round = 1; round <= 50; round++) {
 		time_t since = time(NULL);
 
@@ -76,7 +80,7 @@ static void writes_land_while_the_program_spins_on_memory(void **state)
 			end_expect_no_completion(&a);
 		a.memory[0] = (uint8_t)round;
 		end_post(&a, end_request(&a, &b, IBV_WR_RDMA_WRITE, 0, 1));
-		while (*landed != round)
+		while (peek(b.memory) != round)
 			assert_true(time(NULL) - since < LONG_WAIT_MS / 1000);
 		end_sent(&a, IBV_WC_SUCCESS);
 	}
