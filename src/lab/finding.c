@@ -47,7 +47,13 @@ static void add_file_name(struct vb_text *text, const struct link_map *object)
 	vb_text_add(text, "%s", *object->l_name ? object->l_name : path);
 }
 
-/* What librdmacm does on the program's behalf is the program's doing. */
+/* What librdmacm or a sanitizer's interceptor does on the program's behalf is the program's doing.
+ */
+static bool is_go_between(const struct link_map *object)
+{
+	return strstr(object->l_name, "/librdmacm.so") || strstr(object->l_name, "san.so");
+}
+
 static void add_place(struct vb_text *text, const char *label, const struct vb_site *site)
 {
 	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
@@ -56,7 +62,7 @@ static void add_place(struct vb_text *text, const char *label, const struct vb_s
 		Dl_info info;
 
 		if (!dladdr1(call, &info, (void **)&object, RTLD_DL_LINKMAP) ||
-		    strstr(object->l_name, "/librdmacm.so"))
+		    is_go_between(object))
 			continue;
 		vb_text_add(text, "\n    %s at ", label);
 		add_file_name(text, object);
