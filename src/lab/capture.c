@@ -1,6 +1,9 @@
 #include "lab/capture.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "base/alloc.h"
@@ -32,6 +35,8 @@ enum {
 };
 
 static int file = -1;
+static char file_path[PATH_MAX];
+static struct stat file_status;
 static uint8_t *payload; /* with room round it for headers and checksums */
 static bool native;	 /* InfiniBand, not Ethernet */
 
@@ -98,6 +103,8 @@ bool vb_capture_start(const char *path, struct vb_text *complaint)
 		return is_open(-ENOMEM, path, complaint);
 	}
 	file = fd;
+	snprintf(file_path, sizeof(file_path), "%s", path);
+	vb_sys(SYS_fstat, fd, &file_status);
 	payload = buffer + HEADROOM;
 	native = expected.link_type == VB_LINK_TYPE_ERF;
 	return true;
@@ -108,18 +115,41 @@ bool vb_capture_is_on(void)
 	return file >= 0;
 }
 
+static bool is_the_capture(int fd)
+{
+	struct stat status = { 0 };
+
+	return !vb_sys(SYS_fstat, fd, &status) && status.st_dev == file_status.st_dev &&
+	       status.st_ino == file_status.st_ino;
+}
+
+/* A daemon closes every descriptor, and ours may by now be one of the program's own files. */
+static int keep_open(void)
+{
+	if (is_the_capture(file))
+		return 0;
+	file = open_file(file_path, 0);
+	if (file < 0)
+		return file;
+	return is_the_capture(file) ? 0 : -ESTALE;
+}
+
 static void append(uint8_t *frame, const uint8_t *end)
 {
 	struct vb_pcap_record record = { .captured_len = end - frame, .len = end - frame };
 	struct timespec now;
 	long written;
 
+	if (file < 0)
+		return;
 	clock_gettime(CLOCK_REALTIME, &now);
 	record.seconds = (uint32_t)now.tv_sec;
 	record.fraction = (uint32_t)(now.tv_nsec / 1000);
 	frame = memcpy(frame - sizeof(record), &record, sizeof(record));
-	written = vb_sys(SYS_write, file, frame, end - frame);
-	if (written == end - frame || file < 0)
+	written = keep_open();
+	if (!written)
+		written = vb_sys(SYS_write, file, frame, end - frame);
+	if (written == end - frame)
 		return;
 	vb_warn("the capture ends here: %s", strerror(written < 0 ? (int)-written : ENOSPC));
 	vb_close(&file);

@@ -1,6 +1,8 @@
 /* A correct program that prints what happens to it, for the tests of faults and limits. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -86,6 +88,26 @@ static void traffic(char **words)
 		check_data(opcode, count, len);
 	printf("took %ld ms\n", milliseconds() - start);
 	close_joined_pair(NULL);
+}
+
+/* As `traffic`, in a child that has put a file of its own in the place of every descriptor. */
+static void daemon_traffic(char **words)
+{
+	const int descriptors = 64;
+	int status, own;
+
+	ibv_free_device_list(ibv_get_device_list(NULL));
+	if (fork()) {
+		assert_true(wait(&status) > 0);
+		assert_int_equal(status, 0);
+		return;
+	}
+	closefrom(STDERR_FILENO + 1);
+	own = memfd_create("own", 0);
+	for (int fd = own + 1; fd < descriptors; fd++)
+		assert_int_equal(dup(own), fd);
+	traffic(words);
+	assert_int_equal(lseek(own, 0, SEEK_END), 0);
 }
 
 static void send_datagram(struct ibv_ah *ah, uint32_t number)
@@ -229,9 +251,9 @@ static void hoard(char **words)
 
 int main(int argc, char **argv)
 {
-	static const struct scene scenes[] = {
-		SCENE(traffic), SCENE(datagrams), SCENE(watch), SCENE(hoard), { 0 }
-	};
+	static const struct scene scenes[] = { SCENE(traffic),	 SCENE(daemon_traffic),
+					       SCENE(datagrams), SCENE(watch),
+					       SCENE(hoard),	 { 0 } };
 
 	return scene_play(scenes, argv);
 }

@@ -55,6 +55,11 @@ head -c -10 one.pcap | verbatim trace /dev/stdin >cut.log 2>&1
 expect cut 'cut short'
 refuses 'is not a capture' trace trace.log
 
+# A child that closes every descriptor is still recorded, and not into its own files.
+run daemon --pcap daemon.pcap -- "$WITNESS" daemon_traffic read 1 8
+verbatim trace daemon.pcap >trace.log
+counts trace 1 '\|-- Read 8 B from'
+
 [[ $CONFIG != iwarp ]] || exit 0
 run by_hand --pcap by_hand.pcap -- "$WITNESS" traffic atomic 2 8
 verbatim trace by_hand.pcap >trace.log
