@@ -3,6 +3,7 @@
 
 #include "endpoint/endpoint.h"
 #include "verbs/lab.h"
+#include "verbs/transport.h"
 #include "wire/cm.h"
 
 static struct vb_endpoint *endpoint_of(struct vb_subject *subject)
@@ -30,14 +31,20 @@ static void identify(struct vb_subject *subject, struct vb_party *party)
 	vb_endpoint_identify(endpoint_of(subject), party);
 }
 
-/* Each side is to think that the other left, so ours does not wait for the peer's answer. */
+/*
+ * Each side is to think that the other left, so ours does not wait for the peer's answer. A DREQ
+ * alone stops no traffic: whoever leaves also takes its QP to Error, as closing a stream does.
+ */
 static void disconnect(struct vb_subject *subject, const struct vb_rule *rule)
 {
 	struct vb_endpoint *endpoint = endpoint_of(subject);
+	struct vb_qp *qp = vb_qp_find(endpoint->device, endpoint->own_qpn);
 
-	if (!vb_endpoint_disconnect(endpoint, NULL, 0) && !vb_endpoint_is_iwarp(endpoint))
-		endpoint->conn->handler(endpoint->conn,
-					&(struct vb_conn_event){ .type = VB_CONN_CLOSED });
+	if (vb_endpoint_disconnect(endpoint, NULL, 0) || vb_endpoint_is_iwarp(endpoint))
+		return;
+	if (qp)
+		vb_qp_enter(qp, IBV_QPS_ERR);
+	endpoint->conn->handler(endpoint->conn, &(struct vb_conn_event){ .type = VB_CONN_CLOSED });
 }
 
 void vb_endpoint_lab_follow(struct vb_endpoint *endpoint)

@@ -43,6 +43,7 @@ expect calm 'port: active'
 run cut --fault 'disconnect after=50ms count=1' -- "$WITNESS" watch DISCONNECTED 2
 expect cut 'client: RDMA_CM_EVENT_DISCONNECTED'
 expect cut 'server: RDMA_CM_EVENT_DISCONNECTED'
+run flushed --fault 'disconnect after=200ms nth-qp=1' -- "$WITNESS" watch 'client: Work Request Flushed' 4
 run fatal --fault 'qp-fatal after=200ms nth-qp=1' -- "$WITNESS" watch 'client: Work Request Flushed' 4
 expect fatal 'device: local work queue catastrophic error'
 run overrun --fault 'cq-overrun after=200ms nth-qp=1' -- "$WITNESS" watch 'catastrophic' 1
