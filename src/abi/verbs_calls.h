@@ -31,22 +31,28 @@
 #define VB_QP_CALL(name, qp, call)                                                                 \
 	VB_LOCKED(VB_UNLESS(vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp)), call))
 
+static inline bool vb_failed(int err)
+{
+	if (vb_likely(!err))
+		return false;
+	errno = -err;
+	return true;
+}
+
 /* "0, or the value of errno". Programs report it with perror, so errno is set as well. */
 static inline int vb_errno_value(int err)
 {
-	if (vb_unlikely(err))
-		errno = -err;
-	return -err;
+	return vb_failed(err) ? -err : 0;
 }
 
 /* "-1 on error". */
 static inline int vb_minus_one(int err)
 {
-	return vb_errno_value(err) ? -1 : 0;
+	return vb_failed(err) ? -1 : 0;
 }
 
 /* "A pointer, or NULL if the request fails". */
-#define VB_CREATED(err, object) (vb_errno_value(err) ? NULL : &(object)->ibv)
+#define VB_CREATED(err, object) (vb_failed(err) ? NULL : &(object)->ibv)
 
 /* The calls that the header's inline functions make through the context. */
 void vb_install_cq_calls(struct verbs_context *verbs);

@@ -67,7 +67,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context = NULL;
 
-	if (vb_errno_value(VB_CALL(ibv_open_device, open_device(vb_device_of(device), &context))))
+	if (vb_failed(VB_CALL(ibv_open_device, open_device(vb_device_of(device), &context))))
 		return NULL;
 	vb_install_cq_calls(&context->verbs);
 	vb_install_memory_calls(&context->verbs);

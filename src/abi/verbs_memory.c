@@ -95,7 +95,7 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 	err = vb_extent_prepare(&extent);
 	if (!err)
 		err = VB_CALL(ibv_rereg_mr, vb_region_change(region, vb_pd_of(pd), &extent));
-	return vb_errno_value(err) ? IBV_REREG_MR_ERR_CMD : 0;
+	return vb_failed(err) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
@@ -179,7 +179,7 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 {
 	struct vb_dm *dm = NULL;
 
-	if (vb_errno_value(VB_CALL(ibv_alloc_dm, vb_dm_create(vb_context_of(context), attr, &dm))))
+	if (vb_failed(VB_CALL(ibv_alloc_dm, vb_dm_create(vb_context_of(context), attr, &dm))))
 		return NULL;
 	dm->ibv.memcpy_to_dm = memcpy_to_dm;
 	dm->ibv.memcpy_from_dm = memcpy_from_dm;
