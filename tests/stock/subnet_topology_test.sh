@@ -87,7 +87,7 @@ run afresh --fabric lab --topology pair.topo -- ibstat
 # One run after another finds the subnet as it was left. They share a shell to keep the gaps short.
 cat >script.sh <<'END'
 set -e
-on() { verbatim run --fabric script "$@"; }
+on() { "$HARNESS/launch" --fabric script "$@"; }
 on --topology "$1" -- true
 on --node host4 -- smpquery -D nodedesc 0
 verbatim link --fabric script down host4 1
