@@ -1,4 +1,5 @@
 /* The one place where packets leave and arrive. */
+#include "base/counter.h"
 #include "ib/xrc.h"
 
 enum {
@@ -56,13 +57,6 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 	return true;
 }
 
-/* There is one writer, so this needs no locked instruction. */
-static void add_shared(_Atomic uint64_t *counter, uint64_t amount)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-			      memory_order_relaxed);
-}
-
 void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes)
 {
 	struct vb_ib_port *port = vb_ib_port_of(qp);
@@ -75,8 +69,8 @@ void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t byte
 
 	struct vb_lid_traffic *traffic = &port->traffic[qp->route.path.dlid];
 
-	add_shared(sent ? &traffic->sent_packets : &traffic->fetched_packets, packets);
-	add_shared(sent ? &traffic->sent_bytes : &traffic->fetched_bytes, bytes);
+	vb_counter_add(sent ? &traffic->sent_packets : &traffic->fetched_packets, packets);
+	vb_counter_add(sent ? &traffic->sent_bytes : &traffic->fetched_bytes, bytes);
 }
 
 void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/counter.h"
 #include "base/sys.h"
 #include "base/timer.h"
 #include "link/shm_private.h"
@@ -100,12 +101,6 @@ static int aim(struct vb_shm_control *own, const struct vb_direct_copy *copy, ui
 	return last ? 2 : 1;
 }
 
-static void add(_Atomic uint64_t *counter, uint64_t amount)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-			      memory_order_relaxed);
-}
-
 static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *copy,
 			     uint64_t address, _Atomic uint64_t *grant_serial, uint64_t expected)
 {
@@ -127,8 +122,8 @@ static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *co
 		return false;
 	if (!copy->alone)
 		shm->direct.burst_end = vb_now();
-	add(&own->copies[copy->write], 1);
-	add(&own->copied_bytes[copy->write], copy->len);
+	vb_counter_add(&own->copies[copy->write], 1);
+	vb_counter_add(&own->copied_bytes[copy->write], copy->len);
 	return true;
 }
 

@@ -5,10 +5,9 @@
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
-#define OPCODE(name) (1U << IBV_WR_##name)
 #define CARRY_DATA                                                                                 \
-	(OPCODE(SEND) | OPCODE(SEND_WITH_IMM) | OPCODE(SEND_WITH_INV) | OPCODE(RDMA_WRITE) |       \
-	 OPCODE(RDMA_WRITE_WITH_IMM))
+	(VB_OPCODE(SEND) | VB_OPCODE(SEND_WITH_IMM) | VB_OPCODE(SEND_WITH_INV) |                   \
+	 VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM))
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 #define ATOMIC_LENGTH 8
 #define USE_OWN_QKEY 0x80000000U
@@ -126,7 +125,7 @@ static inline int fill(const struct vb_qp *qp, struct vb_send *send, const struc
 
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		return copy_destination(qp, send, wr);
-	if (1U << wr->opcode & (OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD))) {
+	if (1U << wr->opcode & (VB_OPCODE(ATOMIC_CMP_AND_SWP) | VB_OPCODE(ATOMIC_FETCH_AND_ADD))) {
 		copy_atomic(send, wr);
 	} else {
 		send->remote.address = wr->wr.rdma.remote_addr;

@@ -8,14 +8,13 @@
 #include "verbs/srq.h"
 #include "verbs/transport.h"
 
-#define OPCODE(name) (1U << IBV_WR_##name)
-#define DATAGRAM_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
+#define DATAGRAM_OPCODES (VB_OPCODE(SEND) | VB_OPCODE(SEND_WITH_IMM))
 #define UNRELIABLE_OPCODES                                                                         \
-	(DATAGRAM_OPCODES | OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) | OPCODE(LOCAL_INV) | \
-	 OPCODE(BIND_MW))
+	(DATAGRAM_OPCODES | VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM) |               \
+	 VB_OPCODE(LOCAL_INV) | VB_OPCODE(BIND_MW))
 #define RELIABLE_OPCODES                                                                           \
-	(UNRELIABLE_OPCODES | OPCODE(SEND_WITH_INV) | OPCODE(RDMA_READ) |                          \
-	 OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD))
+	(UNRELIABLE_OPCODES | VB_OPCODE(SEND_WITH_INV) | VB_OPCODE(RDMA_READ) |                    \
+	 VB_OPCODE(ATOMIC_CMP_AND_SWP) | VB_OPCODE(ATOMIC_FETCH_AND_ADD))
 #define KNOWN_FIELDS                                                                               \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
 	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)

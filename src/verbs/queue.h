@@ -4,6 +4,9 @@
 
 #include "verbs/qp.h"
 
+/* An opcode's bit in qp->opcodes. */
+#define VB_OPCODE(name) (1U << IBV_WR_##name)
+
 /* queue.c */
 int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, size_t slot_size);
 void vb_queue_fini(struct vb_queue *queue);
