@@ -4,7 +4,7 @@
 
 #include "verbs/lab.h"
 
-struct vb_cm_id;
+struct vb_ucm_id;
 
 /* lab_device.c. Before the device is created, and after. The first fails on a bad setting. */
 int vb_lab_prepare(void);
@@ -18,6 +18,6 @@ void vb_lab_end_outage(void);
 void vb_lab_serve(struct vb_device *device);
 
 /* lab_cm.c. With --check: librdmacm is about to wait until the ID's events are acknowledged. */
-void vb_lab_watch_destroy(const struct vb_cm_id *id);
+void vb_lab_watch_destroy(const struct vb_ucm_id *id);
 
 #endif

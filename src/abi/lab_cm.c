@@ -56,7 +56,7 @@ static void look_in(struct vb_timer *timer)
 		atomic_store(&vb_lab.run->stuck, true);
 }
 
-void vb_lab_watch_destroy(const struct vb_cm_id *id)
+void vb_lab_watch_destroy(const struct vb_ucm_id *id)
 {
 	long thread = vb_sys(SYS_gettid);
 	struct vigil *vigil = &vigils[(size_t)thread % VB_COUNT(vigils)];

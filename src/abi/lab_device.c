@@ -67,7 +67,7 @@ static void remove_device(struct vb_device *device)
 		vb_event_raise(context, NULL, &event);
 	for (struct vb_qp *qp = NULL; (qp = vb_qp_next(device, qp));)
 		vb_qp_enter(qp, IBV_QPS_ERR);
-	vb_cm_report_removal();
+	vb_ucm_report_removal();
 }
 
 static void strike(struct vb_subject *subject, const struct vb_rule *rule)

@@ -15,12 +15,12 @@ enum {
 
 static struct vb_hash ids;
 
-static struct vb_cm_channel *channel_of(struct vb_file *file)
+static struct vb_ucm_channel *channel_of(struct vb_file *file)
 {
-	return vb_container_of(file, struct vb_cm_channel, file);
+	return vb_container_of(file, struct vb_ucm_channel, file);
 }
 
-uint32_t vb_cm_new_handle(struct vb_hash *table, struct vb_hash_node *node)
+uint32_t vb_ucm_new_handle(struct vb_hash *table, struct vb_hash_node *node)
 {
 	static uint32_t last;
 
@@ -32,14 +32,14 @@ uint32_t vb_cm_new_handle(struct vb_hash *table, struct vb_hash_node *node)
 	return last;
 }
 
-int vb_cm_reply(const struct vb_cm_command *command, uint64_t to, const void *reply, size_t size)
+int vb_ucm_reply(const struct vb_ucm_command *command, uint64_t to, const void *reply, size_t size)
 {
 	return vb_copy(vb_pointer(to), reply, VB_MIN(size, command->out)) ? 0 : -EFAULT;
 }
 
-struct vb_cm_id *vb_cm_id_create(struct vb_cm_channel *channel, struct vb_endpoint *endpoint)
+struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_endpoint *endpoint)
 {
-	struct vb_cm_id *id = vb_alloc(sizeof(*id));
+	struct vb_ucm_id *id = vb_alloc(sizeof(*id));
 
 	if (!id)
 		return NULL;
@@ -48,46 +48,46 @@ struct vb_cm_id *vb_cm_id_create(struct vb_cm_channel *channel, struct vb_endpoi
 	vb_list_init(&id->events);
 	vb_list_init(&id->groups);
 	vb_list_append(&channel->ids, &id->node);
-	vb_cm_new_handle(&ids, &id->by_handle);
-	endpoint->handler = vb_cm_on_event;
+	vb_ucm_new_handle(&ids, &id->by_handle);
+	endpoint->handler = vb_ucm_on_event;
 	endpoint->owner = id;
 	return id;
 }
 
-static void id_destroy(struct vb_cm_id *id)
+static void id_destroy(struct vb_ucm_id *id)
 {
-	vb_list_for_each_safe(group, &id->groups, struct vb_cm_group, node)
-		vb_cm_group_destroy(group);
-	vb_cm_drop_events(id, NULL);
+	vb_list_for_each_safe(group, &id->groups, struct vb_ucm_group, node)
+		vb_ucm_group_destroy(group);
+	vb_ucm_drop_events(id, NULL);
 	vb_endpoint_destroy(id->endpoint);
 	vb_hash_remove(&ids, &id->by_handle);
 	vb_list_remove(&id->node);
 	vb_free(id);
 }
 
-void vb_cm_report_removal(void)
+void vb_ucm_report_removal(void)
 {
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&ids, node));) {
-		struct vb_cm_id *id = vb_container_of(node, struct vb_cm_id, by_handle);
+		struct vb_ucm_id *id = vb_container_of(node, struct vb_ucm_id, by_handle);
 		const struct vb_conn *conn = id->endpoint->conn;
 
 		if (!conn || (!conn->service_id && vb_address_is_wildcard(&conn->local)))
 			continue;
-		vb_list_for_each_safe(group, &id->groups, struct vb_cm_group, node)
-			vb_cm_group_destroy(group);
-		vb_cm_drop_events(id, NULL);
+		vb_list_for_each_safe(group, &id->groups, struct vb_ucm_group, node)
+			vb_ucm_group_destroy(group);
+		vb_ucm_drop_events(id, NULL);
 		vb_endpoint_reset(id->endpoint);
-		vb_cm_raise(id, VB_EVENT_DEVICE_REMOVAL, 0);
+		vb_ucm_raise(id, VB_EVENT_DEVICE_REMOVAL, 0);
 	}
 }
 
-static int id_find(struct vb_cm_channel *channel, uint32_t handle, struct vb_cm_id **id)
+static int id_find(struct vb_ucm_channel *channel, uint32_t handle, struct vb_ucm_id **id)
 {
 	struct vb_hash_node *node = vb_hash_find(&ids, handle);
 
 	if (!node)
 		return -ENOENT;
-	*id = vb_container_of(node, struct vb_cm_id, by_handle);
+	*id = vb_container_of(node, struct vb_ucm_id, by_handle);
 	return (*id)->channel == channel ? 0 : -EINVAL;
 }
 
@@ -106,49 +106,49 @@ static int qp_type_of(const struct rdma_ucm_create_id *create)
 	}
 }
 
-static int create(struct vb_cm_command *command)
+static int create(struct vb_ucm_command *command)
 {
 	int qp_type = qp_type_of(&command->create);
 	struct rdma_ucm_create_id_resp reply;
 	struct vb_endpoint *endpoint;
 	struct vb_device *device;
-	struct vb_cm_id *id;
+	struct vb_ucm_id *id;
 	int error = qp_type < 0 ? qp_type : vb_process_device(&device);
 
 	if (!error)
 		error = vb_endpoint_create(device, command->create.ps, qp_type, &endpoint);
 	if (error)
 		return error;
-	id = vb_cm_id_create(command->channel, endpoint);
+	id = vb_ucm_id_create(command->channel, endpoint);
 	if (!id) {
 		vb_endpoint_destroy(endpoint);
 		return -ENOMEM;
 	}
 	id->uid = command->create.uid;
 	reply.id = id->by_handle.key;
-	error = vb_cm_reply(command, command->create.response, &reply, sizeof(reply));
+	error = vb_ucm_reply(command, command->create.response, &reply, sizeof(reply));
 	if (error)
 		id_destroy(id);
 	return error;
 }
 
 /* librdmacm goes on to wait until as many events as were reported have been acknowledged. */
-static int destroy(struct vb_cm_command *command)
+static int destroy(struct vb_ucm_command *command)
 {
 	struct rdma_ucm_destroy_id_resp reply = { command->id->events_reported };
 
 	if (vb_lab.check)
 		vb_lab_watch_destroy(command->id);
 	id_destroy(command->id);
-	return vb_cm_reply(command, command->destroy.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->destroy.response, &reply, sizeof(reply));
 }
 
 /* Written to the new channel; it names the old one. */
-static int migrate(struct vb_cm_command *command)
+static int migrate(struct vb_ucm_command *command)
 {
 	struct vb_file *from = vb_file_find((int)command->migrate.fd);
 	struct rdma_ucm_migrate_resp reply;
-	struct vb_cm_id *id;
+	struct vb_ucm_id *id;
 	int error;
 
 	if (!from || from->ops != &vb_rdma_cm_file)
@@ -156,23 +156,23 @@ static int migrate(struct vb_cm_command *command)
 	error = id_find(channel_of(from), command->migrate.id, &id);
 	if (error)
 		return error;
-	vb_cm_move_events(id, command->channel);
+	vb_ucm_move_events(id, command->channel);
 	vb_list_remove(&id->node);
 	vb_list_append(&command->channel->ids, &id->node);
 	id->channel = command->channel;
 	reply.events_reported = id->events_reported;
-	return vb_cm_reply(command, command->migrate.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->migrate.response, &reply, sizeof(reply));
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member */
-#define ID_IN(arguments) offsetof(struct vb_cm_command, arguments.id)
+#define ID_IN(arguments) offsetof(struct vb_ucm_command, arguments.id)
 #define ALL_OF(type) sizeof(struct rdma_ucm_##type)
 #define UP_TO(type, member) offsetof(struct rdma_ucm_##type, member)
 #define COMMAND(name) [RDMA_USER_CM_CMD_##name]
 
 /* As in Linux, GET_OPTION has a number and nothing behind it. */
 static const struct command_row {
-	int (*serve)(struct vb_cm_command *command);
+	int (*serve)(struct vb_ucm_command *command);
 	size_t id_at; /* 0 if it names no ID of this channel */
 	size_t least_in, least_out;
 } commands[] = {
@@ -180,42 +180,43 @@ static const struct command_row {
 	COMMAND(DESTROY_ID) = { destroy, ID_IN(destroy), ALL_OF(destroy_id),
 				ALL_OF(destroy_id_resp) },
 	COMMAND(MIGRATE_ID) = { migrate, 0, ALL_OF(migrate_id), ALL_OF(migrate_resp) },
-	COMMAND(BIND_IP) = { vb_cm_bind_ip, ID_IN(bind_ip), ALL_OF(bind_ip) },
-	COMMAND(BIND) = { vb_cm_bind, ID_IN(bind), ALL_OF(bind) },
-	COMMAND(RESOLVE_IP) = { vb_cm_resolve_ip, ID_IN(resolve_ip), ALL_OF(resolve_ip) },
-	COMMAND(RESOLVE_ADDR) = { vb_cm_resolve_addr, ID_IN(resolve_addr), ALL_OF(resolve_addr) },
-	COMMAND(RESOLVE_ROUTE) = { vb_cm_resolve_route, ID_IN(resolve_route),
+	COMMAND(BIND_IP) = { vb_ucm_bind_ip, ID_IN(bind_ip), ALL_OF(bind_ip) },
+	COMMAND(BIND) = { vb_ucm_bind, ID_IN(bind), ALL_OF(bind) },
+	COMMAND(RESOLVE_IP) = { vb_ucm_resolve_ip, ID_IN(resolve_ip), ALL_OF(resolve_ip) },
+	COMMAND(RESOLVE_ADDR) = { vb_ucm_resolve_addr, ID_IN(resolve_addr), ALL_OF(resolve_addr) },
+	COMMAND(RESOLVE_ROUTE) = { vb_ucm_resolve_route, ID_IN(resolve_route),
 				   ALL_OF(resolve_route) },
-	COMMAND(SET_OPTION) = { vb_cm_set_option, ID_IN(option), ALL_OF(set_option) },
-	COMMAND(QUERY_ROUTE) = { vb_cm_query_route, ID_IN(query), ALL_OF(query),
+	COMMAND(SET_OPTION) = { vb_ucm_set_option, ID_IN(option), ALL_OF(set_option) },
+	COMMAND(QUERY_ROUTE) = { vb_ucm_query_route, ID_IN(query), ALL_OF(query),
 				 UP_TO(query_route_resp, ibdev_index) },
-	COMMAND(QUERY) = { vb_cm_query, ID_IN(query), ALL_OF(query) },
-	COMMAND(INIT_QP_ATTR) = { vb_cm_qp_attr, ID_IN(qp_attr), ALL_OF(init_qp_attr),
+	COMMAND(QUERY) = { vb_ucm_query, ID_IN(query), ALL_OF(query) },
+	COMMAND(INIT_QP_ATTR) = { vb_ucm_qp_attr, ID_IN(qp_attr), ALL_OF(init_qp_attr),
 				  sizeof(struct ib_uverbs_qp_attr) },
-	COMMAND(LISTEN) = { vb_cm_listen, ID_IN(listen), ALL_OF(listen) },
-	COMMAND(CONNECT) = { vb_cm_connect, ID_IN(connect), UP_TO(connect, ece) },
-	COMMAND(ACCEPT) = { vb_cm_accept, ID_IN(accept), UP_TO(accept, ece) },
-	COMMAND(REJECT) = { vb_cm_reject, ID_IN(reject), ALL_OF(reject) },
-	COMMAND(NOTIFY) = { vb_cm_notify, ID_IN(notify), ALL_OF(notify) },
-	COMMAND(DISCONNECT) = { vb_cm_disconnect, ID_IN(disconnect), ALL_OF(disconnect) },
-	COMMAND(GET_EVENT) = { vb_cm_get_event, 0, ALL_OF(get_event), UP_TO(event_resp, reserved) },
-	COMMAND(JOIN_IP_MCAST) = { vb_cm_join_ip, ID_IN(join_ip), ALL_OF(join_ip_mcast),
+	COMMAND(LISTEN) = { vb_ucm_listen, ID_IN(listen), ALL_OF(listen) },
+	COMMAND(CONNECT) = { vb_ucm_connect, ID_IN(connect), UP_TO(connect, ece) },
+	COMMAND(ACCEPT) = { vb_ucm_accept, ID_IN(accept), UP_TO(accept, ece) },
+	COMMAND(REJECT) = { vb_ucm_reject, ID_IN(reject), ALL_OF(reject) },
+	COMMAND(NOTIFY) = { vb_ucm_notify, ID_IN(notify), ALL_OF(notify) },
+	COMMAND(DISCONNECT) = { vb_ucm_disconnect, ID_IN(disconnect), ALL_OF(disconnect) },
+	COMMAND(GET_EVENT) = { vb_ucm_get_event, 0, ALL_OF(get_event),
+			       UP_TO(event_resp, reserved) },
+	COMMAND(JOIN_IP_MCAST) = { vb_ucm_join_ip, ID_IN(join_ip), ALL_OF(join_ip_mcast),
 				   ALL_OF(create_id_resp) },
-	COMMAND(JOIN_MCAST) = { vb_cm_join, ID_IN(join), ALL_OF(join_mcast),
+	COMMAND(JOIN_MCAST) = { vb_ucm_join, ID_IN(join), ALL_OF(join_mcast),
 				ALL_OF(create_id_resp) },
-	COMMAND(LEAVE_MCAST) = { vb_cm_leave, 0, ALL_OF(destroy_id), ALL_OF(destroy_id_resp) },
+	COMMAND(LEAVE_MCAST) = { vb_ucm_leave, 0, ALL_OF(destroy_id), ALL_OF(destroy_id_resp) },
 	[COMMAND_RESOLVE_IB_SERVICE] = { NULL }, /* the administrator keeps no service records */
-	[COMMAND_WRITE_CM_EVENT] = { vb_cm_write_event, ID_IN(write_event),
-				     sizeof(struct vb_cm_write_event) },
+	[COMMAND_WRITE_CM_EVENT] = { vb_ucm_write_event, ID_IN(write_event),
+				     sizeof(struct vb_ucm_write_event) },
 };
 
-static bool has_to_wait(const struct command_row *row, const struct vb_cm_command *command)
+static bool has_to_wait(const struct command_row *row, const struct vb_ucm_command *command)
 {
-	return row->serve == vb_cm_get_event && vb_list_empty(&command->channel->events);
+	return row->serve == vb_ucm_get_event && vb_list_empty(&command->channel->events);
 }
 
 /* What `fail call=` calls a command. */
-static enum vb_call_id call_of(const struct command_row *row, const struct vb_cm_command *command)
+static enum vb_call_id call_of(const struct command_row *row, const struct vb_ucm_command *command)
 {
 	static const enum vb_call_id calls[VB_COUNT(commands)] = {
 		COMMAND(CREATE_ID) = VB_CALL_rdma_create_id,
@@ -245,7 +246,7 @@ static enum vb_call_id call_of(const struct command_row *row, const struct vb_cm
 	return call;
 }
 
-static int injected_error(const struct command_row *row, const struct vb_cm_command *command)
+static int injected_error(const struct command_row *row, const struct vb_ucm_command *command)
 {
 	enum vb_call_id call = call_of(row, command);
 	struct vb_party party = { 0 };
@@ -255,7 +256,7 @@ static int injected_error(const struct command_row *row, const struct vb_cm_comm
 	return call && !command->channel->is_probe ? vb_fault_for_call(call, &party) : 0;
 }
 
-static int serve(const struct command_row *row, struct vb_cm_command *command)
+static int serve(const struct command_row *row, struct vb_ucm_command *command)
 {
 	uint32_t handle;
 	int error = 0;
@@ -281,9 +282,9 @@ static int serve(const struct command_row *row, struct vb_cm_command *command)
 
 static ssize_t channel_write(struct vb_file *file, const void *buffer, size_t size)
 {
-	const size_t room = sizeof(struct vb_cm_command) - offsetof(struct vb_cm_command, create);
+	const size_t room = sizeof(struct vb_ucm_command) - offsetof(struct vb_ucm_command, create);
 	struct rdma_ucm_cmd_hdr header;
-	struct vb_cm_command command;
+	struct vb_ucm_command command;
 	int error;
 
 	if (size < sizeof(header))
@@ -322,12 +323,12 @@ static int channel_open(struct vb_file *file, struct vb_device *device, int flag
 
 static void channel_release(struct vb_file *file)
 {
-	vb_list_for_each_safe(id, &channel_of(file)->ids, struct vb_cm_id, node)
+	vb_list_for_each_safe(id, &channel_of(file)->ids, struct vb_ucm_id, node)
 		id_destroy(id);
 }
 
 const struct vb_file_ops vb_rdma_cm_file = {
-	.size = sizeof(struct vb_cm_channel),
+	.size = sizeof(struct vb_ucm_channel),
 	.open = channel_open,
 	.write = channel_write,
 	.release = channel_release,

@@ -1,6 +1,7 @@
 /*
  * /dev/infiniband/rdma_cm: the kernel's interface to librdmacm, translated onto endpoint/.
  * rdma_cm.c decodes commands and keeps the IDs; the other rdma_cm_*.c files serve a topic each.
+ * Names have the prefix vb_ucm_, after that interface's rdma_ucm_.
  */
 #ifndef VB_ABI_RDMA_CM_H
 #define VB_ABI_RDMA_CM_H
@@ -14,7 +15,7 @@
 #include "abi/device_file.h"
 
 /* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
-enum vb_cm_event_type {
+enum vb_ucm_event_type {
 	VB_EVENT_ADDR_RESOLVED,
 	VB_EVENT_ADDR_ERROR,
 	VB_EVENT_ROUTE_RESOLVED,
@@ -38,7 +39,7 @@ enum vb_cm_event_type {
 };
 
 /* The last command, which older kernel headers lack. */
-struct vb_cm_write_event {
+struct vb_ucm_write_event {
 	uint32_t id;
 	uint32_t reserved;
 	uint32_t event;
@@ -49,25 +50,25 @@ struct vb_cm_write_event {
 	};
 };
 
-struct vb_cm_channel {
+struct vb_ucm_channel {
 	struct vb_file file;
 	bool is_probe; /* librdmacm's own, opened first to try AF_IB: fault rules pass it by */
 	struct vb_list ids;
 	struct vb_list events;
 };
 
-struct vb_cm_event {
+struct vb_ucm_event {
 	struct vb_list in_channel, in_id;
-	struct vb_cm_id *id;
-	struct vb_cm_group *group;
+	struct vb_ucm_id *id;
+	struct vb_ucm_group *group;
 	struct vb_endpoint *request; /* still the listener's, until this is fetched */
 	struct rdma_ucm_event_resp body;
 };
 
-struct vb_cm_id {
+struct vb_ucm_id {
 	struct vb_hash_node by_handle;
 	struct vb_list node;
-	struct vb_cm_channel *channel;
+	struct vb_ucm_channel *channel;
 	struct vb_endpoint *endpoint;
 	uint64_t uid; /* librdmacm's name for it; 0 for a request not yet accepted */
 	struct vb_list events;
@@ -75,22 +76,22 @@ struct vb_cm_id {
 	bool disconnect_reported;
 	uint64_t own_service_id; /* of an AF_IB address; the connection's becomes the peer's */
 	struct vb_list groups;
-	struct vb_cm_event spare; /* so that a shortage of memory does not lose DISCONNECTED */
+	struct vb_ucm_event spare; /* so that a shortage of memory does not lose DISCONNECTED */
 };
 
-struct vb_cm_group {
+struct vb_ucm_group {
 	struct vb_hash_node by_handle;
 	struct vb_list node;
-	struct vb_cm_id *id;
+	struct vb_ucm_id *id;
 	uint64_t uid;
 	uint32_t events_reported;
 };
 
 /* One write to the file. */
-struct vb_cm_command {
-	struct vb_cm_channel *channel;
-	struct vb_cm_id *id; /* for the commands that name one of the channel's */
-	size_t in, out;	     /* the sizes of the arguments, and of the room for the reply */
+struct vb_ucm_command {
+	struct vb_ucm_channel *channel;
+	struct vb_ucm_id *id; /* for the commands that name one of the channel's */
+	size_t in, out;	      /* the sizes of the arguments, and of the room for the reply */
 	/* What a shorter, older version of a command lacks is zero. */
 	union {
 		struct rdma_ucm_create_id create;
@@ -113,57 +114,57 @@ struct vb_cm_command {
 		struct rdma_ucm_notify notify;
 		struct rdma_ucm_join_ip_mcast join_ip;
 		struct rdma_ucm_join_mcast join;
-		struct vb_cm_write_event write_event;
+		struct vb_ucm_write_event write_event;
 	};
 };
 
 /* rdma_cm.c */
 /* Gives `node` a key that no other in the table has. */
-uint32_t vb_cm_new_handle(struct vb_hash *table, struct vb_hash_node *node);
+uint32_t vb_ucm_new_handle(struct vb_hash *table, struct vb_hash_node *node);
 /* Takes over the endpoint, unless it returns NULL. */
-struct vb_cm_id *vb_cm_id_create(struct vb_cm_channel *channel, struct vb_endpoint *endpoint);
+struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_endpoint *endpoint);
 /* The device is gone: tells each ID that is bound to it, and ends its connection. */
-void vb_cm_report_removal(void);
+void vb_ucm_report_removal(void);
 /* Copies as much of the reply as the program has room for. */
-int vb_cm_reply(const struct vb_cm_command *command, uint64_t to, const void *reply, size_t size);
+int vb_ucm_reply(const struct vb_ucm_command *command, uint64_t to, const void *reply, size_t size);
 
 /* rdma_cm_event.c */
-vb_endpoint_handler vb_cm_on_event;
+vb_endpoint_handler vb_ucm_on_event;
 /* Queues an event, for the caller to fill in further; NULL if it had to be dropped. */
-struct vb_cm_event *vb_cm_raise(struct vb_cm_id *id, enum vb_cm_event_type type, int status);
+struct vb_ucm_event *vb_ucm_raise(struct vb_ucm_id *id, enum vb_ucm_event_type type, int status);
 /* Those of `group`, or with NULL all of the ID's. */
-void vb_cm_drop_events(struct vb_cm_id *id, const struct vb_cm_group *group);
-void vb_cm_move_events(struct vb_cm_id *id, struct vb_cm_channel *to);
-int vb_cm_get_event(struct vb_cm_command *command);
-int vb_cm_write_event(struct vb_cm_command *command);
+void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group);
+void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to);
+int vb_ucm_get_event(struct vb_ucm_command *command);
+int vb_ucm_write_event(struct vb_ucm_command *command);
 
 /* rdma_cm_address.c */
-int vb_cm_bind_ip(struct vb_cm_command *command);
-int vb_cm_bind(struct vb_cm_command *command);
-int vb_cm_resolve_ip(struct vb_cm_command *command);
-int vb_cm_resolve_addr(struct vb_cm_command *command);
-int vb_cm_resolve_route(struct vb_cm_command *command);
-int vb_cm_set_option(struct vb_cm_command *command);
+int vb_ucm_bind_ip(struct vb_ucm_command *command);
+int vb_ucm_bind(struct vb_ucm_command *command);
+int vb_ucm_resolve_ip(struct vb_ucm_command *command);
+int vb_ucm_resolve_addr(struct vb_ucm_command *command);
+int vb_ucm_resolve_route(struct vb_ucm_command *command);
+int vb_ucm_set_option(struct vb_ucm_command *command);
 /* Whether `size` is that of the address's family. */
-bool vb_cm_address_fits(const void *address, size_t size);
+bool vb_ucm_address_fits(const void *address, size_t size);
 
 /* rdma_cm_query.c */
-int vb_cm_query_route(struct vb_cm_command *command);
-int vb_cm_query(struct vb_cm_command *command);
-int vb_cm_qp_attr(struct vb_cm_command *command);
+int vb_ucm_query_route(struct vb_ucm_command *command);
+int vb_ucm_query(struct vb_ucm_command *command);
+int vb_ucm_qp_attr(struct vb_ucm_command *command);
 
 /* rdma_cm_connect.c */
-int vb_cm_listen(struct vb_cm_command *command);
-int vb_cm_connect(struct vb_cm_command *command);
-int vb_cm_accept(struct vb_cm_command *command);
-int vb_cm_reject(struct vb_cm_command *command);
-int vb_cm_notify(struct vb_cm_command *command);
-int vb_cm_disconnect(struct vb_cm_command *command);
+int vb_ucm_listen(struct vb_ucm_command *command);
+int vb_ucm_connect(struct vb_ucm_command *command);
+int vb_ucm_accept(struct vb_ucm_command *command);
+int vb_ucm_reject(struct vb_ucm_command *command);
+int vb_ucm_notify(struct vb_ucm_command *command);
+int vb_ucm_disconnect(struct vb_ucm_command *command);
 
 /* rdma_cm_multicast.c */
-int vb_cm_join_ip(struct vb_cm_command *command);
-int vb_cm_join(struct vb_cm_command *command);
-int vb_cm_leave(struct vb_cm_command *command);
-void vb_cm_group_destroy(struct vb_cm_group *group);
+int vb_ucm_join_ip(struct vb_ucm_command *command);
+int vb_ucm_join(struct vb_ucm_command *command);
+int vb_ucm_leave(struct vb_ucm_command *command);
+void vb_ucm_group_destroy(struct vb_ucm_group *group);
 
 #endif

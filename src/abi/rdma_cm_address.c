@@ -32,7 +32,7 @@ static size_t size_of(const void *address)
 	}
 }
 
-bool vb_cm_address_fits(const void *address, size_t size)
+bool vb_ucm_address_fits(const void *address, size_t size)
 {
 	return size && size == size_of(address);
 }
@@ -57,7 +57,7 @@ static bool is_any_gid(const union ibv_gid *gid)
 }
 
 /* The mask says which bits of the service ID are given; the port space and we supply the rest. */
-static int bind_ib(struct vb_cm_id *id, const struct sockaddr_ib *address)
+static int bind_ib(struct vb_ucm_id *id, const struct sockaddr_ib *address)
 {
 	uint64_t service_id = be64toh(address->sib_sid & address->sib_sid_mask);
 	union ibv_gid gid;
@@ -74,7 +74,7 @@ static int bind_ib(struct vb_cm_id *id, const struct sockaddr_ib *address)
 	return error;
 }
 
-static int bind_to(struct vb_cm_id *id, const void *from, bool to_connect)
+static int bind_to(struct vb_ucm_id *id, const void *from, bool to_connect)
 {
 	union any_address address = load(from);
 
@@ -85,16 +85,16 @@ static int bind_to(struct vb_cm_id *id, const void *from, bool to_connect)
 	return vb_endpoint_bind(id->endpoint, &address.ip);
 }
 
-int vb_cm_bind_ip(struct vb_cm_command *command)
+int vb_ucm_bind_ip(struct vb_ucm_command *command)
 {
 	return is_ip(&command->bind_ip.addr) ? bind_to(command->id, &command->bind_ip.addr, false)
 					     : -EINVAL;
 }
 
-int vb_cm_bind(struct vb_cm_command *command)
+int vb_ucm_bind(struct vb_ucm_command *command)
 {
 	if (command->bind.reserved ||
-	    !vb_cm_address_fits(&command->bind.addr, command->bind.addr_size))
+	    !vb_ucm_address_fits(&command->bind.addr, command->bind.addr_size))
 		return -EINVAL;
 	return bind_to(command->id, &command->bind.addr, false);
 }
@@ -112,7 +112,7 @@ static int aim(struct vb_endpoint *endpoint, const union any_address *address)
 }
 
 /* `source` has the family AF_UNSPEC when there is none, and counts only for an unbound ID. */
-static int resolve(struct vb_cm_id *id, const void *source, const void *destination)
+static int resolve(struct vb_ucm_id *id, const void *source, const void *destination)
 {
 	union any_address remote = load(destination);
 	union any_address any = load(&(struct sockaddr_ib){ .sib_family = remote.ib.sib_family });
@@ -125,11 +125,11 @@ static int resolve(struct vb_cm_id *id, const void *source, const void *destinat
 	error = aim(id->endpoint, &remote);
 	if (error == VB_WRONG_STATE || error == -EINVAL)
 		return error;
-	vb_cm_raise(id, error ? VB_EVENT_ADDR_ERROR : VB_EVENT_ADDR_RESOLVED, error);
+	vb_ucm_raise(id, error ? VB_EVENT_ADDR_ERROR : VB_EVENT_ADDR_RESOLVED, error);
 	return 0;
 }
 
-int vb_cm_resolve_ip(struct vb_cm_command *command)
+int vb_ucm_resolve_ip(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_resolve_ip *given = &command->resolve_ip;
 
@@ -138,17 +138,17 @@ int vb_cm_resolve_ip(struct vb_cm_command *command)
 	return resolve(command->id, &given->src_addr, &given->dst_addr);
 }
 
-int vb_cm_resolve_addr(struct vb_cm_command *command)
+int vb_ucm_resolve_addr(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_resolve_addr *given = &command->resolve_addr;
 
-	if (given->reserved || !vb_cm_address_fits(&given->dst_addr, given->dst_size) ||
-	    (given->src_size && !vb_cm_address_fits(&given->src_addr, given->src_size)))
+	if (given->reserved || !vb_ucm_address_fits(&given->dst_addr, given->dst_size) ||
+	    (given->src_size && !vb_ucm_address_fits(&given->src_addr, given->src_size)))
 		return -EINVAL;
 	return resolve(command->id, &given->src_addr, &given->dst_addr);
 }
 
-int vb_cm_resolve_route(struct vb_cm_command *command)
+int vb_ucm_resolve_route(struct vb_ucm_command *command)
 {
 	uint64_t timeout = command->resolve_route.timeout_ms * VB_MILLISECOND;
 
@@ -176,7 +176,7 @@ static struct vb_path path_from(const struct ibv_path_record *record)
 }
 
 /* Takes the first path that serves for everything, in both directions. */
-static int set_path(struct vb_cm_id *id, const struct rdma_ucm_set_option *option)
+static int set_path(struct vb_ucm_id *id, const struct rdma_ucm_set_option *option)
 {
 	struct ibv_path_data data = { 0 };
 	struct vb_path path;
@@ -193,7 +193,7 @@ static int set_path(struct vb_cm_id *id, const struct rdma_ucm_set_option *optio
 	path = path_from(&data.path);
 	error = vb_endpoint_set_path(id->endpoint, &path);
 	if (!error)
-		vb_cm_raise(id, VB_EVENT_ROUTE_RESOLVED, 0);
+		vb_ucm_raise(id, VB_EVENT_ROUTE_RESOLVED, 0);
 	return error;
 }
 
@@ -224,7 +224,7 @@ static int set_id_option(struct vb_endpoint *endpoint, uint32_t name, int value)
 	}
 }
 
-int vb_cm_set_option(struct vb_cm_command *command)
+int vb_ucm_set_option(struct vb_ucm_command *command)
 {
 	static const size_t sizes[] = {
 		[RDMA_OPTION_ID_TOS] = sizeof(uint8_t),

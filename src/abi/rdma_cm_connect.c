@@ -7,7 +7,7 @@
 #define REJECT_CONSUMER 28
 #define REJECT_VENDOR_OPTION 35
 
-static struct vb_conn_params params_from(const struct vb_cm_id *id,
+static struct vb_conn_params params_from(const struct vb_ucm_id *id,
 					 const struct rdma_ucm_conn_param *given,
 					 const struct rdma_ucm_ece *ece)
 {
@@ -27,13 +27,13 @@ static struct vb_conn_params params_from(const struct vb_cm_id *id,
 	};
 }
 
-int vb_cm_listen(struct vb_cm_command *command)
+int vb_ucm_listen(struct vb_ucm_command *command)
 {
 	vb_lab_serve(command->id->endpoint->device);
 	return vb_endpoint_listen(command->id->endpoint, (int)command->listen.backlog);
 }
 
-int vb_cm_connect(struct vb_cm_command *command)
+int vb_ucm_connect(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_connect *given = &command->connect;
 	struct vb_conn_params params = params_from(command->id, &given->conn_param, &given->ece);
@@ -43,7 +43,7 @@ int vb_cm_connect(struct vb_cm_command *command)
 }
 
 /* Without parameters, it is the active side's answer to the reply. A failure rejects the peer. */
-int vb_cm_accept(struct vb_cm_command *command)
+int vb_ucm_accept(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_accept *given = &command->accept;
 	struct vb_conn_params params = params_from(command->id, &given->conn_param, &given->ece);
@@ -61,7 +61,7 @@ int vb_cm_accept(struct vb_cm_command *command)
 	return error;
 }
 
-int vb_cm_reject(struct vb_cm_command *command)
+int vb_ucm_reject(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_reject *given = &command->reject;
 	int reason = given->reason == REJECT_CONSUMER ? 0 : given->reason;
@@ -72,7 +72,7 @@ int vb_cm_reject(struct vb_cm_command *command)
 				  given->private_data_len);
 }
 
-int vb_cm_notify(struct vb_cm_command *command)
+int vb_ucm_notify(struct vb_ucm_command *command)
 {
 	if (command->notify.event != IBV_EVENT_COMM_EST)
 		return -EINVAL;
@@ -83,7 +83,7 @@ int vb_cm_notify(struct vb_cm_command *command)
  * Programs call this whenever they tidy up, and Linux lets them: once an ID has begun to connect,
  * it succeeds in every state, if only by doing nothing.
  */
-int vb_cm_disconnect(struct vb_cm_command *command)
+int vb_ucm_disconnect(struct vb_ucm_command *command)
 {
 	struct vb_endpoint *endpoint = command->id->endpoint;
 	int error;
@@ -92,7 +92,7 @@ int vb_cm_disconnect(struct vb_cm_command *command)
 	if (endpoint->state == VB_EP_ACCEPTING) {
 		if (!vb_endpoint_is_iwarp(endpoint))
 			return 0;
-		vb_cm_raise(command->id, VB_EVENT_ESTABLISHED, 0);
+		vb_ucm_raise(command->id, VB_EVENT_ESTABLISHED, 0);
 	}
 	error = vb_endpoint_disconnect(endpoint, NULL, 0);
 	return error == VB_WRONG_STATE && endpoint->state >= VB_EP_CONNECTING ? 0 : error;

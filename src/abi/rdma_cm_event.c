@@ -6,14 +6,15 @@
 #include "base/alloc.h"
 #include "base/log.h"
 
-static void update_readable(struct vb_cm_channel *channel)
+static void update_readable(struct vb_ucm_channel *channel)
 {
 	vb_file_set_readable(&channel->file, !vb_list_empty(&channel->events));
 }
 
-static struct vb_cm_event *queue_event(struct vb_cm_id *id, enum vb_cm_event_type type, int status)
+static struct vb_ucm_event *queue_event(struct vb_ucm_id *id, enum vb_ucm_event_type type,
+					int status)
 {
-	struct vb_cm_event *event = vb_alloc(sizeof(*event));
+	struct vb_ucm_event *event = vb_alloc(sizeof(*event));
 
 	if (!event && vb_list_linked(&id->spare.in_id)) {
 		vb_warn("out of memory: an rdma_cm event is lost");
@@ -33,12 +34,12 @@ static struct vb_cm_event *queue_event(struct vb_cm_id *id, enum vb_cm_event_typ
 }
 
 /* A request that fails before it is accepted has no name to report under: the accept fails. */
-struct vb_cm_event *vb_cm_raise(struct vb_cm_id *id, enum vb_cm_event_type type, int status)
+struct vb_ucm_event *vb_ucm_raise(struct vb_ucm_id *id, enum vb_ucm_event_type type, int status)
 {
 	return id->uid ? queue_event(id, type, status) : NULL;
 }
 
-static void event_free(struct vb_cm_event *event)
+static void event_free(struct vb_ucm_event *event)
 {
 	vb_list_remove(&event->in_channel);
 	vb_list_remove(&event->in_id);
@@ -46,17 +47,17 @@ static void event_free(struct vb_cm_event *event)
 		vb_free(event);
 }
 
-void vb_cm_drop_events(struct vb_cm_id *id, const struct vb_cm_group *group)
+void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group)
 {
-	vb_list_for_each_safe(event, &id->events, struct vb_cm_event, in_id)
+	vb_list_for_each_safe(event, &id->events, struct vb_ucm_event, in_id)
 		if (!group || event->group == group)
 			event_free(event);
 	update_readable(id->channel);
 }
 
-void vb_cm_move_events(struct vb_cm_id *id, struct vb_cm_channel *to)
+void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to)
 {
-	vb_list_for_each(event, &id->events, struct vb_cm_event, in_id) {
+	vb_list_for_each(event, &id->events, struct vb_ucm_event, in_id) {
 		vb_list_remove(&event->in_channel);
 		vb_list_append(&to->events, &event->in_channel);
 	}
@@ -94,10 +95,10 @@ static void describe_peer(struct rdma_ucm_conn_param *to, const struct vb_conn_p
 	to->rnr_retry_count = peer->rnr_retry_count;
 }
 
-static struct vb_cm_event *report(struct vb_cm_id *id, enum vb_cm_event_type type, int status,
-				  const struct vb_conn_event *from)
+static struct vb_ucm_event *report(struct vb_ucm_id *id, enum vb_ucm_event_type type, int status,
+				   const struct vb_conn_event *from)
 {
-	struct vb_cm_event *event = vb_cm_raise(id, type, status);
+	struct vb_ucm_event *event = vb_ucm_raise(id, type, status);
 
 	if (!event)
 		return NULL;
@@ -110,9 +111,9 @@ static struct vb_cm_event *report(struct vb_cm_id *id, enum vb_cm_event_type typ
 	return event;
 }
 
-static void report_request(struct vb_cm_id *listener, const struct vb_conn_event *from)
+static void report_request(struct vb_ucm_id *listener, const struct vb_conn_event *from)
 {
-	struct vb_cm_event *event = report(listener, VB_EVENT_CONNECT_REQUEST, 0, from);
+	struct vb_ucm_event *event = report(listener, VB_EVENT_CONNECT_REQUEST, 0, from);
 	struct vb_endpoint *request = from->request->owner;
 
 	if (event)
@@ -122,7 +123,7 @@ static void report_request(struct vb_cm_id *listener, const struct vb_conn_event
 }
 
 /* On iWARP there is no third message, so Linux goes straight to ESTABLISHED. */
-static void report_reply(struct vb_cm_id *id, const struct vb_conn_event *from)
+static void report_reply(struct vb_ucm_id *id, const struct vb_conn_event *from)
 {
 	int error;
 
@@ -135,15 +136,15 @@ static void report_reply(struct vb_cm_id *id, const struct vb_conn_event *from)
 }
 
 /* An RTU's private data is not handed up. */
-static void report_established(struct vb_cm_id *id, const struct vb_conn_event *from)
+static void report_established(struct vb_ucm_id *id, const struct vb_conn_event *from)
 {
 	if (vb_endpoint_is_datagram(id->endpoint))
 		report(id, VB_EVENT_ESTABLISHED, 0, from);
 	else
-		vb_cm_raise(id, VB_EVENT_ESTABLISHED, 0);
+		vb_ucm_raise(id, VB_EVENT_ESTABLISHED, 0);
 }
 
-static void report_failure(struct vb_cm_id *id, const struct vb_conn_event *from)
+static void report_failure(struct vb_ucm_id *id, const struct vb_conn_event *from)
 {
 	int status = from->reason ? from->reason : from->status;
 	bool refused = from->status == -ECONNREFUSED || from->status == -ECONNRESET;
@@ -154,18 +155,18 @@ static void report_failure(struct vb_cm_id *id, const struct vb_conn_event *from
 		report(id, refused ? VB_EVENT_REJECTED : VB_EVENT_CONNECT_ERROR, status, from);
 }
 
-static void report_disconnect(struct vb_cm_id *id, int status)
+static void report_disconnect(struct vb_ucm_id *id, int status)
 {
 	if (!id->disconnect_reported)
-		vb_cm_raise(id, VB_EVENT_DISCONNECTED, status);
+		vb_ucm_raise(id, VB_EVENT_DISCONNECTED, status);
 	id->disconnect_reported = true;
 }
 
-static void report_join(struct vb_cm_id *id, const struct vb_conn_event *from)
+static void report_join(struct vb_ucm_id *id, const struct vb_conn_event *from)
 {
-	enum vb_cm_event_type type =
+	enum vb_ucm_event_type type =
 		from->status ? VB_EVENT_MULTICAST_ERROR : VB_EVENT_MULTICAST_JOIN;
-	struct vb_cm_event *event = report(id, type, from->status, from);
+	struct vb_ucm_event *event = report(id, type, from->status, from);
 
 	if (!event)
 		return;
@@ -174,14 +175,14 @@ static void report_join(struct vb_cm_id *id, const struct vb_conn_event *from)
 	event->body.id = event->group->by_handle.key;
 }
 
-void vb_cm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *event)
+void vb_ucm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *event)
 {
-	struct vb_cm_id *id = endpoint->owner;
+	struct vb_ucm_id *id = endpoint->owner;
 
 	switch (event->type) {
 	case VB_CONN_RESOLVED:
-		vb_cm_raise(id, event->status ? VB_EVENT_ROUTE_ERROR : VB_EVENT_ROUTE_RESOLVED,
-			    event->status);
+		vb_ucm_raise(id, event->status ? VB_EVENT_ROUTE_ERROR : VB_EVENT_ROUTE_RESOLVED,
+			     event->status);
 		break;
 	case VB_CONN_REQUEST:
 		report_request(id, event);
@@ -204,7 +205,7 @@ void vb_cm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *ev
 		report_disconnect(id, vb_endpoint_is_iwarp(endpoint) ? 0 : event->status);
 		break;
 	case VB_CONN_TIMEWAIT_EXIT:
-		vb_cm_raise(id, VB_EVENT_TIMEWAIT_EXIT, 0);
+		vb_ucm_raise(id, VB_EVENT_TIMEWAIT_EXIT, 0);
 		break;
 	case VB_CONN_JOINED:
 		report_join(id, event);
@@ -213,9 +214,9 @@ void vb_cm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *ev
 }
 
 /* A request gets its ID, and leaves the backlog, only when the program hears of it. */
-static int introduce_request(struct vb_cm_event *event)
+static int introduce_request(struct vb_ucm_event *event)
 {
-	struct vb_cm_id *id = vb_cm_id_create(event->id->channel, event->request);
+	struct vb_ucm_id *id = vb_ucm_id_create(event->id->channel, event->request);
 
 	if (!id)
 		return -ENOMEM;
@@ -226,18 +227,19 @@ static int introduce_request(struct vb_cm_event *event)
 	return 0;
 }
 
-int vb_cm_get_event(struct vb_cm_command *command)
+int vb_ucm_get_event(struct vb_ucm_command *command)
 {
-	struct vb_cm_channel *channel = command->channel;
-	struct vb_cm_event *event = vb_list_first(&channel->events, struct vb_cm_event, in_channel);
+	struct vb_ucm_channel *channel = command->channel;
+	struct vb_ucm_event *event =
+		vb_list_first(&channel->events, struct vb_ucm_event, in_channel);
 	int error;
 
 	if (!event)
 		return -EAGAIN;
 	error = event->request ? introduce_request(event) : 0;
 	if (!error)
-		error = vb_cm_reply(command, command->get_event.response, &event->body,
-				    sizeof(event->body));
+		error = vb_ucm_reply(command, command->get_event.response, &event->body,
+				     sizeof(event->body));
 	if (error)
 		return error;
 	event->id->events_reported++;
@@ -248,10 +250,10 @@ int vb_cm_get_event(struct vb_cm_command *command)
 	return 0;
 }
 
-int vb_cm_write_event(struct vb_cm_command *command)
+int vb_ucm_write_event(struct vb_ucm_command *command)
 {
-	const struct vb_cm_write_event *written = &command->write_event;
-	struct vb_cm_event *event;
+	const struct vb_ucm_write_event *written = &command->write_event;
+	struct vb_ucm_event *event;
 
 	if (written->event != VB_EVENT_USER && written->event != VB_EVENT_INTERNAL)
 		return -EINVAL;

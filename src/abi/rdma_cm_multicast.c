@@ -6,10 +6,10 @@
 
 static struct vb_hash groups;
 
-void vb_cm_group_destroy(struct vb_cm_group *group)
+void vb_ucm_group_destroy(struct vb_ucm_group *group)
 {
 	vb_endpoint_leave(group->id->endpoint, group);
-	vb_cm_drop_events(group->id, group);
+	vb_ucm_drop_events(group->id, group);
 	vb_hash_remove(&groups, &group->by_handle);
 	vb_list_remove(&group->node);
 	vb_free(group);
@@ -26,11 +26,11 @@ static int group_address(union vb_address *address, const struct sockaddr *given
 	return 0;
 }
 
-static int join(struct vb_cm_command *command, const void *given, bool send_only, uint64_t uid,
+static int join(struct vb_ucm_command *command, const void *given, bool send_only, uint64_t uid,
 		uint64_t response)
 {
 	struct rdma_ucm_create_id_resp reply;
-	struct vb_cm_group *group;
+	struct vb_ucm_group *group;
 	union vb_address address;
 	int error = group_address(&address, given);
 
@@ -47,14 +47,14 @@ static int join(struct vb_cm_command *command, const void *given, bool send_only
 	group->id = command->id;
 	group->uid = uid;
 	vb_list_append(&group->id->groups, &group->node);
-	reply.id = vb_cm_new_handle(&groups, &group->by_handle);
-	error = vb_cm_reply(command, response, &reply, sizeof(reply));
+	reply.id = vb_ucm_new_handle(&groups, &group->by_handle);
+	error = vb_ucm_reply(command, response, &reply, sizeof(reply));
 	if (error)
-		vb_cm_group_destroy(group);
+		vb_ucm_group_destroy(group);
 	return error;
 }
 
-int vb_cm_join_ip(struct vb_cm_command *command)
+int vb_ucm_join_ip(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_join_ip_mcast *given = &command->join_ip;
 
@@ -63,11 +63,11 @@ int vb_cm_join_ip(struct vb_cm_command *command)
 	return join(command, &given->addr, false, given->uid, given->response);
 }
 
-int vb_cm_join(struct vb_cm_command *command)
+int vb_ucm_join(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_join_mcast *given = &command->join;
 
-	if (!vb_cm_address_fits(&given->addr, given->addr_size) ||
+	if (!vb_ucm_address_fits(&given->addr, given->addr_size) ||
 	    given->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
 		return -EINVAL;
 	return join(command, &given->addr,
@@ -75,18 +75,18 @@ int vb_cm_join(struct vb_cm_command *command)
 		    given->response);
 }
 
-int vb_cm_leave(struct vb_cm_command *command)
+int vb_ucm_leave(struct vb_ucm_command *command)
 {
 	struct vb_hash_node *node = vb_hash_find(&groups, command->destroy.id);
 	struct rdma_ucm_destroy_id_resp reply;
-	struct vb_cm_group *group;
+	struct vb_ucm_group *group;
 
 	if (!node)
 		return -ENOENT;
-	group = vb_container_of(node, struct vb_cm_group, by_handle);
+	group = vb_container_of(node, struct vb_ucm_group, by_handle);
 	if (group->id->channel != command->channel)
 		return -EINVAL;
 	reply.events_reported = group->events_reported;
-	vb_cm_group_destroy(group);
-	return vb_cm_reply(command, command->destroy.response, &reply, sizeof(reply));
+	vb_ucm_group_destroy(group);
+	return vb_ucm_reply(command, command->destroy.response, &reply, sizeof(reply));
 }

@@ -63,7 +63,7 @@ static uint64_t service_id_of(const struct vb_endpoint *endpoint, const union vb
 	return (uint64_t)endpoint->space << 16 | vb_address_port(address);
 }
 
-int vb_cm_query_route(struct vb_cm_command *command)
+int vb_ucm_query_route(struct vb_ucm_command *command)
 {
 	const struct vb_endpoint *endpoint = command->id->endpoint;
 	struct rdma_ucm_query_route_resp reply = { .ibdev_index = NO_DEVICE_INDEX };
@@ -96,7 +96,7 @@ int vb_cm_query_route(struct vb_cm_command *command)
 		reply.node_guid = endpoint->device->attr.node_guid;
 		reply.port_num = VB_PORT;
 	}
-	return vb_cm_reply(command, command->query.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->query.response, &reply, sizeof(reply));
 }
 
 static uint16_t store_ip(void *to, const union vb_address *address)
@@ -121,7 +121,7 @@ static uint16_t store_ib(void *to, const union ibv_gid *gid, uint16_t pkey, uint
 	return sizeof(address);
 }
 
-static int query_addresses(struct vb_cm_command *command, bool as_gids)
+static int query_addresses(struct vb_ucm_command *command, bool as_gids)
 {
 	const struct vb_endpoint *endpoint = command->id->endpoint;
 	struct rdma_ucm_query_addr_resp reply = { .ibdev_index = NO_DEVICE_INDEX };
@@ -145,10 +145,10 @@ static int query_addresses(struct vb_cm_command *command, bool as_gids)
 		reply.port_num = VB_PORT;
 		reply.pkey = htobe16(path.pkey);
 	}
-	return vb_cm_reply(command, command->query.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->query.response, &reply, sizeof(reply));
 }
 
-static int query_path(struct vb_cm_command *command)
+static int query_path(struct vb_ucm_command *command)
 {
 	const struct vb_endpoint *endpoint = command->id->endpoint;
 	const struct vb_conn *conn = conn_of(endpoint);
@@ -178,10 +178,10 @@ static int query_path(struct vb_cm_command *command)
 		.rate = EXACTLY << SELECTOR_SHIFT | path->rate,
 		.packetlifetime = EXACTLY << SELECTOR_SHIFT | path->packet_lifetime,
 	};
-	return vb_cm_reply(command, command->query.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->query.response, &reply, sizeof(reply));
 }
 
-int vb_cm_query(struct vb_cm_command *command)
+int vb_ucm_query(struct vb_ucm_command *command)
 {
 	switch (command->query.option) {
 	case RDMA_USER_CM_QUERY_ADDR:
@@ -195,7 +195,7 @@ int vb_cm_query(struct vb_cm_command *command)
 	}
 }
 
-int vb_cm_qp_attr(struct vb_cm_command *command)
+int vb_ucm_qp_attr(struct vb_ucm_command *command)
 {
 	struct ibv_qp_attr attr = { .qp_state = command->qp_attr.qp_state };
 	struct ib_uverbs_qp_attr reply = { 0 };
@@ -208,5 +208,5 @@ int vb_cm_qp_attr(struct vb_cm_command *command)
 		return error;
 	vb_qp_attr_to_kernel(&reply, &attr);
 	reply.qp_attr_mask = mask;
-	return vb_cm_reply(command, command->qp_attr.response, &reply, sizeof(reply));
+	return vb_ucm_reply(command, command->qp_attr.response, &reply, sizeof(reply));
 }
