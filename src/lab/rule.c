@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/quantity.h"
+#include "wire/smp.h"
 
 enum key {
 	CALL,
@@ -37,7 +38,6 @@ enum key {
 #define OF_QP (K(QP) | K(NTH_QP) | K(PEER))
 #define OF_ANY (OF_PROCESS | OF_QP | K(NTH) | K(EVERY) | K(COUNT) | K(RATE))
 #define STATUS_PREFIX "IBV_WC_"
-#define LAST_UNICAST_LID 0xbfff
 
 static const struct action {
 	const char *name;
@@ -119,7 +119,7 @@ static bool parse_peer(const struct selector *selector, struct vb_rule *rule, ch
 	union vb_address address = { .v4.sin_family = AF_INET };
 
 	if (vb_parse_number(value, &rule->peer_lid))
-		return rule->peer_lid && rule->peer_lid <= LAST_UNICAST_LID;
+		return rule->peer_lid && rule->peer_lid < VB_LID_MULTICAST;
 	rule->peer_lid = 0;
 	rule->has_peer_gid = true;
 	if (inet_pton(AF_INET, value, &address.v4.sin_addr) != 1)
@@ -142,7 +142,7 @@ static bool parse_variable(const struct selector *selector, struct vb_rule *rule
 static bool parse_program(const struct selector *selector, struct vb_rule *rule, char *value)
 {
 	snprintf(rule->program, sizeof(rule->program), "%s", value);
-	return *value && !strchr(value, '/');
+	return *value && !strpbrk(value, "/,");
 }
 
 #define AT(member) offsetof(struct vb_rule, member)
@@ -167,7 +167,7 @@ static const struct selector selectors[KEY_COUNT] = {
 	[NTH_QP] = { "nth-qp", parse_positive, AT(nth_qp), .takes = A_COUNT },
 	[PEER] = { "peer", parse_peer, .takes = "an IP address, a GID or a LID" },
 	[ENV] = { "env", parse_variable, .takes = "NAME=VALUE, as in env=PMI_RANK=1" },
-	[PROGRAM] = { "program", parse_program, .takes = "a program's name, without its folder" },
+	[PROGRAM] = { "program", parse_program, .takes = "one program's name, without its folder" },
 	[PROCESS] = { "process", parse_positive, AT(process), .takes = A_COUNT },
 };
 
@@ -336,6 +336,9 @@ bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct v
 	if (!tidy(rule->text, line))
 		return complain(complaint, "a rule may have at most %d characters",
 				VB_RULE_LEN - 2);
+	/* Taken as they are, these could never come to mean quoting. */
+	if (strpbrk(rule->text, "\"'\\"))
+		return complain(complaint, "a rule has no quotes or backslashes; leave them out");
 	memcpy(words, rule->text, sizeof(words));
 	if (!parse_action(rule, strsep(&rest, " "), complaint))
 		return false;

@@ -24,6 +24,12 @@ int vb_topology_fail(struct vb_topology_error *error, uint32_t line, const char 
 	return -EINVAL;
 }
 
+int vb_topology_out_of_memory(struct vb_topology_error *error)
+{
+	vb_topology_fail(error, 0, "there is not enough memory for the subnet");
+	return -ENOMEM;
+}
+
 void vb_topology_free(struct vb_topology *topology)
 {
 	for (uint32_t i = 0; i < topology->node_count; i++)

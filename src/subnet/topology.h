@@ -82,5 +82,7 @@ static inline bool vb_topology_is_end_port(const struct vb_topology_port *port)
 /* Fills in `error` and returns -EINVAL. */
 __attribute__((format(printf, 3, 4))) int vb_topology_fail(struct vb_topology_error *error,
 							   uint32_t line, const char *format, ...);
+/* The same, with -ENOMEM. */
+int vb_topology_out_of_memory(struct vb_topology_error *error);
 
 #endif

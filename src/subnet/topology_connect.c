@@ -1,3 +1,4 @@
+/* The second pass over a topology: its cables, its defaults and its limits. */
 #include "base/alloc.h"
 #include "subnet/topology_parser.h"
 
@@ -8,12 +9,6 @@
 
 #define DEFAULT_WIDTH VB_WIDTH_4X
 #define DEFAULT_SPEED VB_SPEED_EDR
-
-static int out_of_memory(struct vb_topology_error *error)
-{
-	vb_topology_fail(error, 0, "out of memory");
-	return -ENOMEM;
-}
 
 static int compare_id_with_node(const void *id, const void *node)
 {
@@ -181,7 +176,7 @@ static int check_guids(const struct vb_topology *topology, struct vb_topology_er
 	size_t count = 0;
 
 	if (!uses)
-		return out_of_memory(error);
+		return vb_topology_out_of_memory(error);
 	for (uint32_t i = 0; i < topology->node_count; i++)
 		uses[i] = (struct guid_use){ topology->nodes[i]->guid, topology->nodes[i]->line };
 
@@ -208,7 +203,7 @@ int vb_topology_connect(struct vb_topology *topology, const struct vb_cable_end 
 	struct vb_topology_node **by_id = vb_alloc_array(topology->node_count + 1, size);
 
 	if (!by_id)
-		return out_of_memory(error);
+		return vb_topology_out_of_memory(error);
 	memcpy(by_id, topology->nodes, topology->node_count * size);
 
 	int err = plug_all(by_id, topology->node_count, ends, end_count, error);

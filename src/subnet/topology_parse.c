@@ -1,6 +1,8 @@
+/* The first pass over a topology: its lines. */
 #include "base/alloc.h"
 #include "subnet/topology_parser.h"
 #include "subnet/topology_text.h"
+#include "wire/plain_text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -106,12 +108,6 @@ static int expected(struct parser *parser, const char *what)
 		found[len++] = (char)(*c >= ' ' && *c <= '~' ? *c : '?');
 	found[len] = '\0';
 	return FAIL(parser, "expected %s, but found '%s'", what, found);
-}
-
-static int out_of_memory(struct parser *parser)
-{
-	FAIL(parser, "out of memory");
-	return -ENOMEM;
 }
 
 static uint8_t scan_name(char **at, const struct name *names)
@@ -258,7 +254,7 @@ static int parse_node(struct parser *parser, uint8_t type)
 	struct vb_topology_node *node = add_node(parser, type, (uint8_t)port_count);
 
 	if (!node)
-		return out_of_memory(parser);
+		return vb_topology_out_of_memory(parser->error);
 	memcpy(node->id, id, strlen(id) + 1);
 	assign_guids(parser, node);
 	scan_node_comment(&parser->at, node);
@@ -313,7 +309,7 @@ static int parse_link_options(struct parser *parser, struct vb_topology_port *po
 	return 0;
 }
 
-/* Reads "4xEDR" if that is the next word. */
+/* Reads "4xEDR", "4x" or ibnetdiscover's "4x???" if that comes next, but not "2x faster". */
 static void scan_rate(char *at, struct vb_topology_port *port)
 {
 	uint64_t lanes;
@@ -325,6 +321,8 @@ static void scan_rate(char *at, struct vb_topology_port *port)
 
 	if (speed)
 		port->speed = speed;
+	else if (!vb_scan_at_end(&at) && *at != '?' && !vb_scan_word(&at, "undefined"))
+		return;
 	for (size_t row = 0; widths[row].code; row++)
 		if (widths[row].lanes == lanes)
 			port->width = widths[row].code;
@@ -392,7 +390,7 @@ static int parse_line(struct parser *parser)
 
 	if (type)
 		return parse_node(parser, type);
-	for (size_t row = 0; row < sizeof(setting_names) / sizeof(setting_names[0]); row++)
+	for (size_t row = 0; row < VB_COUNT(setting_names); row++)
 		if (vb_scan_word(at, setting_names[row].name))
 			return parse_setting(parser, row);
 	/* The headings of grouped output. */
@@ -412,7 +410,7 @@ static int parse_lines(struct parser *parser, char *text)
 	parser->ends = vb_alloc_array(most, sizeof(*parser->ends));
 	parser->topology->nodes = vb_alloc_array(most, sizeof(struct vb_topology_node *));
 	if (!parser->ends || !parser->topology->nodes)
-		return out_of_memory(parser);
+		return vb_topology_out_of_memory(parser->error);
 	while ((parser->at = strsep(&text, "\n"))) {
 		parser->line++;
 		int err = parse_line(parser);
@@ -439,8 +437,8 @@ int vb_topology_parse(struct vb_topology *topology, const void *file, size_t len
 	if (len >= 2 && !memcmp(file, "\x1f\x8b", 2))
 		return FAIL(&parser, "the file is compressed; unpack it with gunzip");
 
-	char *text = vb_text_normalize(file, len);
-	int err = text ? parse_lines(&parser, text) : out_of_memory(&parser);
+	char *text = vb_plain_text_decode(file, len);
+	int err = text ? parse_lines(&parser, text) : vb_topology_out_of_memory(error);
 
 	vb_free(parser.ends);
 	vb_free(text);

@@ -1,16 +1,9 @@
-/* The characters and words of a topology file, for its parser. */
+/* The words of a topology file, for its parser. */
 #ifndef VB_SUBNET_TOPOLOGY_TEXT_H
 #define VB_SUBNET_TOPOLOGY_TEXT_H
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
-
-/*
- * Returns the file as an allocated string in which lines end in \n, blanks are spaces and quotes
- * are straight, whatever an editor made of them; or NULL without memory. A NUL becomes \1.
- */
-char *vb_text_normalize(const uint8_t *file, size_t len);
 
 /* Each of these skips blanks, and moves *at past what it asks for only if that is there. */
 bool vb_scan_char(char **at, char wanted);

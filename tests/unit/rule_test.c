@@ -73,6 +73,8 @@ static void mistakes_are_named(void **state)
 	refuses("disconnect after=2", "a time with its unit");
 	refuses("disconnect peer=host", "an IP address");
 	refuses("disconnect env=RANK", "NAME=VALUE");
+	refuses("disconnect env=RANK=\"1\"", "no quotes or backslashes");
+	refuses("disconnect program=a,b", "one program's name");
 	refuses("error op=write status=SUCCESS", "the choices are LOC_LEN_ERR");
 	refuses("error op=recv status=REM_OP_ERR", "a receive cannot fail with 'REM_OP_ERR'");
 }
@@ -86,6 +88,9 @@ static void files_may_be_untidy(void **state)
 	assert_int_equal(rules.count, 3);
 	assert_string_equal(rules.at[0].text, "DROP packet=req,rep rate=2%");
 	assert_true(parse_bytes(wide, sizeof(wide) - 1) && rules.count == 1);
+	assert_true(parse_bytes(wide + 2, sizeof(wide) - 3) && rules.count == 1);
+	assert_string_equal(parse("\033[32mqp-fatal\033[0m\r\r\n")->text, "qp-fatal");
+	refuses("qp-\afatal", "bad rule 'qp-?fatal'");
 	refuses("qp-fatal\r\n\r\nqp-fatal; qp-fatal\rqp-fatal\nwhat", "f:5: bad rule 'what'");
 }
 

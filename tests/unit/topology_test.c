@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -94,6 +95,23 @@ static void reads_the_short_form(void **state)
 	vb_topology_free(&topology);
 }
 
+static void only_a_rate_in_a_comment_sets_the_link(void **state)
+{
+	static const char text[] =
+		"Switch 8 \"sw\"\n[1] \"a\"[1] # 2x faster, in rack 1x12\n"
+		"[2] \"a\"[2] # 1x\n[3] \"a\"[3] # 8x???\n[4] \"a\"[4] # 12x QDR\n"
+		"Ca 4 \"a\"";
+	struct vb_topology topology = parse(text, strlen(text));
+	const struct vb_topology_port *ports = topology.nodes[0]->ports;
+
+	assert_int_equal(ports[1].width, VB_WIDTH_4X);
+	assert_int_equal(ports[2].width, VB_WIDTH_1X);
+	assert_int_equal(ports[3].width, VB_WIDTH_8X);
+	assert_int_equal(ports[4].width, VB_WIDTH_12X);
+	assert_int_equal(ports[4].speed, VB_SPEED_QDR);
+	vb_topology_free(&topology);
+}
+
 static size_t respell(char *out, const char *prefix, char from, const char *to)
 {
 	char *at = stpcpy(out, prefix);
@@ -166,6 +184,57 @@ static void refuses_with_line_and_cause(void **state)
 	}
 }
 
+/* One adapter, then `count` more nodes. With `paired`, those are cabled to themselves. */
+static int parse_many(const char *type, unsigned ports, unsigned count, bool paired)
+{
+	struct vb_topology topology;
+	char *text = NULL;
+	size_t len = 0;
+	FILE *file = open_memstream(&text, &len);
+	int err;
+
+	fprintf(file, "Ca 1 \"first\"\n");
+	for (unsigned i = 0; i < count; i++) {
+		fprintf(file, "%s %u \"n%u\"\n", type, ports, i);
+		if (paired)
+			fprintf(file, "[1] \"n%u\"[2]\n", i);
+	}
+	fclose(file);
+	err = vb_topology_parse(&topology, text, len, &error);
+	vb_topology_free(&topology);
+	free(text);
+	return err;
+}
+
+static void sizes_are_bounded(void **state)
+{
+	static const struct {
+		const char *type;
+		unsigned ports, most;
+		bool paired;
+		const char *cause;
+	} limits[] = {
+		{ "Switch", 2, 8192, false, "more than 8192 switches" },
+		{ "Ca", 1, 49150, false, "more nodes than a subnet has LIDs" },
+		{ "Ca", 2, 24575, true, "more than a subnet's 49151 LIDs" },
+		{ "Switch", 254, 4128, false, "more than 1048576 ports" },
+	};
+	const size_t too_long = (64 << 20) + 1;
+	struct vb_topology topology;
+	char *text = calloc(1, too_long);
+
+	for (size_t i = 0; i < VB_COUNT(limits); i++) {
+		for (unsigned extra = 0; extra < 2; extra++)
+			assert_int_equal(parse_many(limits[i].type, limits[i].ports,
+						    limits[i].most + extra, limits[i].paired),
+					 extra ? -EINVAL : 0);
+		assert_non_null(strstr(error.cause, limits[i].cause));
+	}
+	assert_int_equal(vb_topology_parse(&topology, text, too_long, &error), -EINVAL);
+	assert_non_null(strstr(error.cause, "larger than 64 MiB"));
+	free(text);
+}
+
 static void survives_truncation_and_lack_of_memory(void **state)
 {
 	struct vb_topology topology;
@@ -218,8 +287,10 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(reads_a_grouped_dump),
 		cmocka_unit_test(reads_the_short_form),
+		cmocka_unit_test(only_a_rate_in_a_comment_sets_the_link),
 		cmocka_unit_test(saving_it_differently_changes_nothing),
 		cmocka_unit_test(refuses_with_line_and_cause),
+		cmocka_unit_test(sizes_are_bounded),
 		cmocka_unit_test(survives_truncation_and_lack_of_memory),
 		cmocka_unit_test(finds_hosts_by_any_name),
 	};
