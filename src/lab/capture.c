@@ -1,18 +1,12 @@
 #include "lab/capture.h"
 
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "base/alloc.h"
 #include "base/bytes.h"
 #include "base/guard.h"
-#include "base/log.h"
 #include "base/random.h"
 #include "base/settings.h"
-#include "base/sys.h"
 #include "base/timer.h"
 #include "lab/lab.h"
 #include "wire/mad.h"
@@ -24,7 +18,6 @@ enum {
 	HEADROOM = 128,
 	MAX_PAYLOAD = 65488, /* what an IPv4 packet holds beside a TCP header, in whole words */
 	TAILROOM = VB_ICRC_LEN + VB_VCRC_LEN,
-	SNAP_LEN = 262144,
 	HOP_LIMIT = 64,
 	ROCE_SOURCE_PORT = 49152,
 	GRH_NEXT_IS_BTH = 0x1b,
@@ -34,125 +27,42 @@ enum {
 	MAD_AT = VB_BTH_LEN + VB_DETH_LEN,
 };
 
-static int file = -1;
-static char file_path[PATH_MAX];
-static struct stat file_status;
 static uint8_t *payload; /* with room round it for headers and checksums */
 static bool native;	 /* InfiniBand, not Ethernet */
 
-static struct vb_pcap_header file_header(void)
+static uint32_t link_type(void)
 {
-	bool infiniband = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB;
-
-	return (struct vb_pcap_header){ VB_PCAP_MICROSECONDS, 2, 4, .snap_len = SNAP_LEN,
-					.link_type = infiniband ? VB_LINK_TYPE_ERF
-								: VB_LINK_TYPE_ETHERNET };
+	return vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB ? VB_LINK_TYPE_ERF
+								: VB_LINK_TYPE_ETHERNET;
 }
 
-/* Returns the descriptor, or a negative errno. */
-static int open_file(const char *path, int flags)
+static int explain(int err, const char *path, struct vb_text *complaint)
 {
-	const struct vb_pcap_header header = file_header();
-	int fd = (int)vb_sys(SYS_openat, AT_FDCWD, path, O_RDWR | O_APPEND | O_CLOEXEC | flags,
-			     0666);
-	long written =
-		fd >= 0 && flags & O_CREAT ? vb_sys(SYS_write, fd, &header, sizeof(header)) : 0;
-
-	if (written >= 0)
-		return fd;
-	vb_close(&fd);
-	return (int)written;
-}
-
-static bool is_open(int fd, const char *path, struct vb_text *complaint)
-{
-	if (fd < 0)
-		vb_text_add(complaint, "cannot write the capture %s: %s", path, strerror(-fd));
-	return fd >= 0;
+	if (err == -EPROTO)
+		vb_text_add(complaint,
+			    "cannot add to %s: it is not a capture of this kind of device", path);
+	else if (err)
+		vb_text_add(complaint, "cannot write the capture %s: %s", path, strerror(-err));
+	return err;
 }
 
 bool vb_capture_create(const char *path, struct vb_text *complaint)
 {
-	int fd = open_file(path, O_CREAT | O_TRUNC);
-	bool created = is_open(fd, path, complaint);
-
-	vb_close(&fd);
-	return created;
+	return !explain(vb_capture_file_create(path, link_type()), path, complaint);
 }
 
-bool vb_capture_start(const char *path, struct vb_text *complaint)
+int vb_capture_start(const char *path, struct vb_text *complaint)
 {
-	struct vb_pcap_header expected = file_header(), found = expected;
-	int fd = open_file(path, O_CREAT | O_EXCL);
-	uint8_t *buffer;
+	uint8_t *buffer = vb_alloc(HEADROOM + MAX_PAYLOAD + TAILROOM);
+	int err = buffer ? vb_capture_file_open(path, link_type()) : -ENOMEM;
 
-	if (fd == -EEXIST)
-		fd = open_file(path, 0);
-	if (!is_open(fd, path, complaint))
-		return false;
-	vb_sys(SYS_pread64, fd, &found, sizeof(found), 0);
-	if (memcmp(&found, &expected, sizeof(found)) != 0) {
-		vb_text_add(complaint,
-			    "cannot add to %s: it is not a capture of this kind of device", path);
-		vb_close(&fd);
-		return false;
+	if (err) {
+		vb_free(buffer);
+		return explain(err, path, complaint);
 	}
-	buffer = vb_alloc(HEADROOM + MAX_PAYLOAD + TAILROOM);
-	if (!buffer) {
-		vb_close(&fd);
-		return is_open(-ENOMEM, path, complaint);
-	}
-	file = fd;
-	snprintf(file_path, sizeof(file_path), "%s", path);
-	vb_sys(SYS_fstat, fd, &file_status);
 	payload = buffer + HEADROOM;
-	native = expected.link_type == VB_LINK_TYPE_ERF;
-	return true;
-}
-
-bool vb_capture_is_on(void)
-{
-	return file >= 0;
-}
-
-static bool is_the_capture(int fd)
-{
-	struct stat status = { 0 };
-
-	return !vb_sys(SYS_fstat, fd, &status) && status.st_dev == file_status.st_dev &&
-	       status.st_ino == file_status.st_ino;
-}
-
-/* A daemon closes every descriptor, and ours may by now be one of the program's own files. */
-static int keep_open(void)
-{
-	if (is_the_capture(file))
-		return 0;
-	file = open_file(file_path, 0);
-	if (file < 0)
-		return file;
-	return is_the_capture(file) ? 0 : -ESTALE;
-}
-
-static void append(uint8_t *frame, const uint8_t *end)
-{
-	struct vb_pcap_record record = { .captured_len = end - frame, .len = end - frame };
-	struct timespec now;
-	long written;
-
-	if (file < 0)
-		return;
-	clock_gettime(CLOCK_REALTIME, &now);
-	record.seconds = (uint32_t)now.tv_sec;
-	record.fraction = (uint32_t)(now.tv_nsec / 1000);
-	frame = memcpy(frame - sizeof(record), &record, sizeof(record));
-	written = keep_open();
-	if (!written)
-		written = vb_sys(SYS_write, file, frame, end - frame);
-	if (written == end - frame)
-		return;
-	vb_warn("the capture ends here: %s", strerror(written < 0 ? (int)-written : ENOSPC));
-	vb_close(&file);
+	native = link_type() == VB_LINK_TYPE_ERF;
+	return 0;
 }
 
 static uint64_t mix(uint64_t state, const void *bytes, size_t len)
@@ -206,7 +116,7 @@ static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *
 	vb_put_be16(frame + 6, 0x0200);
 	memcpy(frame + 8, path->sgid + 12, 4);
 	vb_put_be16(frame + 12, ipv4 ? VB_ETHERTYPE_IPV4 : VB_ETHERTYPE_IPV6);
-	append(frame, packet + len);
+	vb_capture_file_append(frame, packet + len);
 }
 
 static void append_roce(struct vb_ib_path path, size_t len)
@@ -238,7 +148,7 @@ static void append_erf(uint8_t *packet, const uint8_t *end)
 	erf[9] = VB_ERF_VARYING_LENGTH;
 	vb_put_be16(erf + 10, (uint16_t)(end - erf));
 	vb_put_be16(erf + 14, (uint16_t)(end - packet));
-	append(erf, end);
+	vb_capture_file_append(erf, end);
 }
 
 static void append_native(const struct vb_ib_path *path, size_t len)
@@ -276,7 +186,7 @@ static uint64_t flow_of(const struct vb_ib_path *path, const uint8_t *data, size
 void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,
 		       size_t private_len, bool sent)
 {
-	if (file < 0 || len < VB_BTH_LEN || len > MAX_PAYLOAD)
+	if (!vb_capture_is_on() || len < VB_BTH_LEN || len > MAX_PAYLOAD)
 		return;
 
 	size_t headers_len = private_len ? vb_ib_opcodes[data[0]].headers_len : 0;
@@ -353,7 +263,7 @@ static void gather(const struct iovec *iov, size_t skip, size_t len)
 void vb_capture_bytes(struct vb_stream_capture *stream, const struct iovec *iov, size_t skip,
 		      size_t len, bool sent)
 {
-	bool recording = file >= 0 && is_ours_to_record(stream_flow(stream, sent), sent);
+	bool recording = vb_capture_is_on() && is_ours_to_record(stream_flow(stream, sent), sent);
 
 	if (!stream->open)
 		open_stream(stream, sent, recording);
@@ -369,7 +279,7 @@ void vb_capture_bytes(struct vb_stream_capture *stream, const struct iovec *iov,
 
 void vb_capture_end(struct vb_stream_capture *stream, uint8_t flag, bool sent)
 {
-	if (file < 0 || !stream->open || stream->was_reset)
+	if (!vb_capture_is_on() || !stream->open || stream->was_reset)
 		return;
 	if (is_ours_to_record(stream_flow(stream, sent), sent))
 		append_segment(stream, flag | VB_TCP_ACK, 0, sent);

@@ -1,7 +1,6 @@
 /*
- * The capture file. Each packet is one append, so that the processes of a run can share it, and
- * gets the lower headers that it would have on a cable. A sender records a packet before it leaves;
- * a receiver records only what no process of the run has.
+ * --pcap: each packet gets the lower headers that it would have on a cable. A sender records a
+ * packet before it leaves; a receiver records only what no process of the run has.
  */
 #ifndef VB_LAB_CAPTURE_H
 #define VB_LAB_CAPTURE_H
@@ -9,13 +8,13 @@
 #include <sys/uio.h>
 
 #include "base/text.h"
+#include "lab/capture_file.h"
 #include "wire/ib_path.h"
 
 /* Starts an empty capture for the device that the settings name. */
 bool vb_capture_create(const char *path, struct vb_text *complaint);
-/* Has this process append to it, creating it if nobody has. */
-bool vb_capture_start(const char *path, struct vb_text *complaint);
-bool vb_capture_is_on(void);
+/* Has this process append to it, creating it if nobody has. Returns 0 or a negative errno. */
+int vb_capture_start(const char *path, struct vb_text *complaint);
 
 /* `private_len` bytes that follow the transport headers are left out. */
 void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,

@@ -89,8 +89,8 @@ uint32_t vb_faults_clear(void)
 }
 
 /* Each rule has a sequence of its own, so that one rule's events do not shift another's choices. */
-static bool add_all(const struct vb_rules *rules, uint64_t seed, _Atomic uint64_t *totals,
-		    struct vb_text *complaint)
+static int add_all(const struct vb_rules *rules, uint64_t seed, _Atomic uint64_t *totals,
+		   struct vb_text *complaint)
 {
 	int err = 0;
 
@@ -98,7 +98,7 @@ static bool add_all(const struct vb_rules *rules, uint64_t seed, _Atomic uint64_
 		err = add(&rules->at[i], vb_random_step(&seed), totals ? &totals[i] : NULL);
 	if (err < 0)
 		vb_text_add(complaint, "cannot keep the fault rules: %s", strerror(-err));
-	return err >= 0;
+	return VB_MIN(err, 0);
 }
 
 static uint64_t own_seed(void)
@@ -112,27 +112,29 @@ static uint64_t own_seed(void)
 	return seed;
 }
 
-static bool add_own(struct vb_text *complaint)
+static int add_own(struct vb_text *complaint)
 {
 	struct vb_rules *rules = vb_alloc(sizeof(*rules));
-	bool added = rules && vb_rules_from_settings(rules, vb_lab.stream, complaint) &&
-		     add_all(rules, own_seed(), NULL, complaint);
+	int err = -EINVAL;
 
-	if (!rules)
+	if (!rules) {
 		vb_text_add(complaint, "no memory for the fault rules");
+		return -ENOMEM;
+	}
+	if (vb_rules_from_settings(rules, vb_lab.stream, complaint))
+		err = add_all(rules, own_seed(), NULL, complaint);
 	vb_free(rules);
 	own_count = fault_count;
-	return added;
+	return err;
 }
 
-bool vb_faults_start(struct vb_text *complaint)
+int vb_faults_start(struct vb_text *complaint)
 {
 	struct vb_run *run = vb_lab.run;
+	bool has_own = *vb_setting_text(VB_SET_FAULT) || *vb_setting_text(VB_SET_FAULTS);
+	int err = has_own ? add_own(complaint) : 0;
 
-	if ((*vb_setting_text(VB_SET_FAULT) || *vb_setting_text(VB_SET_FAULTS)) &&
-	    !add_own(complaint))
-		return false;
-	return !run || add_all(&run->rules, run->seed, run->fired, complaint);
+	return err || !run ? err : add_all(&run->rules, run->seed, run->fired, complaint);
 }
 
 void vb_fault_describe_count(struct vb_text *text, const struct vb_rule *rule, uint64_t fired)

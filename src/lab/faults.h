@@ -21,8 +21,8 @@ struct vb_injector {
 	_Atomic uint64_t *run_total; /* NULL for a rule that is not the launcher's */
 };
 
-/* Takes the run's rules, and those of the settings. */
-bool vb_faults_start(struct vb_text *complaint);
+/* Takes the run's rules, and those of the settings. Returns 0 or a negative errno. */
+int vb_faults_start(struct vb_text *complaint);
 /* Returns 1, 0 for a rule that is meant for other processes, -ENOSPC or -ENOMEM. */
 int vb_faults_add(const struct vb_rule *rule, uint64_t seed);
 /* Returns how many there were. */

@@ -68,35 +68,43 @@ static void watch_for_crashes(void)
 			sigaction(signal, &once, NULL);
 }
 
-static int start(void)
+static int start_faults_and_capture(const struct vb_run *run)
 {
-	struct vb_text complaint = { 0 };
-	struct vb_run *run = vb_lab.run = vb_run_join();
 	const char *capture = run && *run->capture ? run->capture : vb_setting_text(VB_SET_PCAP);
+	struct vb_text complaint = { 0 };
+	int err = vb_faults_start(&complaint);
 
-	vb_lab.stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
-	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
-	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
-	if (!vb_faults_start(&complaint) || (*capture && !vb_capture_start(capture, &complaint))) {
+	if (!err && *capture)
+		err = vb_capture_start(capture, &complaint);
+	if (err) {
+		vb_faults_clear();
 		vb_warn("%s", complaint.chars);
-		return -EINVAL;
 	}
-	if (run && run->exploring)
-		watch_for_crashes();
-	vb_lab_refresh();
-	return 0;
+	return err;
 }
 
 int vb_lab_start(void)
 {
 	static bool started;
-	static int result;
+	const struct vb_run *run;
+	int err;
 
-	if (!started) {
-		started = true;
-		result = start();
-	}
-	return result;
+	if (started)
+		return 0;
+	if (!vb_lab.run)
+		vb_lab.run = vb_run_join();
+	run = vb_lab.run;
+	vb_lab.stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
+	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
+	err = start_faults_and_capture(run);
+	if (err)
+		return err;
+	if (run && run->exploring)
+		watch_for_crashes();
+	vb_lab_refresh();
+	started = true;
+	return 0;
 }
 
 static void say(const struct vb_text *text)

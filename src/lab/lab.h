@@ -27,7 +27,7 @@ extern struct vb_lab {
 	void (*packets_changed)(void);
 } vb_lab;
 
-/* Reads the settings and joins the run, once. Returns -EINVAL after naming a bad setting. */
+/* Reads the settings and joins the run. It names the cause of a failure, and can be tried again. */
 int vb_lab_start(void);
 /* Brings the flags in line, after a change of rules or of the port. */
 void vb_lab_refresh(void);

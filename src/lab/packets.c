@@ -73,7 +73,7 @@ static void forget_all(struct vb_fork_hook *hook)
 {
 	vb_list_for_each_safe(held, &queue, struct held, node)
 		forget(held);
-	vb_lab_delayed_packets = 0;
+	vb_lab_delayed_packets = 0; /* iWARP's connections count here too */
 }
 
 static void enqueue(struct held *held, uint64_t delay)
@@ -94,8 +94,10 @@ static void hold(const struct vb_lab_packet *packet, uint64_t delay, bool until_
 	struct held *held =
 		held_bytes < MAX_HELD_BYTES ? vb_alloc(sizeof(*held) + packet->len) : NULL;
 
-	if (!held)
+	if (!held) {
+		vb_lab.dropped++;
 		return;
+	}
 	held->packet = *packet;
 	held->packet.data = memcpy(held->data, packet->data, packet->len);
 	held_bytes += packet->len;

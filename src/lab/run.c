@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/quantity.h"
 #include "base/random.h"
+#include "base/storage.h"
 #include "base/sys.h"
 
 /* Out of the way of the descriptors that scripts name. */
@@ -23,18 +24,31 @@ static struct vb_run *map(int fd)
 	return block == MAP_FAILED ? NULL : block;
 }
 
+/* Returns a descriptor that programs inherit, or a negative errno. */
+static int create_file(void)
+{
+	int fd = vb_memory_file("verbatim-run", sizeof(struct vb_run));
+	int high = fd < 0 ? fd : fcntl(fd, F_DUPFD, LOWEST_FD);
+
+	if (high < 0) {
+		fcntl(fd, F_SETFD, 0);
+		return fd;
+	}
+	vb_close(&fd);
+	return high;
+}
+
 struct vb_run *vb_run_create(int *fd)
 {
-	int low = memfd_create("verbatim-run", 0);
 	struct vb_run *run;
 	char name[64];
 
-	*fd = low < 0 ? low : fcntl(low, F_DUPFD, LOWEST_FD);
-	if (*fd < 0)
-		*fd = low;
-	else
-		vb_close(&low);
-	run = *fd < 0 || ftruncate(*fd, sizeof(*run)) ? NULL : map(*fd);
+	*fd = create_file();
+	if (*fd < 0) {
+		errno = -*fd;
+		return NULL;
+	}
+	run = map(*fd);
 	if (!run) {
 		vb_close(fd);
 		return NULL;

@@ -81,18 +81,20 @@ void vb_inject_receive_errors(struct vb_qp *qp, struct vb_queue *queue, uint32_t
 	}
 }
 
-static uint64_t release_due(struct vb_qp *qp, struct vb_list *queue, struct vb_cq *cq)
+/* Returns when the first of the rest is due. */
+static uint64_t release_until(struct vb_qp *qp, bool receives, uint64_t until)
 {
-	uint64_t now = vb_now();
+	struct vb_cq *cq = receives ? qp->recv_cq : qp->send_cq;
 
-	vb_list_for_each_safe(held, queue, struct held_completion, node) {
-		if (held->due > now)
+	vb_list_for_each_safe(held, &qp->lab.holding->queues[receives], struct held_completion,
+			      node) {
+		if (held->due > until)
 			return held->due;
 
 		struct vb_completion *completion = vb_cq_add(cq, held->solicited);
 
 		if (completion) {
-			held->completion.timestamp = now;
+			held->completion.timestamp = vb_now();
 			*completion = held->completion;
 		} else if (cq->overrun) {
 			vb_work_defer(&qp->overrun);
@@ -105,10 +107,9 @@ static uint64_t release_due(struct vb_qp *qp, struct vb_list *queue, struct vb_c
 
 static void holding_expired(struct vb_timer *timer)
 {
-	struct vb_holding *holding = vb_container_of(timer, struct vb_holding, timer);
-	struct vb_qp *qp = holding->qp;
-	uint64_t next_send = release_due(qp, &holding->queues[false], qp->send_cq);
-	uint64_t next_receive = release_due(qp, &holding->queues[true], qp->recv_cq);
+	struct vb_qp *qp = vb_container_of(timer, struct vb_holding, timer)->qp;
+	uint64_t next_send = release_until(qp, false, vb_now());
+	uint64_t next_receive = release_until(qp, true, vb_now());
 
 	if (VB_MIN(next_send, next_receive) != VB_NEVER)
 		vb_timer_at(timer, VB_MIN(next_send, next_receive));
@@ -145,8 +146,11 @@ struct vb_completion *vb_hold_completion(struct vb_qp *qp, bool receive, bool so
 	rule = vb_fault_for(VB_BIT(VB_ACTION_HOLD), receive ? VB_WORK_RECV : VB_WORK_SEND, &party);
 	holding = rule || behind ? holding_of(qp) : NULL;
 	held = holding ? vb_alloc(sizeof(*held)) : NULL;
-	if (!held)
+	if (!held) {
+		if (behind) /* without memory, their order matters more than their delay */
+			release_until(qp, receive, VB_NEVER);
 		return NULL;
+	}
 	held->due = vb_now() + (rule ? rule->lasting : 0);
 	held->solicited = solicited;
 	vb_list_append(&holding->queues[receive], &held->node);
