@@ -133,21 +133,23 @@ static int open_probe(const union vb_address *address)
 	return (int)vb_sys(SYS_socket, address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC);
 }
 
-bool vb_address_is_local(const union vb_address *address)
+int vb_address_check_local(const union vb_address *address)
 {
 	union vb_address probe = *address;
-	bool local;
+	long err;
 	int fd;
 
 	if (vb_address_is_multicast(address))
-		return false;
+		return -EADDRNOTAVAIL;
 	if (address->any.sa_family == AF_INET && vb_address_is_loopback(address))
-		return true;
+		return 0;
 	fd = open_probe(address);
+	if (fd < 0)
+		return fd == -EAFNOSUPPORT ? -EADDRNOTAVAIL : fd;
 	vb_address_set_port(&probe, 0);
-	local = fd >= 0 && vb_sys(SYS_bind, fd, &probe, vb_address_size(&probe)) == 0;
+	err = vb_sys(SYS_bind, fd, &probe, vb_address_size(&probe));
 	vb_close(&fd);
-	return local;
+	return err ? -EADDRNOTAVAIL : 0;
 }
 
 int vb_address_source_for(const union vb_address *destination, union vb_address *source)

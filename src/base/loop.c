@@ -9,8 +9,10 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/loop_private.h"
 #include "base/sys.h"
 
@@ -313,6 +315,7 @@ static void *serve(void *unused)
 static int start_thread(void)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+	static bool warned;
 	sigset_t blocked, before;
 	pthread_t thread;
 	int err;
@@ -324,8 +327,13 @@ static int start_thread(void)
 	err = pthread_create(&thread, NULL, serve, NULL);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!err)
-		pthread_detach(thread);
-	return -err;
+		return -pthread_detach(thread);
+	if (!warned)
+		vb_warn("cannot start a thread: %s. Look at ulimit -u, ulimit -v and pids.max",
+			strerror(err));
+	warned = true;
+	/* To a program, and to a device file's reader, EAGAIN would mean "wait for an event". */
+	return err == EAGAIN ? -ENOMEM : -err;
 }
 
 int vb_loop_start(void)
