@@ -179,11 +179,13 @@ void vb_qp_flush(struct vb_qp *qp)
 
 void vb_qp_discard(struct vb_qp *qp)
 {
-	vb_lab_qp_discarded(qp);
+	uint32_t unpolled = 0;
+
 	if (qp->send_cq)
-		vb_cq_purge(qp->send_cq, qp);
+		unpolled += vb_cq_purge(qp->send_cq, qp);
 	if (qp->recv_cq && qp->recv_cq != qp->send_cq && !qp->xrcd)
-		vb_cq_purge(qp->recv_cq, qp);
+		unpolled += vb_cq_purge(qp->recv_cq, qp);
+	vb_lab_qp_discarded(qp, unpolled);
 	qp->sq.posted = qp->sq.done = qp->sq.reaped = 0;
 	qp->rq.posted = qp->rq.done = qp->rq.reaped = 0;
 	qp->receiving = NULL;

@@ -190,12 +190,15 @@ static bool belongs_to(const struct vb_completion *completion, const struct vb_q
 	return completion->reaped == &qp->sq.reaped || completion->reaped == &qp->rq.reaped;
 }
 
-void vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp)
+uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp)
 {
-	uint32_t kept = 0;
+	uint32_t kept = 0, successes = 0;
 
 	for (uint32_t i = 0; i < vb_cq_count(cq); i++)
-		if (!belongs_to(entry_at(cq, i), qp))
+		if (belongs_to(entry_at(cq, i), qp))
+			successes += entry_at(cq, i)->wc.status == IBV_WC_SUCCESS;
+		else
 			*entry_at(cq, kept++) = *entry_at(cq, i);
 	set_count(cq, kept);
+	return successes;
 }

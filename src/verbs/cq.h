@@ -81,7 +81,10 @@ const struct vb_completion *vb_cq_take(struct vb_cq *cq);
 struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited);
 /* Puts the CQ in error, as an overrun does. */
 void vb_cq_overrun(struct vb_cq *cq);
-/* Removes a QP's completions, as adapters do when it is reset or destroyed. */
-void vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp);
+/*
+ * Removes a QP's completions, as adapters do when it is reset or destroyed. Returns how many of
+ * them were successful.
+ */
+uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp);
 
 #endif

@@ -109,8 +109,12 @@ void vb_lab_flushing(struct vb_qp *qp, const void *request, enum ibv_wc_status s
 	qp->lab.returned = qp->lab.compared = qp->sq.posted;
 }
 
-void vb_lab_qp_discarded(struct vb_qp *qp)
+void vb_lab_qp_discarded(struct vb_qp *qp, uint32_t unpolled)
 {
+	if (unpolled && !vb_qp_inherited(qp))
+		vb_lab_explain("QP %#x: destroying or resetting it discards %u successful "
+			       "completion%s that the program never polled",
+			       qp->ibv.qp_num, unpolled, vb_plural(unpolled));
 	if (vb_lab.check && !vb_qp_inherited(qp))
 		vb_lab_close_accounts(qp);
 	vb_subject_remove(&qp->lab.subject);

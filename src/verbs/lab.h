@@ -39,8 +39,8 @@ void vb_lab_close_accounts(struct vb_qp *qp);
 /* These three are called whatever is switched on, since a rule may be added at any time. */
 void vb_lab_qp_created(struct vb_qp *qp);
 void vb_lab_state_changed(struct vb_qp *qp);
-/* The QP is being reset or destroyed. */
-void vb_lab_qp_discarded(struct vb_qp *qp);
+/* The QP is being reset or destroyed, which has cost its CQs `unpolled` successful completions. */
+void vb_lab_qp_discarded(struct vb_qp *qp, uint32_t unpolled);
 
 /* lab_faults.c */
 void vb_qp_identify(struct vb_qp *qp, struct vb_party *party);

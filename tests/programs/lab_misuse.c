@@ -49,6 +49,21 @@ static void changed(char **words)
 	close_joined_pair(NULL);
 }
 
+static void unpolled(char **words)
+{
+	open_joined_pair(NULL);
+	end_post_recv(&b, 0, LEN);
+	end_post_recv(&b, LEN, LEN);
+	send_one();
+	end_sent(&a, IBV_WC_SUCCESS);
+	/* On iWARP, only the answer to a read shows that the send has arrived. */
+	end_post(&a, end_request(&a, &b, IBV_WR_RDMA_READ, 0, 1));
+	end_sent(&a, IBV_WC_SUCCESS);
+	if (!is_wrong(words))
+		end_received(&b, IBV_WC_SUCCESS);
+	close_joined_pair(NULL);
+}
+
 static void deregistered(char **words)
 {
 	struct ibv_mr *mr;
@@ -236,19 +251,13 @@ static void careless(char **words)
 int main(int argc, char **argv)
 {
 	static const struct scene scenes[] = {
-		SCENE(changed),
-		SCENE(deregistered),
-		SCENE(unmapped),
-		SCENE(overlapping),
-		SCENE(unsignalled),
-		SCENE(overrun),
-		SCENE(unacknowledged),
-		SCENE(unacknowledged_cm),
-		SCENE(unexpected),
-		SCENE(leaked),
-		SCENE(refused),
-		SCENE(careless),
-		{ 0 },
+		SCENE(changed),	       SCENE(deregistered),
+		SCENE(unmapped),       SCENE(overlapping),
+		SCENE(unsignalled),    SCENE(overrun),
+		SCENE(unacknowledged), SCENE(unacknowledged_cm),
+		SCENE(unexpected),     SCENE(leaked),
+		SCENE(refused),	       SCENE(careless),
+		SCENE(unpolled),       { 0 },
 	};
 
 	return scene_play(scenes, argv);

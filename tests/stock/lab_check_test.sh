@@ -79,6 +79,10 @@ explains rights 'needs IBV_ACCESS_REMOTE_WRITE, which was not given to region'
 explains length 'recv with wr_id 0 fails with LOC_LEN_ERR: the message is longer than its 16 bytes'
 run explained --explain -- "$MISUSE" refused nothing
 reject explained 'fails with|region'
+run explained --explain -- "$MISUSE" unpolled wrong
+expect explained 'discards 1 successful completion that the program never polled'
+run explained --explain -- "$MISUSE" unpolled right
+reject explained 'never polled'
 run unexplained "$MISUSE" refused bounds
 reject unexplained 'verbatim:'
 run_failing nobody --explain -- rping -c -a 127.0.0.1 -p 9
