@@ -9,6 +9,8 @@ set(harness ${CMAKE_CURRENT_SOURCE_DIR}/harness)
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE .)
 target_compile_definitions(test_settings INTERFACE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+# Newer cmocka's string assertions do not cast, and tests hand them byte buffers.
+target_compile_options(test_settings INTERFACE -Wno-pointer-sign)
 target_link_libraries(test_settings INTERFACE ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 # Sets `result` to the words after "key:" in a comment line of its own, or to the remaining arguments.

@@ -81,7 +81,7 @@ stop() {
 # soon as that started program has ended.
 eventually() {
 	local deadline=$((SECONDS + PATIENCE)) ended=false
-	until "$@" >eventually.log 2>&1; do
+	until ("$@") >eventually.log 2>&1; do
 		! $ended || fail "$WATCHING ended before this came true: $*"
 		[[ ! -v WATCHING ]] || kill -0 "${job_pid[$WATCHING]:-$$}" 2>/dev/null || ended=true
 		((SECONDS < deadline)) || fail "never came true: $*"

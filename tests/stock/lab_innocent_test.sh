@@ -25,7 +25,8 @@ for kind in rc uc ud srq; do
 	twins tcp 18515 "ibv_${kind}_pingpong" -g 0 -n 100 -c
 done
 pair rdma 7174 udaddy --- udaddy -s 127.0.0.1
-perftest ib_send_bw -R -q 2 -s 512 --use-srq
+# On an SRQ, perftest 25 posts receives of a whole MTU, which do overlap for any smaller size.
+perftest ib_send_bw -R -q 2 -s 4096 --use-srq
 perftest ib_send_bw -c UD
 perftest ib_send_lat -c UD
 perftest ib_send_bw -c UC -s 512
