@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# dpkg installs the package, into overlays that vanish with the test.
+# dpkg installs and removes the package, in overlays that vanish with the test.
 # needs: root
 # timeout: 600
 # shellcheck source=installed.sh
@@ -9,13 +9,19 @@ cp "$BUILD"/verbatim_*.deb verbatim.deb
 hide_checkout
 mkdir layers
 mount -t tmpfs tmpfs layers
-for folder in /usr /var; do
+for folder in /etc /usr /var; do
 	mkdir -p "layers$folder"/{upper,work}
 	mount -t overlay overlay "$folder" \
 		-o "lowerdir=$folder,upperdir=$PWD/layers$folder/upper,workdir=$PWD/layers$folder/work"
 done
 
 dpkg --force-unsafe-io --path-include='*' --no-triggers --install verbatim.deb >dpkg.log 2>&1
-ldd "$(command -v rping)" >ldd.log
-reject ldd verbatim
+ldconfig
+{ ldconfig --print-cache && ldd "$(command -v rping)"; } >loader.log
+expect loader 'libibverbs\.so\.1'
+reject loader verbatim
 check_installation /usr
+
+dpkg --force-unsafe-io --no-triggers --purge verbatim >>dpkg.log 2>&1
+find layers/*/upper -name '*verbatim*' >left.log
+reject left .
