@@ -85,7 +85,7 @@ static void say(struct side *side, const char *text)
 	CHECK(-ibv_post_send(side->qp, &send, &bad));
 	while (!ibv_poll_cq(side->cq, 1, &wc))
 		;
-	CHECK(wc.status == IBV_WC_SUCCESS ? 0 : -EIO);
+	check(wc.status == IBV_WC_SUCCESS ? 0 : -EIO, ibv_wc_status_str(wc.status));
 }
 
 /* Once a disconnect has finished, every completion is in the CQ: there is nothing to wait for. */
@@ -115,7 +115,7 @@ int main(void)
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 
-	CHECK(devices && devices[0] ? 0 : -ENODEV);
+	check(devices && devices[0] ? 0 : -ENODEV, "ibv_get_device_list");
 	MADE(context = ibv_open_device(devices[0]));
 	MADE(pd = ibv_alloc_pd(context));
 	ibv_free_device_list(devices);
