@@ -50,7 +50,8 @@ struct verbatim_mad_agent {
 	uint32_t oui; /* classes 0x30 to 0x4f only */
 	/* The requests it serves: method m is bit m % 64 of word m / 64. A client needs none. */
 	uint64_t methods[2];
-	unsigned int flags;
+	uint32_t flags;
+	uint32_t reserved[3]; /* must be zero */
 };
 
 /* The other end. That of a received message is the one to reply to. */
@@ -64,6 +65,7 @@ struct verbatim_mad_address {
 	uint8_t rate;	   /* enum ibv_rate */
 	uint8_t is_global; /* whether `grh` is set, as it must be on RoCE */
 	struct ibv_global_route grh;
+	uint32_t reserved[2]; /* must be zero */
 };
 
 struct verbatim_mad_outgoing {
@@ -73,6 +75,7 @@ struct verbatim_mad_outgoing {
 	size_t length;
 	uint32_t timeout_ms; /* for each try; 0 if no response is expected */
 	uint32_t retries;
+	uint32_t reserved[4]; /* must be zero */
 };
 
 struct verbatim_mad_incoming {
@@ -83,6 +86,7 @@ struct verbatim_mad_incoming {
 	size_t length; /* with -ENOSPC, the capacity that it needs */
 	uint32_t agent;
 	struct verbatim_mad_address from;
+	uint32_t reserved[4]; /* set to zero */
 };
 
 /* Fails with -EOPNOTSUPP on iWARP, which has no MADs. */

@@ -81,7 +81,8 @@ VB_EXPORT int verbatim_mad_register(struct verbatim_mad *mad,
 {
 	int err;
 
-	if (agent->flags & ~VERBATIM_MAD_RMPP)
+	if (agent->flags & ~VERBATIM_MAD_RMPP ||
+	    !vb_all_zero(agent->reserved, VB_COUNT(agent->reserved)))
 		return -EINVAL;
 	vb_lock();
 	if (agent->port != 1 ||

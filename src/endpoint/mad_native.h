@@ -25,6 +25,13 @@ struct vb_native_agent {
 	uint32_t last_tid;
 };
 
+static inline bool vb_all_zero(const uint32_t *words, size_t count)
+{
+	while (count && !words[count - 1])
+		count--;
+	return !count;
+}
+
 /* NULL if there is none. */
 struct vb_native_agent *vb_native_find_agent(struct verbatim_mad *mad, uint32_t id);
 

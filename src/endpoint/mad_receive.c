@@ -21,6 +21,7 @@ int vb_native_copy_mad(struct verbatim_mad_incoming *to, const struct vb_native_
 {
 	const struct vb_mad_addr *from = message->from;
 
+	memset(to->reserved, 0, sizeof(to->reserved));
 	to->length = message->len;
 	to->agent = agent->core.id;
 	if (message->len > to->capacity)

@@ -50,7 +50,8 @@ static bool is_valid(const struct verbatim_mad_address *to, const struct vb_port
 {
 	static const union ibv_gid unused;
 
-	if (to->pkey_index >= port->attr.pkey_tbl_len)
+	if (to->pkey_index >= port->attr.pkey_tbl_len ||
+	    !vb_all_zero(to->reserved, VB_COUNT(to->reserved)))
 		return false;
 	if (!to->is_global)
 		return port->attr.link_layer != IBV_LINK_LAYER_ETHERNET;
@@ -102,6 +103,7 @@ static int start(struct verbatim_mad *mad, const struct verbatim_mad_outgoing *m
 	if (!agent)
 		return -ENOENT;
 	if (!message->data || message->length < VB_MAD_HEADER_LEN ||
+	    !vb_all_zero(message->reserved, VB_COUNT(message->reserved)) ||
 	    !is_valid(&message->to, &mad->device->port) ||
 	    (response && (!message->timeout_ms || (response->capacity && !response->data))))
 		return -EINVAL;

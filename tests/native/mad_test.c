@@ -158,6 +158,9 @@ static void bad_registrations_name_their_fault(void **state)
 	agent.port = 2;
 	assert_int_equal(verbatim_mad_register(mad, &agent, &id), -ENODEV);
 	agent = client_agent;
+	agent.reserved[2] = 1;
+	assert_int_equal(verbatim_mad_register(mad, &agent, &id), -EINVAL);
+	agent = client_agent;
 	agent.qp_num = 0;
 	assert_int_equal(verbatim_mad_register(mad, &agent, &id), -EINVAL);
 	agent = (struct verbatim_mad_agent){ .port = 1, .mgmt_class = 0x81, .class_version = 1 };
@@ -174,7 +177,7 @@ static void bad_registrations_name_their_fault(void **state)
 
 static void bad_sends_name_their_fault(void **state)
 {
-	struct verbatim_mad_outgoing bad[] = { out, out, out, out, out };
+	struct verbatim_mad_outgoing bad[] = { out, out, out, out, out, out, out };
 
 	(void)state;
 	bad[0].agent++;
@@ -182,11 +185,13 @@ static void bad_sends_name_their_fault(void **state)
 	bad[2].length = VERBATIM_MAD_MAX_SIZE + 1;
 	bad[3].to.pkey_index = 999;
 	bad[4].timeout_ms = 0;
+	bad[5].reserved[3] = 1;
+	bad[6].to.reserved[0] = 1;
 	assert_int_equal(verbatim_mad_send(mad, &bad[0], &in, NULL), -ENOENT);
 	assert_int_equal(verbatim_mad_send(mad, &bad[1], &in, NULL), -EINVAL);
 	assert_int_equal(verbatim_mad_send(mad, &bad[2], &in, NULL), -EMSGSIZE);
-	assert_int_equal(verbatim_mad_send(mad, &bad[3], &in, NULL), -EINVAL);
-	assert_int_equal(verbatim_mad_send(mad, &bad[4], &in, NULL), -EINVAL);
+	for (int i = 3; i < 7; i++)
+		assert_int_equal(verbatim_mad_send(mad, &bad[i], &in, NULL), -EINVAL);
 }
 
 static void another_process_answers_and_holds_its_methods_until_it_dies(void **state)
