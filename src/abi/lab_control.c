@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "cm/cm.h"
 #include "lab/control.h"
 
 struct answer {
@@ -95,8 +96,11 @@ static void describe_process(struct vb_process_status *status)
 {
 	const struct vb_counters *counters = &served->counters;
 
-	if (!vb_device_is_iwarp(served))
+	if (!vb_device_is_iwarp(served)) {
 		vb_adapter_catch_up(vb_adapter_of(served));
+		status->drops =
+			vb_container_of(served->connector, struct vb_cm, connector)->port->dropped;
+	}
 	snprintf(status->program, sizeof(status->program), "%s", program_invocation_short_name);
 	snprintf(status->device, sizeof(status->device), "%.15s", served->ibv.name);
 	status->port_state = served->port.attr.state;
@@ -106,7 +110,7 @@ static void describe_process(struct vb_process_status *status)
 	status->received_bytes = counters->received_bytes;
 	status->retries = counters->retransmissions;
 	status->rnr_naks = counters->rnr_naks;
-	status->drops = counters->dropped_packets + vb_lab.dropped;
+	status->drops += counters->dropped_packets + vb_lab.dropped;
 }
 
 static void add_rule(struct vb_control_request *request, struct vb_process_status *status)

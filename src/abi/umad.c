@@ -89,8 +89,8 @@ static void take_request(struct vb_mad_agent *mad_agent, const struct vb_mad_rec
 {
 	struct agent *agent = vb_container_of(mad_agent, struct agent, mad);
 
-	if (agent->file->unread_bytes < MAX_UNREAD)
-		queue_received(agent, mad);
+	if (agent->file->unread_bytes >= MAX_UNREAD || !queue_received(agent, mad))
+		mad_agent->port->dropped++;
 }
 
 /* A request that got no response comes back to be read, cut down to its common header. */

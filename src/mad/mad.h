@@ -48,9 +48,9 @@ struct vb_mad_filter {
 struct vb_mad_received {
 	const struct vb_mad_addr *from;
 	struct vb_mad_header header;
-	const uint8_t
-		*data; /* from the common header on; with RMPP, the headers once, then all data */
-	size_t len;    /* VB_MAD_LEN, unless RMPP carried it */
+	/* From the common header on; with RMPP, the headers once, then all data. */
+	const uint8_t *data;
+	size_t len; /* VB_MAD_LEN, unless RMPP carried it */
 };
 
 struct vb_mad_port;
@@ -163,6 +163,12 @@ int vb_mad_post(struct vb_mad_agent *agent, const struct vb_mad_addr *to, const 
 		size_t len);
 
 bool vb_mad_same_peer(const struct vb_mad_addr *a, const struct vb_mad_addr *b);
+
+/* The `owner` of the port that opened a transaction. */
+static inline uint16_t vb_mad_tid_owner(uint64_t tid)
+{
+	return (uint16_t)(tid >> 48);
+}
 
 /* Whether it was registered under the port's present owner. */
 static inline bool vb_mad_agent_is_current(const struct vb_mad_agent *agent)

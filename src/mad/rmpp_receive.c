@@ -9,6 +9,7 @@
 #define WINDOW 32
 #define MAX_ASSEMBLIES 1024
 #define MAX_ASSEMBLY_BYTES (2 * (size_t)VB_RMPP_MAX_LEN)
+#define SHARE_OF(all) ((all) / 4 * 3) /* what one sender may take */
 /* Outlasts the sender's retries, both while a message is unfinished and after its last ACK. */
 #define IDLE_LIMIT (VB_RMPP_ACK_TIMEOUT * VB_RMPP_MAX_STALLS + VB_SECOND)
 
@@ -108,11 +109,37 @@ static struct assembly *find(struct vb_mad_agent *agent, const struct vb_mad_rec
 	return NULL;
 }
 
+struct usage {
+	size_t count;
+	size_t bytes;
+};
+
+/* The unfinished messages of one process at one address. */
+static struct usage usage_of(const struct vb_mad_port *port, const struct vb_mad_addr *from,
+			     uint64_t tid)
+{
+	struct usage usage = { 0 };
+
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&port->assemblies, node));) {
+		const struct assembly *assembly = vb_container_of(node, struct assembly, by_tid);
+
+		if (!assembly->data || vb_mad_tid_owner(node->key) != vb_mad_tid_owner(tid) ||
+		    !vb_mad_same_peer(&assembly->from, from))
+			continue;
+		usage.count++;
+		usage.bytes += assembly->capacity;
+	}
+	return usage;
+}
+
 static struct assembly *create(struct vb_mad_agent *agent, const struct vb_mad_received *mad)
 {
 	struct vb_mad_port *port = agent->port;
 	struct assembly *assembly;
 
+	if (port->assemblies.count >= SHARE_OF(MAX_ASSEMBLIES) &&
+	    usage_of(port, mad->from, mad->header.tid).count >= SHARE_OF(MAX_ASSEMBLIES))
+		return NULL;
 	if (port->assemblies.count >= MAX_ASSEMBLIES) {
 		assembly = vb_list_first(&port->finished_assemblies, struct assembly, finished);
 		if (!assembly)
@@ -132,6 +159,18 @@ static struct assembly *create(struct vb_mad_agent *agent, const struct vb_mad_r
 	return assembly;
 }
 
+static bool may_grow(const struct assembly *assembly, size_t growth)
+{
+	const struct vb_mad_port *port = assembly->agent->port;
+	size_t total = port->assembly_bytes + growth;
+
+	if (assembly->capacity + growth > VB_RMPP_MAX_LEN || total > MAX_ASSEMBLY_BYTES)
+		return false;
+	return total <= SHARE_OF(MAX_ASSEMBLY_BYTES) ||
+	       usage_of(port, &assembly->from, assembly->header.tid).bytes + growth <=
+		       SHARE_OF(MAX_ASSEMBLY_BYTES);
+}
+
 /* Room follows what has arrived, not the length that the first segment claims. */
 static bool append(struct assembly *assembly, const uint8_t *bytes, size_t len)
 {
@@ -141,8 +180,7 @@ static bool append(struct assembly *assembly, const uint8_t *bytes, size_t len)
 		size_t growth = assembly->capacity ? assembly->capacity : VB_MAD_LEN;
 		uint8_t *data;
 
-		if (assembly->len + len > VB_RMPP_MAX_LEN ||
-		    port->assembly_bytes + growth > MAX_ASSEMBLY_BYTES)
+		if (!may_grow(assembly, growth))
 			return false;
 		data = vb_resize(assembly->data, assembly->capacity + growth);
 		if (!data)
@@ -156,6 +194,17 @@ static bool append(struct assembly *assembly, const uint8_t *bytes, size_t len)
 	return true;
 }
 
+/* The length of the whole, if the first segment gives it. That counts the class's header in each.
+ */
+static size_t announced_len(const struct vb_rmpp_header *first, size_t data_offset)
+{
+	size_t later_segments =
+		first->payload_len ? (first->payload_len - 1) / VB_RMPP_PAYLOAD_LEN : 0;
+
+	return VB_RMPP_HEADER_END + (size_t)first->payload_len -
+	       later_segments * (data_offset - VB_RMPP_HEADER_END);
+}
+
 static enum vb_rmpp_status store(struct assembly *assembly, const struct vb_mad_received *mad,
 				 const struct vb_rmpp_header *rmpp)
 {
@@ -167,6 +216,8 @@ static enum vb_rmpp_status store(struct assembly *assembly, const struct vb_mad_
 		end = VB_RMPP_HEADER_END + (size_t)rmpp->payload_len;
 	if (end < offset || end > VB_MAD_LEN)
 		return VB_RMPP_BAD_LENGTH;
+	if (rmpp->segment == 1 && announced_len(rmpp, offset) > VB_RMPP_MAX_LEN)
+		return VB_RMPP_NO_RESOURCES;
 	return append(assembly, mad->data + start, end - start) ? 0 : VB_RMPP_NO_RESOURCES;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define NO_RESPONSE_TIME 0x1f
+#define WIDEST_WINDOW 1024 /* whatever a receiver offers, so that no burst holds up other work */
 
 uint32_t vb_rmpp_segment_count(uint8_t mgmt_class, size_t len)
 {
@@ -112,6 +113,6 @@ void vb_rmpp_take_ack(struct vb_mad_send *send, const struct vb_mad_received *ma
 	/* Short of what we sent, an ACK reports a gap. After a restart it may be ahead of us. */
 	if (!send->segments.rewound || send->segments.sent < ack->segment)
 		rewind_window(send);
-	send->segments.window_last = ack->window_last;
+	send->segments.window_last = VB_MIN(ack->window_last, ack->segment + WIDEST_WINDOW);
 	fill_window(send);
 }

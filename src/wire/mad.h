@@ -92,7 +92,6 @@ enum vb_rmpp_flag {
 
 enum vb_rmpp_status {
 	VB_RMPP_NO_RESOURCES = 1,
-	VB_RMPP_TOOK_TOO_LONG = 118,
 	VB_RMPP_BAD_LENGTH = 119,
 	VB_RMPP_BAD_FIRST_SEGMENT = 120,
 	VB_RMPP_BAD_TYPE = 121,
@@ -100,8 +99,6 @@ enum vb_rmpp_status {
 	VB_RMPP_SEGMENT_TOO_BIG = 123,
 	VB_RMPP_BAD_STATUS = 124,
 	VB_RMPP_BAD_VERSION = 125,
-	VB_RMPP_TOO_MANY_RETRIES = 126,
-	VB_RMPP_UNSPECIFIED = 127,
 };
 
 struct vb_rmpp_header {

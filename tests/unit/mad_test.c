@@ -341,19 +341,76 @@ static void an_ack_beyond_the_message_aborts_the_send(void **state)
 	assert_int_equal(seen.status, -ECONNABORTED);
 }
 
-static void unfinished_messages_use_bounded_memory(void **state)
+/* As if from process `owner` of the near node. */
+static void inject_segment(uint16_t owner, uint32_t segment, uint32_t payload_len)
 {
-	const struct vb_rmpp_header huge = { 1, VB_RMPP_DATA, 0, 3, 0, 1, { UINT32_MAX } };
+	vb_put_be16(message + VB_MAD_TID_OFFSET, owner);
+	inject(near, far, VB_MAD_GET,
+	       (struct vb_rmpp_header){
+		       1, VB_RMPP_DATA, 0, segment == 1 ? 3 : 1, 0, segment, { payload_len } });
+}
 
+static void unfinished_messages_are_bounded_and_leave_room_for_others(void **state)
+{
 	(void)state;
-	for (int i = 0; i < 5000; i++) {
-		prepare(VB_MAD_GET, VB_MAD_LEN, true);
-		inject(near, far, VB_MAD_GET, huge);
+	for (uint16_t owner = 1; owner <= 2; owner++) {
+		for (int i = 0; i < 2000; i++) {
+			prepare(VB_MAD_GET, VB_MAD_LEN, true);
+			inject_segment(owner, 1, 0);
+		}
+		assert_int_equal(logged(0).type, VB_RMPP_STOP);
+		assert_int_equal(far->port.assembly_bytes, (owner == 1 ? 768 : 1024) * VB_MAD_LEN);
 	}
-	assert_int_equal(logged(0).type, VB_RMPP_STOP);
-	assert_int_equal(far->port.assembly_bytes, 1024 * VB_MAD_LEN);
 	assert_true(cm_sim_settle());
 	assert_int_equal(far->port.assemblies.count, 0);
+}
+
+/* Returns how many segments of an endless message were taken. */
+static uint32_t send_until_stopped(uint16_t owner)
+{
+	uint32_t segment = 0;
+
+	prepare(VB_MAD_GET, VB_MAD_LEN, true);
+	do
+		inject_segment(owner, ++segment, 0);
+	while (!cm_sim.sent || logged(0).type != VB_RMPP_STOP);
+	return segment - 1;
+}
+
+static void a_message_is_stopped_at_64_mib(void **state)
+{
+	const uint32_t data = (64 << 20) - VB_SA_HEADER_END;
+	const uint32_t largest = data + (data / SEGMENT_DATA + 1) * 20;
+
+	(void)state;
+	cm_sim.sim->faults.loss = 1;
+	for (uint32_t extra = 0; extra < 2; extra++) {
+		prepare(VB_MAD_GET, VB_MAD_LEN, true);
+		inject_segment(1, 1, largest + extra);
+		assert_int_equal(logged(0).type, extra ? VB_RMPP_STOP : VB_RMPP_ACK);
+	}
+	assert_int_equal(send_until_stopped(2), data / SEGMENT_DATA);
+
+	/* A sender with 64 MiB unfinished gets no more than 32 more. */
+	prepare(VB_MAD_GET, VB_MAD_LEN, true);
+	for (uint32_t segment = 1; far->port.assembly_bytes < 64 << 20; segment++)
+		inject_segment(2, segment, 0);
+	assert_int_equal(send_until_stopped(2), ((32 << 20) - VB_SA_HEADER_END) / SEGMENT_DATA);
+}
+
+static void an_endless_window_is_not_filled_at_once(void **state)
+{
+	static uint8_t large[2000 * SEGMENT_DATA];
+
+	(void)state;
+	prepare(VB_MAD_GET, VB_MAD_LEN, true);
+	send_one.data = memcpy(large, message, VB_MAD_LEN);
+	send_one.len = sizeof(large);
+	assert_int_equal(vb_mad_send(&client, &send_one), 0);
+	memcpy(message, large, VB_MAD_LEN);
+	inject(far, near, VB_MAD_GET_RESPONSE,
+	       (struct vb_rmpp_header){ 1, VB_RMPP_ACK, 0, 1, 0, 1, { UINT32_MAX } });
+	assert_int_equal(cm_sim.sent, 1024);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -374,7 +431,9 @@ int main(void)
 		TEST(a_receiver_without_memory_stops_the_sender),
 		TEST(bad_segments_are_aborted_with_their_reason),
 		TEST(an_ack_beyond_the_message_aborts_the_send),
-		TEST(unfinished_messages_use_bounded_memory),
+		TEST(unfinished_messages_are_bounded_and_leave_room_for_others),
+		TEST(a_message_is_stopped_at_64_mib),
+		TEST(an_endless_window_is_not_filled_at_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
