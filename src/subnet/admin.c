@@ -101,24 +101,41 @@ static int answer(struct vb_query *query, uint16_t attribute)
 	return count ? VB_SA_STATUS_TOO_MANY_RECORDS : VB_SA_STATUS_NO_RECORDS;
 }
 
-static void respond(struct vb_query *query, const struct vb_mad_received *request, int status)
+static void begin_response(uint8_t *response, const struct vb_mad_received *request, int status,
+			   size_t record_len)
 {
 	struct vb_mad_header header = request->header;
-	struct vb_sa_header sa = { .components = query->components };
+	struct vb_sa_header asked;
 
+	vb_sa_header_decode(&asked, request->data);
 	header.method = vb_mad_response_method(header.method);
 	header.status = (uint16_t)status;
-	if (status)
-		query->len = VB_SA_HEADER_END;
-	else
-		sa.record_words = (uint16_t)(query->record_len / 8);
-	vb_mad_header_encode(&header, query->response);
-	vb_sa_header_encode(&sa, query->response);
+	vb_mad_header_encode(&header, response);
+	vb_sa_header_encode(&(struct vb_sa_header){ .record_words = (uint16_t)(record_len / 8),
+						    .components = asked.components },
+			    response);
+}
+
+void vb_admin_refuse(struct vb_manager *manager, const struct vb_mad_received *request, int status)
+{
+	uint8_t response[VB_SA_HEADER_END] = { 0 };
+
+	begin_response(response, request, status, 0);
+	vb_mad_post(&manager->administrator, request->from, response, sizeof(response));
+}
+
+static int respond(struct vb_query *query, const struct vb_mad_received *request)
+{
+	begin_response(query->response, request, 0, query->record_len);
 	if (query->method == VB_MAD_GET_TABLE)
 		vb_rmpp_header_encode(&(struct vb_rmpp_header){ .flags = VB_RMPP_ACTIVE },
 				      query->response);
-	/* If this fails, so would any other answer, and the requester will ask again. */
-	vb_mad_post(&query->manager->administrator, request->from, query->response, query->len);
+
+	/* The other failure is that the answer to an earlier try is still on its way. */
+	int err = vb_mad_post(&query->manager->administrator, request->from, query->response,
+			      query->len);
+
+	return err == -ENOMEM ? VB_SA_STATUS_NO_RESOURCES : 0;
 }
 
 /* The port at a LID, if a manager can talk to it. */
@@ -129,9 +146,8 @@ static struct vb_subnet_port *client_at(const struct vb_manager *manager, uint16
 	return port && port->manager ? port : NULL;
 }
 
-static void take_query(struct vb_mad_agent *agent, const struct vb_mad_received *request)
+void vb_admin_answer(struct vb_manager *manager, const struct vb_mad_received *request)
 {
-	struct vb_manager *manager = vb_container_of(agent, struct vb_manager, administrator);
 	uint8_t mad[VB_MAD_LEN] = { 0 };
 	struct vb_sa_header sa;
 
@@ -141,6 +157,7 @@ static void take_query(struct vb_mad_agent *agent, const struct vb_mad_received 
 	struct vb_query query = {
 		.manager = manager,
 		.requester = client_at(manager, request->from->lid),
+		.asker = vb_asker(request->from, &request->header),
 		.method = request->header.method,
 		.modifier = request->header.modifier,
 		.components = sa.components,
@@ -149,10 +166,24 @@ static void take_query(struct vb_mad_agent *agent, const struct vb_mad_received 
 		.len = VB_SA_HEADER_END,
 		.capacity = VB_MAD_LEN,
 	};
+	int status = query.requester && query.response ? answer(&query, request->header.attribute)
+						       : VB_SA_STATUS_NO_RESOURCES;
 
-	if (query.requester && query.response)
-		respond(&query, request, answer(&query, request->header.attribute));
+	if (!status)
+		status = respond(&query, request);
+	if (status)
+		vb_admin_refuse(manager, request, status);
 	vb_free(query.response);
+}
+
+static void take_query(struct vb_mad_agent *agent, const struct vb_mad_received *request)
+{
+	struct vb_manager *manager = vb_container_of(agent, struct vb_manager, administrator);
+
+	if (request->header.method == VB_MAD_GET_TABLE)
+		vb_turns_take(manager, request);
+	else
+		vb_admin_answer(manager, request);
 }
 
 static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
@@ -181,6 +212,7 @@ int vb_admin_start(struct vb_manager *manager)
 
 	if (err)
 		return err;
+	vb_turns_init(manager);
 	vb_mad_port_init(&manager->mad_port, &ops, 0, false);
 	err = vb_mad_register(&manager->mad_port, &manager->administrator);
 	if (err)
@@ -190,6 +222,7 @@ int vb_admin_start(struct vb_manager *manager)
 
 void vb_admin_stop(struct vb_manager *manager)
 {
+	vb_turns_fini(manager);
 	vb_mad_unregister(&manager->administrator);
 	vb_mad_port_fini(&manager->mad_port);
 	vb_groups_fini(manager);

@@ -4,9 +4,26 @@
 
 #include "subnet/manager.h"
 
+/* The process behind a transaction: its port, and the part of the TID that is its own. */
+static inline uint32_t vb_asker(const struct vb_mad_addr *address,
+				const struct vb_mad_header *header)
+{
+	return (uint32_t)address->lid << 16 | vb_mad_tid_owner(header->tid);
+}
+
+void vb_admin_answer(struct vb_manager *manager, const struct vb_mad_received *request);
+/* Needs no memory. */
+void vb_admin_refuse(struct vb_manager *manager, const struct vb_mad_received *request, int status);
+
+void vb_turns_init(struct vb_manager *manager);
+void vb_turns_fini(struct vb_manager *manager);
+/* Answers a request for a table when its turn comes, or says that the administrator is busy. */
+void vb_turns_take(struct vb_manager *manager, const struct vb_mad_received *request);
+
 struct vb_query {
 	struct vb_manager *manager;
 	struct vb_subnet_port *requester;
+	uint32_t asker;
 	uint8_t method;
 	uint32_t modifier;
 	uint64_t components;   /* the fields of `wanted` that count */

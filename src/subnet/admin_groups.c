@@ -11,6 +11,8 @@
 	 VB_MCMEMBER_TRAFFIC_CLASS)
 #define FULL_MEMBERS (VB_JOIN_FULL | VB_JOIN_SEND_ONLY_FULL)
 #define LINK_LOCAL_SCOPE 2
+#define MAX_GROUPS_OF_ONE (VB_SUBNET_MULTICAST_LIDS / 4 * 3) /* the rest stay for others */
+#define MAX_PROXY_JOINS 16384
 
 /* As opensm makes it, for IPoIB and for rdma_cm, which copies its attributes. */
 static const struct vb_mcmember broadcast = {
@@ -53,10 +55,17 @@ static struct vb_group *create_group(struct vb_manager *manager, const struct vb
 	return group;
 }
 
+static void drop_member(struct vb_manager *manager, struct vb_membership *member)
+{
+	manager->proxy_joins -= member->by_proxy;
+	vb_list_remove(&member->link);
+	vb_free(member);
+}
+
 static void destroy_group(struct vb_manager *manager, struct vb_group *group)
 {
 	vb_list_for_each_safe(member, &group->members, struct vb_membership, link)
-		vb_free(member);
+		drop_member(manager, member);
 	manager->groups[index_of(group)] = NULL;
 	vb_free(group);
 }
@@ -158,6 +167,16 @@ static void list_group(struct vb_query *query, struct vb_group *group,
 			add_record(query, group, member->port, member->join_state);
 }
 
+static bool may_found_another(const struct vb_query *query)
+{
+	struct vb_group *const *groups = query->manager->groups;
+	size_t founded = 0;
+
+	for (size_t i = 0; i < VB_SUBNET_MULTICAST_LIDS; i++)
+		founded += groups[i] && groups[i]->founder == query->asker;
+	return founded < MAX_GROUPS_OF_ONE;
+}
+
 static int create_for_join(struct vb_query *query, const struct vb_mcmember *wanted,
 			   const struct vb_subnet_port *port, struct vb_group **group)
 {
@@ -186,8 +205,11 @@ static int create_for_join(struct vb_query *query, const struct vb_mcmember *wan
 	};
 
 	memcpy(record.mgid, wanted->mgid, 16);
-	*group = create_group(query->manager, &record);
-	return *group ? 0 : VB_SA_STATUS_NO_RESOURCES;
+	*group = may_found_another(query) ? create_group(query->manager, &record) : NULL;
+	if (!*group)
+		return VB_SA_STATUS_NO_RESOURCES;
+	(*group)->founder = query->asker;
+	return 0;
 }
 
 /* A group lasts while it has a full member. */
@@ -200,7 +222,26 @@ static void settle_group(struct vb_manager *manager, struct vb_group *group)
 		wanted = wanted || (member->join_state & FULL_MEMBERS);
 	if (!wanted)
 		destroy_group(manager, group);
-	vb_route_multicast(manager, index);
+	if (vb_route_multicast(manager, index))
+		vb_manager_wake(manager->subnet);
+}
+
+static struct vb_membership *add_member(const struct vb_query *query, struct vb_group *group,
+					struct vb_subnet_port *port)
+{
+	bool by_proxy = port != query->requester;
+
+	if (by_proxy && query->manager->proxy_joins == MAX_PROXY_JOINS)
+		return NULL;
+	struct vb_membership *member = vb_alloc(sizeof(*member));
+
+	if (!member)
+		return NULL;
+	member->port = port;
+	member->by_proxy = by_proxy;
+	query->manager->proxy_joins += by_proxy;
+	vb_list_append(&group->members, &member->link);
+	return member;
 }
 
 static int join(struct vb_query *query, const struct vb_mcmember *wanted,
@@ -219,10 +260,8 @@ static int join(struct vb_query *query, const struct vb_mcmember *wanted,
 	}
 	struct vb_membership *member = find_member(group, port);
 
-	if (!member && (member = vb_alloc(sizeof(*member)))) {
-		member->port = port;
-		vb_list_append(&group->members, &member->link);
-	}
+	if (!member)
+		member = add_member(query, group, port);
 	if (member) {
 		member->join_state |= wanted->join_state;
 		add_record(query, group, port, member->join_state);
@@ -241,10 +280,8 @@ static int leave(struct vb_query *query, const struct vb_mcmember *wanted,
 		return VB_SA_STATUS_INVALID_REQUEST;
 	add_record(query, group, port, member->join_state & wanted->join_state);
 	member->join_state &= ~wanted->join_state;
-	if (!member->join_state) {
-		vb_list_remove(&member->link);
-		vb_free(member);
-	}
+	if (!member->join_state)
+		drop_member(query->manager, member);
 	settle_group(query->manager, group);
 	return 0;
 }

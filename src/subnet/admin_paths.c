@@ -4,7 +4,7 @@
 #include "subnet/forward.h"
 #include "wire/path_record.h"
 
-#define MAX_PAIRS (VB_RMPP_MAX_LEN / VB_PATH_RECORD_LEN)
+#define MAX_PAIRS ((VB_RMPP_MAX_LEN - VB_SA_HEADER_END) / VB_PATH_RECORD_LEN)
 #define QUALITY_SHIFT 16 /* of VB_PATH_MTU_SELECTOR */
 
 struct search {
@@ -56,8 +56,12 @@ static bool limit_to_route(struct vb_quality *quality, struct vb_subnet_port *fr
 
 static bool add_path(const struct search *search, uint16_t slid, uint16_t dlid)
 {
-	struct vb_subnet_port *source = search->query->manager->by_lid[slid];
-	struct vb_subnet_port *destination = search->query->manager->by_lid[dlid];
+	struct vb_subnet_port *source = vb_query_find_lid(search->query, slid);
+	struct vb_subnet_port *destination = vb_query_find_lid(search->query, dlid);
+
+	/* Until the next sweep, a port may claim LIDs that the manager has not given it. */
+	if (!source || !destination)
+		return false;
 	const struct vb_path_record *wanted = &search->wanted;
 	uint16_t pkey = choose_pkey(search, source, destination);
 	struct vb_quality quality = vb_quality_best;
@@ -148,9 +152,28 @@ static void add_paths_between(const struct search *search, struct range from, st
 			found += add_path(search, (uint16_t)slid, (uint16_t)dlid);
 }
 
-static uint64_t size_of(struct range range)
+static void add_paths(const struct search *search, struct range sources, struct range destinations)
 {
-	return range.end > range.first ? range.end - range.first : 0;
+	for (struct range from; next_port(search, &sources, &from);) {
+		struct range rest = destinations;
+
+		for (struct range to; next_port(search, &rest, &to);)
+			add_paths_between(search, from, to);
+	}
+}
+
+struct extent {
+	uint64_t ports;
+	uint64_t lids;
+};
+
+static struct extent extent_of(const struct search *search, struct range range)
+{
+	struct extent extent = { 0 };
+
+	for (struct range lids; next_port(search, &range, &lids); extent.ports++)
+		extent.lids += lids.end - lids.first;
+	return extent;
 }
 
 int vb_query_paths(struct vb_query *query)
@@ -176,17 +199,13 @@ int vb_query_paths(struct vb_query *query)
 		      asks(&search, VB_PATH_DLID) ? &wanted->dlid : NULL, &destinations))
 		return VB_SA_STATUS_INVALID_GID;
 
-	uint64_t pairs = 0;
+	struct extent from = extent_of(&search, sources);
+	struct extent to = extent_of(&search, destinations);
 
-	for (struct range from; next_port(&search, &sources, &from);) {
-		struct range rest = destinations;
-
-		for (struct range to; next_port(&search, &rest, &to);) {
-			pairs += size_of(from) * size_of(to);
-			if (pairs > MAX_PAIRS)
-				return VB_SA_STATUS_NO_RESOURCES;
-			add_paths_between(&search, from, to);
-		}
-	}
+	if (query->method == VB_MAD_GET && from.ports * to.ports > 1)
+		return VB_SA_STATUS_TOO_MANY_RECORDS;
+	if (from.lids * to.lids > MAX_PAIRS)
+		return VB_SA_STATUS_NO_RESOURCES;
+	add_paths(&search, sources, destinations);
 	return 0;
 }

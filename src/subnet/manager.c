@@ -1,10 +1,11 @@
 #include "subnet/manager.h"
 
 #include "base/alloc.h"
-#include "base/log.h"
 #include "subnet/agent.h"
 
 #include <string.h>
+
+#define RETRY_AFTER (100 * VB_MILLISECOND)
 
 static void dismiss(struct vb_subnet *subnet)
 {
@@ -122,7 +123,7 @@ static int sweep(struct vb_manager *manager)
 	err = vb_route_unicast(manager);
 	for (size_t i = 0; !err && i < VB_SUBNET_MULTICAST_LIDS; i++)
 		if (manager->groups[i])
-			vb_route_multicast(manager, i);
+			err = vb_route_multicast(manager, i);
 	manager->activity++;
 	return err;
 }
@@ -134,7 +135,12 @@ static void sweep_again(struct vb_work *work)
 	/* Programs should see a link that bounced go down before they see it active again. */
 	vb_subnet_announce(manager->subnet);
 	if (sweep(manager))
-		vb_warn("the subnet manager is out of memory, and keeps its old routes");
+		vb_timer_after(&manager->retry, RETRY_AFTER);
+}
+
+static void retry_sweep(struct vb_timer *timer)
+{
+	vb_work_defer(&vb_container_of(timer, struct vb_manager, retry)->sweep);
 }
 
 int vb_manager_start(struct vb_subnet *subnet)
@@ -145,6 +151,7 @@ int vb_manager_start(struct vb_subnet *subnet)
 		return -ENOMEM;
 	manager->subnet = subnet;
 	manager->sweep.run = sweep_again;
+	manager->retry.expired = retry_sweep;
 
 	int err = vb_admin_start(manager);
 
@@ -163,6 +170,7 @@ void vb_manager_stop(struct vb_subnet *subnet)
 	if (!manager)
 		return;
 	vb_admin_stop(manager);
+	vb_timer_cancel(&manager->retry);
 	vb_work_cancel(&manager->sweep);
 	dismiss(subnet);
 	vb_free(manager);

@@ -148,7 +148,10 @@ static int serve(struct vb_arrival *at)
 		return vb_agent_serve_smp(at);
 	if (at->header.mgmt_class == VB_MAD_CLASS_PERFORMANCE)
 		return vb_agent_serve_performance(at);
-	if (at->header.mgmt_class == VB_MAD_CLASS_SA && at->port->manager == at->port) {
+	/* With no switch, the administrator shares its port with programs that await its answers.
+	 */
+	if (at->header.mgmt_class == VB_MAD_CLASS_SA && at->port->manager == at->port &&
+	    !vb_mad_is_response(&at->header)) {
 		vb_admin_receive(at->port->node->subnet->manager, &at->from, at->mad);
 		return VB_AGENT_SILENT;
 	}
@@ -158,9 +161,7 @@ static int serve(struct vb_arrival *at)
 /* Turns the packet into the response to itself. */
 static void turn_around(struct packet *packet, struct vb_arrival *at, int status)
 {
-	at->header.method = at->header.method == VB_MAD_TRAP
-				    ? VB_MAD_TRAP_REPRESS
-				    : vb_mad_response_method(at->header.method);
+	at->header.method = vb_mad_response_method(at->header.method);
 	at->header.status = (uint16_t)status;
 	if (at->header.mgmt_class == VB_MAD_CLASS_SM_DIRECTED)
 		at->header.status |= VB_MAD_STATUS_RETURNING;

@@ -5,12 +5,15 @@
 #include "subnet/subnet.h"
 
 #define VB_SUBNET_NAME_SIZE 72
+#define VB_SUBNET_KEEP_SECONDS 5
+#define VB_SUBNET_LOAD_ADVICE "give --topology FILE, which stays for 5 s after its last program"
 
 /* All but the last are calls. Those that name a node fail with a vb_topology_error as the reply. */
 enum vb_subnet_message {
 	/*
 	 * Both send a vb_subnet_request, and a sealed memfd with the topology if `has_file`.
-	 * HOLD may add a pidfd, and the subnet then lasts at least as long as that process.
+	 * HOLD may add a pidfd, and the subnet then lasts at least as long as that process. Its
+	 * status is 1 if the subnet is the default one.
 	 * ATTACH is answered with a vb_subnet_welcome, and memfds of a vb_subnet_shared and of the
 	 * topology.
 	 */
@@ -36,7 +39,8 @@ struct vb_subnet_welcome {
 	struct vb_subnet_port_status status;
 	uint64_t node_guid;
 	uint64_t system_guid;
-	uint64_t unmanaged;
+	uint32_t unmanaged;
+	uint32_t has_file;
 	char description[VB_TOPOLOGY_NAME_LEN];
 };
 

@@ -171,17 +171,21 @@ int vb_route_unicast(struct vb_manager *manager)
 	return ready ? 0 : -ENOMEM;
 }
 
-static void add_to_tree(struct vb_subnet_port *port, size_t index)
+static bool add_to_tree(struct vb_subnet_port *port, size_t index)
 {
 	struct vb_subnet_node *node = port->node;
 
-	if (node->is_switch && vb_node_make_multicast(node))
-		node->multicast[index * vb_multicast_positions(node) + port->number / 16] |=
-			1U << port->number % 16;
+	if (!node->is_switch)
+		return true;
+	if (!vb_node_make_multicast(node))
+		return false;
+	node->multicast[index * vb_multicast_positions(node) + port->number / 16] |=
+		1U << port->number % 16;
+	return true;
 }
 
 /* The routes from all members to one LID, their manager's, form a tree. */
-void vb_route_multicast(struct vb_manager *manager, size_t index)
+int vb_route_multicast(struct vb_manager *manager, size_t index)
 {
 	struct vb_subnet *subnet = manager->subnet;
 	struct vb_group *group = manager->groups[index];
@@ -196,7 +200,7 @@ void vb_route_multicast(struct vb_manager *manager, size_t index)
 			       positions * sizeof(uint16_t));
 	}
 	if (!group)
-		return;
+		return 0;
 	vb_list_for_each(member, &group->members, struct vb_membership, link) {
 		struct vb_subnet_port *port = member->port;
 		bool receives = member->join_state & (VB_JOIN_FULL | VB_JOIN_NON_MEMBER);
@@ -205,10 +209,10 @@ void vb_route_multicast(struct vb_manager *manager, size_t index)
 		if (!port->manager ||
 		    !vb_trail_follow(&trail, port, vb_port_lid(port->manager), VB_UNPARTITIONED))
 			continue;
-		for (unsigned hop = 0; hop < trail.hops; hop++) {
-			add_to_tree(trail.exits[hop], index);
-			if (hop > 0 || receives)
-				add_to_tree(trail.exits[hop]->peer, index);
-		}
+		for (unsigned hop = 0; hop < trail.hops; hop++)
+			if (!add_to_tree(trail.exits[hop], index) ||
+			    ((hop > 0 || receives) && !add_to_tree(trail.exits[hop]->peer, index)))
+				return -ENOMEM;
 	}
+	return 0;
 }

@@ -160,8 +160,7 @@ struct vb_subnet_port *vb_subnet_find_guid(struct vb_subnet *subnet, uint64_t gu
 	struct vb_hash_node *found = vb_hash_find(&subnet->ports_by_guid, guid);
 	struct vb_subnet_port *port = NULL;
 
-	/* A dump leaves out ports without a cable, and the GUID made up for one may be another's.
-	 */
+	/* A dump leaves out ports with no cable, and the GUID made up for one may be another's. */
 	for (; found && (!port || (port->number && !port->peer)); found = vb_hash_find_next(found))
 		port = vb_container_of(found, struct vb_subnet_port, by_guid);
 	return port;

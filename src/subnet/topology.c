@@ -17,6 +17,7 @@ int vb_topology_fail(struct vb_topology_error *error, uint32_t line, const char 
 {
 	va_list arguments;
 
+	error->status = -EINVAL;
 	error->line = line;
 	va_start(arguments, format);
 	(void)vsnprintf(error->cause, sizeof(error->cause), format, arguments);
@@ -27,7 +28,7 @@ int vb_topology_fail(struct vb_topology_error *error, uint32_t line, const char 
 int vb_topology_out_of_memory(struct vb_topology_error *error)
 {
 	vb_topology_fail(error, 0, "there is not enough memory for the subnet");
-	return -ENOMEM;
+	return error->status = -ENOMEM;
 }
 
 void vb_topology_free(struct vb_topology *topology)

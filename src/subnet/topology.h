@@ -48,7 +48,8 @@ struct vb_topology {
 };
 
 struct vb_topology_error {
-	uint32_t line; /* 0 if no one line is at fault */
+	int32_t status; /* a negative errno */
+	uint32_t line;	/* 0 if no one line is at fault */
 	char cause[256];
 };
 

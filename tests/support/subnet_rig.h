@@ -30,8 +30,13 @@ struct subnet_rig {
 
 /* Takes the process's lock, which subnet_rig_close() releases. */
 void subnet_rig_open(struct subnet_rig *rig, bool managed);
+/* The same for another topology, which must also have adapters called a, b and c. */
+void subnet_rig_open_topology(struct subnet_rig *rig, const char *text, bool managed);
 void subnet_rig_close(struct subnet_rig *rig);
 struct vb_subnet_port *subnet_rig_port(struct subnet_rig *rig, const char *node, unsigned number);
+void subnet_rig_set_cable(struct subnet_rig *rig, const char *node, unsigned number, bool plugged);
+/* It travels with the next one that is sent, as the datagrams of one round of the hub do. */
+void subnet_rig_queue(struct vb_subnet_port *from, uint16_t dlid, const uint8_t mad[VB_MAD_LEN]);
 /* Returns how many datagrams were delivered because of this one. */
 unsigned subnet_rig_send(struct subnet_rig *rig, struct vb_subnet_port *from, uint16_t dlid,
 			 const uint8_t mad[VB_MAD_LEN]);

@@ -89,12 +89,6 @@ static struct vb_subnet_port_status status_of(const struct vb_subnet_port *port)
 	return status;
 }
 
-static void set_cable(const char *node, unsigned number, bool plugged)
-{
-	assert_int_equal(vb_subnet_set_cable(subnet_rig_port(&rig, node, number), plugged), 0);
-	vb_work_run(true);
-}
-
 static void directed_routes_need_no_manager(void **state)
 {
 	uint8_t mad[256] = {
@@ -205,17 +199,17 @@ static void the_mkey_protects_until_its_lease_ends(void **state)
 
 static void the_manager_reroutes_and_follows_a_split(void **state)
 {
-	set_cable("left", 4, false);
+	subnet_rig_set_cable(&rig, "left", 4, false);
 	assert_ptr_equal(vb_subnet_destination(rig.a, LID_B, 0xffff), rig.b);
 	assert_int_equal(smp(LID_LEFT, GET, LINEAR, 0, NULL), 0);
 	assert_memory_equal(data, "\xff\x00\x03\x03\x01\x03\x03\xff", 8);
 
-	set_cable("top", 1, false);
+	subnet_rig_set_cable(&rig, "top", 1, false);
 	assert_null(vb_subnet_destination(rig.a, LID_B, 0xffff));
 	assert_ptr_equal(vb_subnet_destination(rig.c, LID_B, 0xffff), rig.b);
 	assert_int_equal(status_of(rig.b).sm_lid, LID_RIGHT);
 
-	set_cable("right", 4, true);
+	subnet_rig_set_cable(&rig, "right", 4, true);
 	assert_ptr_equal(vb_subnet_destination(rig.a, LID_B, 0xffff), rig.b);
 	assert_int_equal(status_of(rig.b).sm_lid, LID_LEFT);
 	assert_int_equal(vb_subnet_set_cable(subnet_rig_port(&rig, "left", 2), false), -ENOLINK);
@@ -237,7 +231,7 @@ static void another_manager_gets_traps_until_it_represses_them(void **state)
 	assert_int_equal(smp(LID_LEFT, SET, PORT_INFO, 0, info), 0);
 
 	rig.deliveries = 0;
-	set_cable("left", 4, false);
+	subnet_rig_set_cable(&rig, "left", 4, false);
 	assert_null(vb_subnet_destination(rig.a, LID_B, 0xffff)); /* nobody has rerouted */
 	assert_int_equal(rig.deliveries, 1);
 	assert_int_equal(rig.mad[3], 0x05);
@@ -316,65 +310,14 @@ static void counters_follow_the_route_and_saturate(void **state)
 	assert_int_equal(ask(0x04, LID_RIGHT, GET, 0x12, 0, port1), 0x1c);
 }
 
-static int query(struct vb_subnet_port *from, uint8_t method, uint8_t attribute,
-		 uint64_t components, const uint8_t record[64])
+static void a_sweep_without_memory_is_made_up_for(void **state)
 {
-	uint8_t mad[256] = { 1, 0x03, 2, method, [17] = attribute };
-
-	vb_put_be64(mad + 48, components);
-	memcpy(mad + 56, record, 64);
-	assert_int_equal(subnet_rig_send(&rig, from, LID_LEFT, mad), 1);
-	return vb_be16(rig.mad + 4);
-}
-
-static void a_path_has_its_slowest_link(void **state)
-{
-	uint8_t wanted[64] = { [8] = 0xfe, 0x80, [23] = 0xc1, 0xfe, 0x80, [39] = 0xa1 };
-	const uint8_t *path = rig.mad + 56;
-
-	assert_int_equal(query(rig.a, GET, 0x35, 0x0c, wanted), 0);
-	assert_memory_equal(path + 40, "\x00\x06\x00\x04", 4);
-	assert_memory_equal(path + 49, "\x80\xff\xff\x00\x00\x85\x82", 7); /* 4096, 2.5 Gb/s */
-	wanted[23] = 0xb1;
-	wanted[54] = 1 << 6 | 4; /* an MTU below 2048 */
-	assert_int_equal(query(rig.a, GET, 0x35, 0x3000c, wanted), 0);
-	assert_memory_equal(path + 54, "\x83\x90", 2); /* 1024, 100 Gb/s */
-	wanted[54] = 5;				       /* above 4096 */
-	assert_int_equal(query(rig.a, GET, 0x35, 0x3000c, wanted), 0x0300);
-	assert_int_equal(query(rig.a, GET, 0x35, 0x08, wanted), 0x0400);
-	set_cable("b", 1, false);
-	assert_int_equal(query(rig.a, GET, 0x35, 0x0c, wanted), 0x0500);
-}
-
-static void a_group_reaches_its_members_only(void **state)
-{
-	const uint64_t join = 0x10003;
-	const uint64_t create = join | 0x30c4;
-	uint8_t record[64] = {
-		0xff, 0x12, [15] = 7, 0xfe, 0x80, [31] = 0xb1, [35] = 9, [40] = 0xff, 0xff, [48] = 1
-	};
-
-	assert_int_equal(query(rig.b, SET, 0x38, join, record), 0x0600);
-	assert_int_equal(query(rig.b, SET, 0x38, create, record), 0);
-	uint16_t mlid = vb_be16(rig.mad + 56 + 36);
-
-	assert_int_equal(mlid, 0xc001);
-	record[31] = 0xa1;
-	record[35] = 8; /* another Q_Key */
-	assert_int_equal(query(rig.a, SET, 0x38, create, record), 0x0200);
-	record[48] = 4; /* only sends */
-	assert_int_equal(query(rig.a, SET, 0x38, join, record), 0);
-	assert_true(vb_subnet_multicast_reaches(rig.a, mlid, 0xffff, rig.b));
-	assert_false(vb_subnet_multicast_reaches(rig.a, mlid, 0xffff, rig.c));
-	assert_false(vb_subnet_multicast_reaches(rig.b, mlid, 0xffff, rig.a));
-	set_cable("left", 4, false);
-	assert_true(vb_subnet_multicast_reaches(rig.a, mlid, 0xffff, rig.b));
-
-	record[31] = 0xb1;
-	record[48] = 1;
-	assert_int_equal(query(rig.b, 0x15, 0x38, join, record), 0);
-	assert_false(vb_subnet_multicast_reaches(rig.a, mlid, 0xffff, rig.b));
-	assert_int_equal(query(rig.b, GET, 0x38, 1, record), 0x0300);
+	vb_alloc_fail_after(0);
+	subnet_rig_set_cable(&rig, "left", 4, false);
+	vb_alloc_fail_after(-1);
+	assert_null(vb_subnet_destination(rig.a, LID_B, 0xffff));
+	vb_clock_advance(vb_now() + VB_SECOND);
+	assert_ptr_equal(vb_subnet_destination(rig.a, LID_B, 0xffff), rig.b);
 }
 
 static void ignore(void *owner)
@@ -413,8 +356,7 @@ int main(void)
 		MANAGED(a_disabled_port_answers_first_and_retrains_later),
 		MANAGED(data_needs_a_shared_partition_and_no_loop),
 		MANAGED(counters_follow_the_route_and_saturate),
-		MANAGED(a_path_has_its_slowest_link),
-		MANAGED(a_group_reaches_its_members_only),
+		MANAGED(a_sweep_without_memory_is_made_up_for),
 		MANAGED(creation_survives_lack_of_memory),
 	};
 
