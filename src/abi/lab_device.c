@@ -5,17 +5,15 @@
 #include "base/log.h"
 #include "lab/packets.h"
 
-#define PHYSICAL_POLLING 2
 #define DELAY_PATIENCE (10 * VB_SECOND)
 
 static struct vb_device *_Atomic the_device;
-static struct ibv_port_attr port_before;
 
 static void restore_port(struct vb_device *device)
 {
 	vb_lab.port_down = false;
-	device->port.attr.state = port_before.state;
-	device->port.attr.phys_state = port_before.phys_state;
+	device->port.attr.state = vb_lab.hidden_state;
+	device->port.attr.phys_state = vb_lab.hidden_physical_state;
 }
 
 static void bring_port_up(struct vb_timer *timer)
@@ -26,7 +24,7 @@ static void bring_port_up(struct vb_timer *timer)
 		return;
 	restore_port(device);
 	vb_lab_refresh();
-	if (port_before.state == IBV_PORT_ACTIVE)
+	if (vb_lab.hidden_state == IBV_PORT_ACTIVE)
 		vb_port_changed(device, IBV_EVENT_PORT_ACTIVE);
 }
 
@@ -45,9 +43,7 @@ static void take_port_down(struct vb_device *device, uint64_t lasting)
 		return;
 	vb_lab.port_down = true;
 	vb_lab_refresh();
-	port_before = device->port.attr;
-	device->port.attr.state = IBV_PORT_DOWN;
-	device->port.attr.phys_state = PHYSICAL_POLLING;
+	vb_lab_hide_port(&device->port.attr);
 	vb_port_changed(device, IBV_EVENT_PORT_ERR);
 }
 

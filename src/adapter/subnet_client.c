@@ -3,13 +3,14 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/storage.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <unistd.h>
 
 union answer {
 	struct vb_subnet_welcome welcome;
@@ -28,8 +29,11 @@ static int copy_bytes(int to, int from)
 			continue;
 		if (len <= 0)
 			return (int)len;
-		if (vb_sys(SYS_write, to, buffer, len) != len)
-			return -ENOMEM;
+		for (long done = 0, part; done < len; done += part) {
+			part = vb_write(to, buffer + done, (size_t)(len - done));
+			if (part < 0)
+				return (int)part;
+		}
 		total += (size_t)len;
 	}
 	return 0;
@@ -37,8 +41,7 @@ static int copy_bytes(int to, int from)
 
 static int seal_copy_of(int file)
 {
-	int copy =
-		(int)vb_sys(SYS_memfd_create, "verbatim-topology", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int copy = vb_memory_file("verbatim-topology", 0);
 	int err = copy < 0 ? copy : copy_bytes(copy, file);
 
 	if (!err)
@@ -72,6 +75,11 @@ static void copy_name(char to[VB_SUBNET_NAME_SIZE], const char *name)
 	memcpy(to, name, strnlen(name, VB_SUBNET_NAME_SIZE - 1));
 }
 
+static bool is_on_named_fabric(void)
+{
+	return strcmp(vb_setting_text(VB_SET_FABRIC), vb_settings[VB_SET_FABRIC].fallback) != 0;
+}
+
 /* Returns the failure to read the file, which the hub may be able to do without. */
 static int read_settings(struct vb_subnet_seat *seat, bool launching)
 {
@@ -84,7 +92,7 @@ static int read_settings(struct vb_subnet_seat *seat, bool launching)
 		.has_file = fd >= 0,
 		.must_exist = *path && fd < 0,
 		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
-		.keep = fd >= 0 && strcmp(vb_setting_text(VB_SET_FABRIC), "default") != 0,
+		.keep = fd >= 0 && is_on_named_fabric(),
 	};
 	copy_name(seat->request.node, vb_setting_text(VB_SET_NODE));
 	return seat->request.must_exist ? fd : 0;
@@ -97,8 +105,8 @@ static int call(const struct vb_message *request, struct vb_fabric_reply *reply,
 	int err = vb_fabric_call(request, reply);
 	char line[32] = "";
 
-	if (!err)
-		return 0;
+	if (err >= 0)
+		return err;
 	if (reply->len != sizeof(*error)) {
 		vb_warn("cannot reach the InfiniBand subnet: %s", strerror(-err));
 		return err;
@@ -145,7 +153,12 @@ int vb_subnet_prepare(pid_t holder)
 	vb_unlock();
 	vb_close(&pidfd);
 	vb_close(&seat.file_fd);
-	return err;
+	/* Someone who types commands is slower than a kept topology lasts. */
+	if (err > 0 && is_on_named_fabric() && isatty(STDERR_FILENO))
+		vb_warn("fabric %s has no topology loaded, and so one switch and one "
+			"adapter; " VB_SUBNET_LOAD_ADVICE,
+			vb_setting_text(VB_SET_FABRIC));
+	return VB_MIN(err, 0);
 }
 
 int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged)
@@ -170,21 +183,26 @@ int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welc
 {
 	union answer answer;
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
+	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
+	int unread = seat->request.rejoining ? 0 : read_settings(seat, false);
 
-	if (!seat->request.rejoining)
-		read_settings(seat, false);
+	/* The hub would not know that the file might describe another subnet than its own. */
+	if (unread == -EMFILE || unread == -ENFILE || unread == -ENOMEM)
+		return unread;
 
 	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
-	int err = call(&request, &reply, vb_setting_text(VB_SET_TOPOLOGY));
+	int err = call(&request, &reply, path);
 
-	if (err)
+	if (err < 0)
 		return err;
+	if (reply.len != sizeof(*welcome) || reply.fds[0] < 0 ||
+	    (answer.welcome.has_file && reply.fds[1] < 0)) {
+		vb_close(&reply.fds[0]);
+		vb_close(&reply.fds[1]);
+		return reply.len == sizeof(*welcome) ? -EMFILE : -EPROTO;
+	}
 	vb_close(&seat->file_fd);
 	seat->file_fd = reply.fds[1];
-	if (reply.len != sizeof(*welcome) || reply.fds[0] < 0) {
-		vb_close(&reply.fds[0]);
-		return -EPROTO;
-	}
 	*welcome = answer.welcome;
 	seat->request.has_file = seat->file_fd >= 0;
 	seat->request.must_exist = false;

@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
+#include "lab/lab.h"
 
 #include <sys/mman.h>
 
@@ -92,6 +93,8 @@ static void describe_port(struct vb_port *port, const struct vb_subnet_port_stat
 	attr->flags = 0; /* no GRH is required */
 	attr->state = status->state;
 	attr->phys_state = status->physical_state;
+	if (vb_lab.port_down)
+		vb_lab_hide_port(attr);
 	attr->max_mtu = IBV_MTU_4096;
 	attr->active_mtu = status->mtu;
 	attr->port_cap_flags = status->capabilities;
@@ -116,8 +119,8 @@ static void describe_port(struct vb_port *port, const struct vb_subnet_port_stat
 static void raise_events(struct vb_device *device, const struct vb_subnet_port_status *old,
 			 const struct vb_subnet_port_status *now)
 {
-	bool was_active = old->state == VB_LINK_ACTIVE;
-	bool is_active = now->state == VB_LINK_ACTIVE;
+	bool was_active = old->state == VB_LINK_ACTIVE && !vb_lab.port_down;
+	bool is_active = now->state == VB_LINK_ACTIVE && !vb_lab.port_down;
 	const struct {
 		bool happened;
 		enum ibv_event_type event;

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 
 #define MAX_HOLDS 512 /* more would add nothing but descriptors */
-#define KEEP_FOR (5000 * VB_MILLISECOND)
+#define KEEP_FOR (VB_SUBNET_KEEP_SECONDS * VB_SECOND)
 
 struct hold {
 	struct vb_list link;
@@ -55,9 +55,12 @@ static int map_file(struct vb_subnet_instance *instance, int fd, struct vb_topol
 	instance->file = status.st_size ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE,
 					       instance->file_fd, 0)
 					: "";
-	if (instance->file_fd < 0 || instance->file == MAP_FAILED)
-		return vb_topology_fail(error, 0, "the hub cannot map the file: %s",
-					strerror(errno));
+	if (instance->file_fd < 0 || instance->file == MAP_FAILED) {
+		int err = instance->file_fd < 0 ? -EMFILE : -ENOMEM;
+
+		vb_topology_fail(error, 0, "the hub cannot keep the file: %s", strerror(-err));
+		return error->status = err;
+	}
 	instance->file_len = (size_t)status.st_size;
 	return 0;
 }
@@ -87,7 +90,7 @@ static int build(const struct vb_subnet_request *request, int file_fd,
 	if (parse(instance, error))
 		return -EINVAL;
 	instance->subnet = vb_subnet_create(&instance->topology, !request->unmanaged, ops, NULL);
-	return instance->subnet ? 0 : vb_topology_fail(error, 0, "the hub is out of memory");
+	return instance->subnet ? 0 : vb_topology_out_of_memory(error);
 }
 
 static int check_file(int file_fd, struct vb_topology_error *error)
@@ -139,7 +142,7 @@ static const struct vb_topology_port *find_host(const char *name, struct vb_topo
 	if (!place && vb_hub_subnet.file_fd < 0)
 		vb_topology_fail(error, 0,
 				 "no adapter is called \"%.64s\": this fabric has no topology "
-				 "loaded, and so only \"host1\"; give --topology FILE",
+				 "loaded, and so only \"host1\"; " VB_SUBNET_LOAD_ADVICE,
 				 name);
 	return place;
 }

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/bytes.h"
+#include "base/storage.h"
 #include "base/sys.h"
 #include "hub/cm_service.h"
 #include "hub/subnet_instance.h"
@@ -10,7 +11,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #define RETELL_AFTER (100 * VB_MILLISECOND)
 
@@ -110,12 +110,13 @@ static void retell(struct vb_timer *timer)
 static void deliver(void *owner, uint64_t port_guid, uint32_t qpn, const struct vb_mad_addr *from,
 		    const uint8_t mad[VB_MAD_LEN])
 {
-	/* A request's TID begins with the ID of the member that sent it. */
-	const struct vb_hub_member *asker = vb_hub_find(vb_be16(mad + VB_MAD_TID_OFFSET));
-	struct host *host = asker ? host_of(asker) : NULL;
 	struct vb_mad_header header;
 
 	vb_mad_header_decode(&header, mad);
+
+	const struct vb_hub_member *asker = vb_hub_find(vb_mad_tid_owner(header.tid));
+	struct host *host = asker ? host_of(asker) : NULL;
+
 	if (qpn == VB_QPN_SMI && vb_mad_is_response(&header) && host &&
 	    host->told.guid == port_guid &&
 	    vb_hub_slot_answer(&host->shared->slot, host->port, from, mad))
@@ -125,9 +126,10 @@ static void deliver(void *owner, uint64_t port_guid, uint32_t qpn, const struct 
 
 static int refuse(struct vb_hub_member *member, const struct vb_topology_error *error)
 {
-	vb_hub_reply(member, &(struct vb_message){
-				     .status = -EINVAL, .body = error, .len = sizeof(*error) });
-	return -EINVAL;
+	vb_hub_reply(member, &(struct vb_message){ .status = error->status,
+						   .body = error,
+						   .len = sizeof(*error) });
+	return error->status;
 }
 
 /* Replies with the cause if it returns NULL. */
@@ -156,24 +158,28 @@ static int hold(struct vb_hub_member *member, struct vb_message *message)
 
 	if (!acquire(member, message))
 		return -EINVAL;
+	bool is_default = vb_hub_subnet.file_fd < 0;
+
 	vb_hub_subnet_hold(vb_message_take_fd(message, request->has_file));
-	return 0;
+	return is_default;
 }
 
 /* Returns the memfd, sealed so that the member cannot make our accesses fault. */
 static int share_memory(struct host *host)
 {
-	int fd = memfd_create("verbatim-subnet", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = vb_memory_file("verbatim-subnet", sizeof(*host->shared));
 	void *memory = MAP_FAILED;
 
-	if (fd >= 0 && !ftruncate(fd, sizeof(*host->shared)) &&
-	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
+	if (fd < 0)
+		return fd;
+	if (!fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
 		memory = mmap(NULL, sizeof(*host->shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			      0);
-	if (memory == MAP_FAILED)
+	if (memory == MAP_FAILED) {
 		vb_close(&fd);
-	else
-		host->shared = memory;
+		return -ENOMEM;
+	}
+	host->shared = memory;
 	return fd;
 }
 
@@ -184,13 +190,14 @@ static void welcome(struct host *host, const struct vb_topology_node *node, int 
 		.node_guid = node->guid,
 		.system_guid = node->system_guid,
 		.unmanaged = !vb_subnet_is_self_managed(vb_hub_subnet.subnet),
+		.has_file = vb_hub_subnet.file_fd >= 0,
 	};
 
 	memcpy(body.description, node->description, sizeof(body.description));
 	vb_hub_reply(host->member,
 		     &(struct vb_message){ .body = &body,
 					   .len = sizeof(body),
-					   .fd_count = vb_hub_subnet.file_fd < 0 ? 1 : 2,
+					   .fd_count = 1 + body.has_file,
 					   .fds = { shared_fd, vb_hub_subnet.file_fd } });
 }
 
@@ -224,12 +231,12 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	if (!place)
 		return -EINVAL;
 	struct host *host = vb_alloc(sizeof(*host));
-	int shared_fd = host ? share_memory(host) : -1;
+	int shared_fd = host ? share_memory(host) : -ENOMEM;
 
 	if (shared_fd < 0) {
 		vb_free(host);
 		vb_hub_subnet_release();
-		return -ENOMEM;
+		return shared_fd;
 	}
 	detach(member);
 	member->state[VB_SERVICE_SUBNET] = host;
@@ -248,7 +255,9 @@ static int move_cable(const struct vb_subnet_cable *cable, struct vb_topology_er
 		return vb_topology_fail(
 			error, 0,
 			"no InfiniBand subnet runs on this fabric; one lasts while a "
-			"program runs with --device ib and the same --fabric");
+			"program runs with --device ib and the same --fabric, and a topology on a "
+			"named fabric for %d s more",
+			VB_SUBNET_KEEP_SECONDS);
 	const struct vb_topology_node *node =
 		vb_topology_find_node(&vb_hub_subnet.topology, cable->node, error);
 

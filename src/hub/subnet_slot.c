@@ -18,8 +18,7 @@ static struct {
 	unsigned hits;
 	bool has_request;
 	uint8_t tid[8];
-	/* Without a free core, polling only delays the asker. Each time it fails, we pause longer.
-	 */
+	/* Without a free core, polling only delays the asker. Each failure lengthens the pause. */
 	unsigned pause;
 	unsigned pause_left;
 } polling = { .source = { .poll = poll_slot, .arm = may_sleep, .disarm = disarm } };

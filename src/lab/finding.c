@@ -47,8 +47,7 @@ static void add_file_name(struct vb_text *text, const struct link_map *object)
 	vb_text_add(text, "%s", *object->l_name ? object->l_name : path);
 }
 
-/* What librdmacm or a sanitizer's interceptor does on the program's behalf is the program's doing.
- */
+/* What librdmacm or a sanitizer's interceptor does for the program is the program's doing. */
 static bool is_go_between(const struct link_map *object)
 {
 	return strstr(object->l_name, "/librdmacm.so") || strstr(object->l_name, "san.so");

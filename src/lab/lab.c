@@ -1,5 +1,6 @@
 #include "lab/lab.h"
 
+#include <infiniband/verbs.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "base/settings.h"
 #include "lab/capture.h"
 #include "lab/faults.h"
+#include "wire/smp.h"
 
 struct vb_lab vb_lab;
 
@@ -24,6 +26,14 @@ void vb_lab_refresh(void)
 			 vb_lab.check || vb_lab.port_down || vb_capture_is_on();
 	if (vb_lab.packets != had_packets && vb_lab.packets_changed)
 		vb_lab.packets_changed();
+}
+
+void vb_lab_hide_port(struct ibv_port_attr *attr)
+{
+	vb_lab.hidden_state = attr->state;
+	vb_lab.hidden_physical_state = attr->phys_state;
+	attr->state = IBV_PORT_DOWN;
+	attr->phys_state = VB_PHYSICAL_POLLING;
 }
 
 uint32_t vb_lab_process(void)

@@ -12,13 +12,16 @@
 
 #include "lab/run.h"
 
+struct ibv_port_attr;
+
 extern struct vb_lab {
 	bool verbs;   /* calls, requests and completions are of interest */
 	bool packets; /* so is every packet: none may be bundled, or replaced by a direct copy */
 	bool explain, check;
 	bool port_down, removed;
-	bool stream;	     /* the device is iWARP */
-	const uint16_t *lid; /* the port's, and its first GID */
+	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
+	bool stream;				     /* the device is iWARP */
+	const uint16_t *lid;			     /* the port's, and its first GID */
 	const uint8_t *gid;
 	uint64_t dropped; /* packets, by a rule or while the port was down */
 	/* NULL under `verbatim env`, and in a native program that was started by hand. */
@@ -31,6 +34,9 @@ extern struct vb_lab {
 int vb_lab_start(void);
 /* Brings the flags in line, after a change of rules or of the port. */
 void vb_lab_refresh(void);
+
+/* While a rule has the port down: keeps the states in `attr` for later, and makes them say so. */
+void vb_lab_hide_port(struct ibv_port_attr *attr);
 
 /* Which process of the run this is, from 1, in the order of their first RDMA calls. */
 uint32_t vb_lab_process(void);

@@ -57,6 +57,8 @@ stop opensm
 printf 'Hca 1 "a"\n[1] "b"[1]\nHca 1 "b"\n' >pair.topo
 run back-to-back --topology pair.topo --node b -- saquery --src-to-dst 2:1
 expect back-to-back 'dlid\.+1$'
+run back-to-back --topology pair.topo --node a -- saquery --src-to-dst 1:2
+expect back-to-back 'dlid\.+2$'
 run piped --topology <(cat "$FAT_TREE") --node host3 -- smpquery -D nodedesc 0
 expect piped host3
 
@@ -99,3 +101,12 @@ END
 sh script.sh "$FAT_TREE" >script.log
 [[ $(xargs <script.log) == *'host4 1: DOWN 1: DOWN 4: ACTIVE' ]] || fail "$(<script.log)"
 refused '"host4".*no topology loaded' run --fabric other --node host4 -- touch started
+
+# Someone at a terminal hears that a named fabric's topology is not there, or no longer.
+script -qec 'verbatim run --fabric other -- true' /dev/null >typed.log
+expect typed 'fabric other has no topology loaded.*stays for 5 s'
+run scripted --fabric other -- true
+reject scripted .
+
+# ulimit -f also holds for the copy in memory.
+(ulimit -f 1 && refused 'cannot read the topology.*File too large' run --topology "$FAT_TREE" -- true)
