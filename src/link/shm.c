@@ -188,7 +188,6 @@ void vb_shm_close(struct vb_shm *shm)
 {
 	vb_source_remove(&shm->source);
 	vb_work_cancel(&shm->recheck);
-	vb_timer_cancel(&shm->second_look);
 	vb_watch_close(&shm->watch);
 	vb_close(&shm->loop_bell);
 	if (shm->memory && shm->generation == vb_fork_generation)

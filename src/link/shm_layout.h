@@ -65,7 +65,7 @@ struct vb_shm_grant_slot {
 enum vb_shm_attention {
 	VB_SHM_AWAKE, /* it will look at the ring again before it sleeps */
 	VB_SHM_ASLEEP,
-	VB_SHM_POLLING, /* as awake, and it will look once more a while after going to sleep */
+	VB_SHM_POLLING, /* as awake, and likely to stay so */
 };
 
 /* One process's state. Whoever rings its bell clears the reason. */

@@ -6,7 +6,6 @@
 #include <time.h>
 
 #include "base/loop.h"
-#include "base/timer.h"
 #include "link/shm_layout.h"
 
 struct vb_shm_sender {
@@ -15,8 +14,9 @@ struct vb_shm_sender {
 	uint64_t consumed;   /* the peer's, as last seen */
 	uint64_t refused_at; /* the same, when a reservation was first refused */
 	uint32_t unanswered; /* packets sent since one last came */
-	bool blocked;	     /* the sink is owed space() */
-	bool was_stalled;    /* the last answer of peer_stalled() */
+	uint32_t polls_until_fence; /* 0 unless vb_shm_wake_peer() has been put off */
+	bool blocked;		    /* the sink is owed space() */
+	bool was_stalled;	    /* the last answer of peer_stalled() */
 	uint64_t stalled_at, stall_checked;
 };
 
@@ -53,7 +53,6 @@ struct vb_shm {
 	struct vb_shm_receiver rx;
 	struct vb_source source;
 	struct vb_work recheck;
-	struct vb_timer second_look;
 	struct vb_shm_owner *owner;
 	bool dead;
 	bool broken; /* we hung up, so the peer may be alive */
@@ -81,10 +80,14 @@ static inline void vb_shm_fence(void)
 #endif
 }
 
+static inline unsigned int vb_shm_attention(struct vb_shm_half *half)
+{
+	return atomic_load_explicit(&half->control.attention, memory_order_relaxed);
+}
+
 static inline bool vb_shm_sleeps(struct vb_shm_half *half)
 {
-	return atomic_load_explicit(&half->control.attention, memory_order_relaxed) ==
-	       VB_SHM_ASLEEP;
+	return vb_shm_attention(half) == VB_SHM_ASLEEP;
 }
 
 /* shm.c */
@@ -96,6 +99,7 @@ size_t vb_shm_span(void);
 
 /* shm_send.c */
 extern const struct vb_link_ops vb_shm_ops;
+void vb_shm_wake_peer(struct vb_shm *shm);
 int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len);
 
 /* shm_receive.c */

@@ -9,7 +9,6 @@
 /* Small enough that the longest record fits in the smallest ring once all else is consumed. */
 #define CONSUMED_STEP (16u << 10)
 #define IDLE_POLLS_TO_ADVERTISE 128
-#define STORES_ARRIVE_WITHIN VB_MILLISECOND
 
 static void publish_consumed(struct vb_shm *shm)
 {
@@ -125,6 +124,8 @@ static bool poll_link(struct vb_source *source)
 	uint64_t header = peek(shm);
 
 	publish_settled(shm);
+	if (shm->tx.polls_until_fence && !--shm->tx.polls_until_fence)
+		vb_shm_wake_peer(shm);
 	if (header) {
 		shm->rx.idle_polls = shm->tx.unanswered = 0;
 		publish_waiting(shm, false);
@@ -154,8 +155,7 @@ void vb_shm_await_space(struct vb_shm *shm)
 	if (!shm->tx.blocked)
 		shm->tx.refused_at = shm->tx.consumed;
 	shm->tx.blocked = true;
-	/* Unless the thread has gone to sleep with no wish for space, a poll or arm() will follow.
-	 */
+	/* Unless the thread has gone to sleep, a poll or arm() will follow. */
 	if (!vb_shm_sleeps(shm->own))
 		return;
 	atomic_store_explicit(&shm->own->control.wants_space, 1, memory_order_relaxed);
@@ -169,19 +169,13 @@ static void recheck(struct vb_work *work)
 	poll_link(&vb_container_of(work, struct vb_shm, recheck)->source);
 }
 
-/* For a record sent with no fence, in the instant that the program stopped polling. */
-static void look_again(struct vb_timer *timer)
-{
-	poll_link(&vb_container_of(timer, struct vb_shm, second_look)->source);
-}
-
 static bool arm(struct vb_source *source)
 {
 	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
 	struct vb_shm_control *own = &shm->own->control;
 
-	if (shm->rx.polled)
-		vb_timer_after(&shm->second_look, STORES_ARRIVE_WITHIN);
+	if (shm->tx.polls_until_fence)
+		vb_shm_wake_peer(shm);
 	shm->rx.polled = false;
 	publish_waiting(shm, false);
 	publish_settled(shm);
@@ -207,7 +201,6 @@ static void disarm(struct vb_source *source)
 void vb_shm_start_receiving(struct vb_shm *shm)
 {
 	shm->recheck.run = recheck;
-	shm->second_look.expired = look_again;
 	shm->source = (struct vb_source){ .poll = poll_link, .arm = arm, .disarm = disarm };
 	vb_source_add(&shm->source);
 }

@@ -7,6 +7,7 @@
 /* QPs whose timers expire together get the same answer, whatever the first of them sends. */
 #define STALL_ANSWER_LIFE (200 * VB_MICROSECOND)
 
+#define POLLS_BEFORE_FENCE 64
 #define RECORDS_OF_A_STREAM 4
 #define WRITE_AHEAD (16UL * VB_CACHE_LINE)
 
@@ -34,31 +35,37 @@ static void commit_record(struct vb_shm *shm, enum vb_shm_kind kind, size_t len)
 	uint64_t next = shm->tx.position + vb_shm_record_size(len);
 	_Atomic uint64_t *next_word = vb_shm_word(shm->own, next);
 
-	/* Old payload may pose as the next header. Always clearing it would cost a line transfer.
-	 */
+	/* Old payload may pose as the next header. Always clearing it would move the line. */
 	if (vb_unlikely(
 		    vb_shm_is_header(atomic_load_explicit(next_word, memory_order_relaxed), next)))
 		atomic_store_explicit(next_word, 0, memory_order_relaxed);
 	publish(shm, kind, len, next);
 }
 
+/* The fence pairs with that of a peer going to sleep: it sees our records, or we see it asleep. */
+void vb_shm_wake_peer(struct vb_shm *shm)
+{
+	unsigned int asleep = VB_SHM_ASLEEP;
+
+	shm->tx.polls_until_fence = 0;
+	vb_shm_fence();
+	if (vb_shm_sleeps(shm->peer) &&
+	    atomic_compare_exchange_strong(&shm->peer->control.attention, &asleep, VB_SHM_AWAKE))
+		vb_shm_ring_bell(shm);
+}
+
 /*
- * The fence pairs with that of a peer going to sleep: it sees our record, or we see that it sleeps.
- * It would wait for the record's cache line, though, so a peer that polls lets us leave it out.
+ * A fence now would wait for the record's cache line. If the peer polls it is seldom needed, so it
+ * is put off until we have polled a few times or go to sleep; being awake, we will do either.
  */
 static void flush(struct vb_link *link)
 {
 	struct vb_shm *shm = vb_shm_of(link);
-	atomic_uint *attention = &shm->peer->control.attention;
-	unsigned int asleep = VB_SHM_ASLEEP;
 
-	atomic_signal_fence(memory_order_seq_cst);
-	if (vb_likely(atomic_load_explicit(attention, memory_order_relaxed) == VB_SHM_POLLING))
-		return;
-	vb_shm_fence();
-	if (atomic_load_explicit(attention, memory_order_relaxed) == VB_SHM_ASLEEP &&
-	    atomic_compare_exchange_strong(attention, &asleep, VB_SHM_AWAKE))
-		vb_shm_ring_bell(shm);
+	if (vb_likely(vb_shm_attention(shm->peer) == VB_SHM_POLLING && !vb_shm_sleeps(shm->own)))
+		shm->tx.polls_until_fence = POLLS_BEFORE_FENCE;
+	else
+		vb_shm_wake_peer(shm);
 }
 
 /* Nothing is read from a dead peer's ring, so it always has room. */

@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/lock.h"
+#include "base/timer.h"
 #include "fuzz/fuzz.h"
 #include "link/shm_private.h"
 

@@ -178,14 +178,33 @@ static void only_a_sleeper_is_rung_and_only_once(void **state)
 	assert_false(answer_bell(&b));
 }
 
-static void a_program_that_stops_polling_looks_again_later(void **state)
+/* Each misses the other's store, as two processors may where only one of them fences. */
+static void send_just_as_the_peer_stops_polling(void)
 {
+	a.shm->source.disarm(&a.shm->source);
 	b.shm->source.disarm(&b.shm->source);
-	assert_true(arm(&b));
-	assert_true(vb_timer_armed(&b.shm->second_look));
-	send_packet(&a, 8);
-	b.shm->second_look.expired(&b.shm->second_look);
-	assert_int_equal(b.received, 1);
+	assert_true(send_packet(&a, 8));
+	b.shm->own->control.attention = VB_SHM_ASLEEP;
+	assert_false(answer_bell(&b));
+}
+
+static void a_fence_that_was_put_off_comes_while_polling(void **state)
+{
+	send_just_as_the_peer_stops_polling();
+	for (int i = 0; i < 100; i++)
+		poll_end(&a);
+	assert_true(answer_bell(&b));
+}
+
+static void a_fence_that_was_put_off_comes_before_sleeping(void **state)
+{
+	send_just_as_the_peer_stops_polling();
+	assert_true(arm(&a));
+	assert_true(answer_bell(&b));
+
+	b.shm->source.disarm(&b.shm->source);
+	assert_true(send_packet(&a, 8));
+	assert_int_equal(a.shm->tx.polls_until_fence, 0);
 }
 
 static void a_sleeper_that_runs_out_of_space_is_rung(void **state)
@@ -308,7 +327,8 @@ int main(void)
 		link_test(packets_of_any_size_arrive_in_order),
 		link_test(old_payload_cannot_pose_as_a_header),
 		link_test(only_a_sleeper_is_rung_and_only_once),
-		link_test(a_program_that_stops_polling_looks_again_later),
+		link_test(a_fence_that_was_put_off_comes_while_polling),
+		link_test(a_fence_that_was_put_off_comes_before_sleeping),
 		link_test(a_sleeper_that_runs_out_of_space_is_rung),
 		link_test(what_was_sent_comes_before_the_hang_up),
 		link_test(nonsense_ends_the_link),
