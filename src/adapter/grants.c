@@ -55,7 +55,7 @@ static bool is_for_key(const struct vb_shm_grant *grant, uint32_t rkey)
 	return grant->rkey == rkey;
 }
 
-void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp, bool alive)
+void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp)
 {
 	vb_peers_revoke(vb_adapter_of_port(port)->peers, is_for_qp, qp->ibv.qp_num);
 }

@@ -20,7 +20,7 @@ void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm
 bool vb_grant_complete(const struct vb_device *device, uint32_t peer_id,
 		       struct vb_shm_grant *grant);
 void vb_grants_count(struct vb_device *device, const struct vb_shm_tally *tally);
-void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp, bool alive);
+void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp);
 void vb_grants_key_revoked(struct vb_device *device, const struct vb_key *entry);
 
 /* groups.c: multicast. */
@@ -35,13 +35,6 @@ int vb_wire_open(struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);
 int vb_wire_link(const struct vb_adapter *adapter, uint16_t port, struct vb_link **link);
 struct vb_udp_options vb_udp_settings(void);
-
-/* Whether a link failed for want of something on this host, rather than of a peer. */
-static inline bool vb_is_shortage(int err)
-{
-	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOSPC ||
-	       err == -EFBIG;
-}
 
 static inline struct vb_adapter *vb_adapter_of_port(struct vb_ib_port *port)
 {

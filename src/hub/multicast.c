@@ -109,7 +109,8 @@ static int spread(struct vb_hub_member *from, const struct vb_message *packet)
 					 .len = packet->len };
 
 	if (vb_ib_headers_decode(&headers, (const uint8_t *)(group + 1),
-				 packet->len - sizeof(*group)) < 0)
+				 packet->len - sizeof(*group)) < 0 ||
+	    (headers.opcode & VB_IB_SERVICE_MASK) != VB_IB_UD)
 		return -EINVAL;
 	for (struct membership *to = next_in_group(group->mgid, NULL); to;
 	     to = next_in_group(group->mgid, to))

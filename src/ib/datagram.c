@@ -25,7 +25,7 @@ static enum ibv_wc_status check(const struct vb_ib_qp *qp, const struct vb_send 
 	return vb_send_check(&qp->base, send) == VB_GRANTED ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
 }
 
-/* Returns 0 if the datagram left or was lost, -EAGAIN if it must wait, or -EFAULT. */
+/* Returns 0 if the datagram left or was lost, -EAGAIN if it must wait, -EFAULT, or a shortage. */
 static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 {
 	bool has_immediate = send->opcode == IBV_WR_SEND_WITH_IMM;
@@ -43,8 +43,10 @@ static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 
 	int err = vb_ib_route(qp);
 
+	if (err == -EINPROGRESS)
+		return -EAGAIN;
 	if (err)
-		return err == -EINPROGRESS ? -EAGAIN : 0;
+		return vb_is_shortage(err) ? err : 0;
 
 	uint32_t path_len = qp->route.link->addressed ? 0 : VB_IB_PATH_LEN;
 
@@ -70,9 +72,10 @@ void vb_datagram_send(struct vb_ib_qp *qp)
 
 		if (err == -EAGAIN)
 			return;
-		if (err || status != IBV_WC_SUCCESS) {
-			vb_send_fail(&qp->base, qp->base.sq.done,
-				     err ? IBV_WC_LOC_PROT_ERR : status);
+		if (err)
+			status = err == -EFAULT ? IBV_WC_LOC_PROT_ERR : IBV_WC_GENERAL_ERR;
+		if (status != IBV_WC_SUCCESS) {
+			vb_send_fail(&qp->base, qp->base.sq.done, status);
 			return;
 		}
 		req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);

@@ -22,7 +22,7 @@ struct vb_ib_port_ops {
 	 * again whenever it needs a link and has none; a UD QP asks when its destination changes.
 	 * Returns 0, or -EINPROGRESS if the link is being set up: work then waits for
 	 * vb_ib_routes_changed. Any other error means unreachable: packets count as sent and lost,
-	 * and RC uses up retries.
+	 * and RC uses up retries. But a UD send fails if it is vb_is_shortage().
 	 */
 	int (*find_link)(struct vb_ib_port *port, const struct vb_ib_path *path, uint16_t pkey,
 			 uint32_t dest_qpn, struct vb_link **link);
@@ -33,9 +33,9 @@ struct vb_ib_port_ops {
 
 	/*
 	 * Optional, for links that copy directly. An RC QP's state or attributes changed (errors
-	 * included, before the flush), or it is being destroyed, and then `alive` is false.
+	 * included, before the flush), or it is being destroyed.
 	 */
-	void (*qp_changed)(struct vb_ib_port *port, struct vb_qp *qp, bool alive);
+	void (*qp_changed)(struct vb_ib_port *port, struct vb_qp *qp);
 };
 
 /* What a port has sent to one LID, and read from it directly. Other processes may watch it. */
@@ -56,6 +56,7 @@ struct vb_ib_port {
 	/* The rest is the transport's own. */
 	const struct vb_ib_port_ops *ops;
 	struct vb_list memberships; /* of QPs in multicast groups */
+	uint32_t stand_ins;	    /* for other processes' XRC targets */
 };
 
 /* Calls vb_device_init too. */
@@ -69,8 +70,5 @@ void vb_ib_port_fini(struct vb_ib_port *port);
  * not from inside a link or port operation. It takes time in proportion to the number of QPs.
  */
 void vb_ib_routes_changed(struct vb_ib_port *port);
-
-/* The link that leads to a connected QP's peer, or NULL. May call find_link. */
-struct vb_link *vb_ib_qp_link(struct vb_qp *qp);
 
 #endif

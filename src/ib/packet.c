@@ -78,8 +78,10 @@ void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)
 	if (vb_likely(!vb_lab.packets) || vb_ib_lab_lets_out(qp, packet))
 		qp->route.link->ops->commit(qp->route.link, packet->size);
 	qp->needs_flush = true;
-	if (packet->carries_ack)
+	if (packet->carries_ack) {
 		qp->responder.ack_due = false;
+		vb_receipt_withdraw(qp);
+	}
 	vb_ib_count(qp, true, 1U + packet->carries_ack, packet->size);
 }
 
@@ -105,6 +107,8 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 	/* Last: a request may have carried it, and only a batch's last packet may be short. */
 	if (qp->responder.ack_due && !qp->responder.reply_count)
 		vb_ack_send(qp);
+	if (!qp->responder.ack_due && !qp->responder.reply_count)
+		vb_receipt_withdraw(qp);
 	vb_ib_flush(qp);
 	report_if_drained(qp);
 	if (vb_unlikely(qp->relay))
@@ -138,7 +142,8 @@ static bool comes_from_peer(struct vb_ib_qp *qp, const struct vb_packet *packet)
 	if ((packet->link || !qp->payload_size) && vb_ib_route(qp))
 		return false;
 	/* An XRC request is answered by whichever process has the SRQ. */
-	if (packet->link && packet->link != qp->route.link &&
+	if (((packet->link && packet->link != qp->route.link) ||
+	     packet->loopback_port != qp->peer_loopback_port) &&
 	    qp->base.ibv.qp_type != IBV_QPT_XRC_SEND)
 		return false;
 	return !packet->path || (!memcmp(packet->path->sgid, own->dgid, VB_GID_LEN) &&

@@ -45,31 +45,21 @@ static int srq_number(struct vb_device *device, uint32_t *number)
 	return port->ops->claim_qpn(port, number);
 }
 
-static void tell_port(struct vb_ib_qp *qp, bool alive)
+static void tell_port(struct vb_ib_qp *qp)
 {
 	struct vb_ib_port *port = vb_ib_port_of(qp);
 
 	if (qp->service == VB_IB_RC && port->ops->qp_changed)
-		port->ops->qp_changed(port, &qp->base, alive);
-}
-
-/* The program may have seen a message whose acknowledgement was put off: the peer is owed it. */
-static void pay_last_ack(struct vb_ib_qp *qp)
-{
-	if (!qp->responder.ack_due || qp->responder.fault || qp->responder.reply_count)
-		return;
-	vb_ack_send(qp);
+		port->ops->qp_changed(port, &qp->base);
 }
 
 static void stop(struct vb_ib_qp *qp)
 {
-	pay_last_ack(qp);
+	vb_replies_stop(qp);
 	vb_ib_route_forget(qp);
 	vb_work_cancel(&qp->work);
 	vb_timer_cancel(&qp->requester.timer);
 	qp->requester.draining = false;
-	qp->responder.ack_due = false;
-	qp->responder.reply_count = 0;
 	if (qp->relay)
 		vb_xrc_relay_stop(qp);
 }
@@ -78,7 +68,7 @@ static void qp_destroy(struct vb_qp *base)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
 
-	tell_port(qp, false);
+	tell_port(qp);
 	stop(qp);
 }
 
@@ -138,7 +128,7 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 	if (mask & (IBV_QP_AV | IBV_QP_PKEY_INDEX) && qp->service != VB_IB_UD &&
 	    vb_ib_receiving(qp))
 		aim(qp);
-	tell_port(qp, true);
+	tell_port(qp);
 }
 
 static void qp_query(struct vb_qp *base, struct ibv_qp_attr *attr)
@@ -182,6 +172,7 @@ int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_i
 {
 	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive,
 					    .space = vb_ib_link_has_space,
+					    .receipt = vb_receipt_read,
 					    .dropped = &port->device.counters.dropped_packets };
 	port->ops = ops;
 	vb_list_init(&port->memberships);

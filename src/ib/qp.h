@@ -8,6 +8,7 @@
  *   completer.c  takes the answers, completes requests, and retries
  *   responder.c  carries out the peer's requests
  *   replies.c    sends acknowledgements, read data and atomic results
+ *   receipt.c    acknowledgements that outlive a responder that is killed
  *   datagram.c   UD and multicast
  *   xrc_*.c      XRC between processes; see xrc.h
  *   lab.c        faults, capture and explanations
@@ -115,13 +116,16 @@ struct vb_ib_qp {
 	uint32_t dest_qpn;
 	uint32_t payload_size; /* of a full packet; fixed by the first link */
 	bool splits_reads;     /* likewise: nothing else would pace the replies on a lossy link */
-	struct vb_route route; /* its link is NULL until found */
-	uint32_t window_share; /* what it has added to the link's in_flight */
+	uint16_t peer_loopback_port; /* of its last link */
+	struct vb_route route;	     /* its link is NULL until found */
+	uint32_t window_share;	     /* what it has added to the link's in_flight */
 	bool needs_flush;
-	struct vb_list waiter; /* in line for its link */
-	struct vb_work work;   /* vb_ib_transmit */
+	_Atomic uint64_t *receipt; /* the word of its link's that it is using */
+	struct vb_list waiter;	   /* in line for its link */
+	struct vb_work work;	   /* vb_ib_transmit */
 	struct vb_requester requester;
 	struct vb_responder responder;
+	struct vb_timer breather;   /* between the bursts of a long reply */
 	struct vb_xrc_relay *relay; /* once an XRC target has had a request for another process */
 };
 
@@ -303,9 +307,25 @@ bool vb_replies_within_limit(const struct vb_ib_qp *qp);
 void vb_replies_withdraw(struct vb_ib_qp *qp, uint32_t psn);
 void vb_replies_send(struct vb_ib_qp *qp);
 void vb_ack_send(struct vb_ib_qp *qp);
+/* For a QP that is ending: acknowledges what it can, and gives up all other answers. */
+void vb_replies_stop(struct vb_ib_qp *qp);
 void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers);
 /* Ends the connection as `fault` demands, sending nothing. */
 void vb_fault_take_effect(struct vb_ib_qp *qp, enum vb_fault fault);
+
+/* receipt.c */
+
+/* Leaves word of the acknowledgement that is due. False if it cannot. */
+bool vb_receipt_write(struct vb_ib_qp *qp);
+void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t word);
+
+static inline void vb_receipt_withdraw(struct vb_ib_qp *qp)
+{
+	if (!qp->receipt)
+		return;
+	atomic_store_explicit(qp->receipt, 0, memory_order_release);
+	qp->receipt = NULL;
+}
 
 /* datagram.c */
 

@@ -1,6 +1,10 @@
 /* Sends what a reliable responder owes, in PSN order: read data and atomic results, then an ACK. */
 #include "ib/qp.h"
 
+/* Nothing paces replies on UDP, and a peer may ask for 2 GiB at once: let other work in. */
+#define PACKETS_PER_BURST 2048
+#define BREATHER (50 * VB_MICROSECOND)
+
 /* A fault shows on the receive that was in use, or else as an event. */
 static const struct {
 	uint8_t syndrome;
@@ -39,6 +43,8 @@ static void make_due(struct vb_responder *resp, uint8_t syndrome, uint32_t psn)
 void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait)
 {
 	make_due(&qp->responder, VB_AETH_ACK | VB_ACK_NO_CREDITS, qp->responder.expected_psn - 1);
+	if (qp->route.link && qp->route.link->receipts && !vb_receipt_write(qp))
+		may_wait = false;
 	if (may_wait)
 		vb_work_defer_lazily(&qp->work);
 	else
@@ -85,6 +91,26 @@ void vb_ack_send(struct vb_ib_qp *qp)
 	qp->responder.ack_due = false;
 	if (qp->responder.fault)
 		vb_fault_take_effect(qp, qp->responder.fault);
+}
+
+/* The program may have seen a message whose acknowledgement is still waiting. */
+void vb_replies_stop(struct vb_ib_qp *qp)
+{
+	struct vb_responder *resp = &qp->responder;
+
+	if (resp->reply_count || (resp->ack_due && resp->fault)) {
+		uint32_t unanswered = resp->reply_count ? resp->replies[resp->first_reply].psn
+							: resp->expected_psn;
+
+		make_due(resp, VB_AETH_ACK | VB_ACK_NO_CREDITS, unanswered - 1);
+		resp->reply_count = 0;
+		resp->fault = VB_FAULT_NONE;
+	}
+	qp->route.parting = true;
+	if (resp->ack_due)
+		vb_ack_send(qp);
+	qp->route.parting = resp->ack_due = false;
+	vb_timer_cancel(&qp->breather);
 }
 
 static unsigned int slot(const struct vb_responder *resp, unsigned int position)
@@ -191,6 +217,11 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 	return true;
 }
 
+static void breathed(struct vb_timer *timer)
+{
+	vb_work_defer(&vb_container_of(timer, struct vb_ib_qp, breather)->work);
+}
+
 void vb_replies_send(struct vb_ib_qp *qp)
 {
 	struct vb_responder *resp = &qp->responder;
@@ -198,7 +229,13 @@ void vb_replies_send(struct vb_ib_qp *qp)
 
 	if (err && err != -EINPROGRESS)
 		resp->reply_count = 0;
-	while (!err && resp->reply_count &&
-	       send_reply_packet(qp, &resp->replies[resp->first_reply]))
-		continue;
+	for (int sent = 0; !err && resp->reply_count; sent++) {
+		if (sent == PACKETS_PER_BURST) {
+			qp->breather.expired = breathed;
+			vb_timer_after(&qp->breather, BREATHER);
+			return;
+		}
+		if (!send_reply_packet(qp, &resp->replies[resp->first_reply]))
+			return;
+	}
 }

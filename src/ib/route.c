@@ -66,15 +66,9 @@ int vb_ib_route_find(struct vb_ib_qp *qp)
 	if (qp->service != VB_IB_UD && !fix_payload_size(qp, link))
 		return -EHOSTUNREACH;
 	qp->route.link = link;
+	qp->peer_loopback_port = link->loopback_port;
 	link->usage.routes++;
 	return 0;
-}
-
-struct vb_link *vb_ib_qp_link(struct vb_qp *qp)
-{
-	struct vb_ib_qp *ib = vb_ib_qp_of(qp);
-
-	return vb_ib_receiving(ib) && !vb_ib_route(ib) ? ib->route.link : NULL;
 }
 
 /* They run in turn, and those that got nothing out last time go first. */
@@ -87,7 +81,6 @@ static void wake_waiters(struct vb_link *link)
 
 void vb_ib_link_has_space(struct vb_link_sink *sink, struct vb_link *link)
 {
-	(void)sink;
 	wake_waiters(link);
 }
 
@@ -121,6 +114,7 @@ void vb_ib_route_forget(struct vb_ib_qp *qp)
 	if (!qp->route.link)
 		return;
 	vb_ib_flush(qp);
+	vb_receipt_withdraw(qp);
 	vb_list_remove(&qp->waiter);
 	set_window_share(qp, 0);
 	qp->route.link->usage.routes--;

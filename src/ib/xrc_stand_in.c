@@ -6,6 +6,8 @@
 
 /* Between runs it keeps only results of atomics, and a message that was left half sent. */
 #define IDLE_LIFE (120 * VB_SECOND)
+/* They count as QPs, and peers must not be able to use up the program's. */
+#define MAX_STAND_INS 4096
 
 struct stand_in {
 	struct vb_ib_qp qp;
@@ -32,6 +34,7 @@ static void destroy(struct stand_in *stand_in)
 	vb_work_cancel(&base->overrun);
 	vb_timer_cancel(&stand_in->idle);
 	vb_hash_remove(&base->device->qps, &base->by_number);
+	vb_ib_port_of(&stand_in->qp)->stand_ins--;
 	vb_free(base->shared_recv);
 	vb_free(stand_in);
 }
@@ -49,13 +52,14 @@ static void idle_expired(struct vb_timer *timer)
 }
 
 /* It sits among the device's QPs, so as to hear of lost links and SRQs, under a key no QP has. */
-static struct stand_in *create(struct vb_device *device, uint64_t key,
+static struct stand_in *create(struct vb_ib_port *port, uint64_t key,
 			       const struct vb_xrc_context *context)
 {
+	struct vb_device *device = &port->device;
 	struct stand_in *stand_in = NULL;
 	struct vb_recv *recv = vb_alloc(vb_recv_size(VB_MAX_SGE));
 
-	if (recv && device->qps.count < (uint32_t)device->attr.max_qp)
+	if (recv && port->stand_ins < MAX_STAND_INS)
 		stand_in = vb_alloc(sizeof(*stand_in));
 	if (!stand_in) {
 		vb_free(recv);
@@ -75,6 +79,7 @@ static struct stand_in *create(struct vb_device *device, uint64_t key,
 	vb_list_init(&base->groups);
 	vb_list_init(&base->windows);
 	vb_hash_insert(&device->qps, &base->by_number, key);
+	port->stand_ins++;
 	vb_ib_qp_init(&stand_in->qp);
 	stand_in->qp.dest_qpn = context->requester_qpn & VB_PSN_MASK;
 	stand_in->qp.payload_size = context->payload_size;
@@ -94,9 +99,10 @@ static uint64_t key_of(uint32_t srqn, const struct vb_xrc_context *context)
 	return 1ULL << 63 | (uint64_t)srqn << 32 | context->target_qpn;
 }
 
-static struct stand_in *find_or_create(struct vb_device *device, uint32_t srqn,
+static struct stand_in *find_or_create(struct vb_ib_port *port, uint32_t srqn,
 				       const struct vb_xrc_context *context)
 {
+	const struct vb_device *device = &port->device;
 	uint64_t key = key_of(srqn, context);
 
 	/* One is enough to refuse all the numbers that a requester may make up. */
@@ -113,7 +119,7 @@ static struct stand_in *find_or_create(struct vb_device *device, uint32_t srqn,
 			return known;
 		destroy(known);
 	}
-	return create(device, key, context);
+	return create(port, key, context);
 }
 
 static struct vb_xrc_domain *find_domain(struct vb_device *device,
@@ -169,7 +175,7 @@ void vb_xrc_take_relayed(struct vb_ib_port *port, uint32_t srqn, const uint8_t *
 	if (!context.payload_size)
 		return;
 
-	struct stand_in *stand_in = find_or_create(&port->device, srqn, &context);
+	struct stand_in *stand_in = find_or_create(port, srqn, &context);
 
 	if (!stand_in || context.relayed < stand_in->relayed)
 		return;

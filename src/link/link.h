@@ -13,10 +13,12 @@
 #include "base/list.h"
 #include "wire/ib_path.h"
 
+#include <stdatomic.h>
 #include <sys/uio.h>
 
 /* No packet is longer than its payload plus this. */
 #define VB_LINK_MAX_HEADERS 192
+#define VB_LINK_RECEIPTS 32
 
 struct vb_link;
 
@@ -25,6 +27,7 @@ struct vb_route {
 	struct vb_link *link;
 	struct vb_ib_path path;
 	bool acknowledged; /* RC traffic, which the transport paces; UC and UD are not paced */
+	bool parting;	   /* a QP's last acknowledgement, which cannot wait for a full link */
 };
 
 /* A received packet. The bytes may be memory that the peer can still write: they are read once. */
@@ -35,6 +38,7 @@ struct vb_packet {
 	struct vb_link *link;
 	/* From the network header; NULL unless the link is `addressed`. */
 	const struct vb_ib_path *path;
+	uint16_t loopback_port; /* the sender's, if it came over UDP on 127.0.0.1; otherwise 0 */
 };
 
 /* Where a link delivers. A vb_ib_port embeds one. */
@@ -43,6 +47,8 @@ struct vb_link_sink {
 	void (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
 	/* A link that refused a reservation has room again. */
 	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
+	/* A word that the peer has left in its link's `receipts`; its packets came first. */
+	void (*receipt)(struct vb_link_sink *sink, struct vb_link *link, uint64_t word);
 	/* Optional. The link adds the packets that it drops as damaged. */
 	uint64_t *dropped;
 };
@@ -113,6 +119,12 @@ struct vb_link {
 	 * transport puts the path inside the packets that need it, which are the datagrams.
 	 */
 	bool addressed;
+	uint16_t loopback_port; /* that of the packets which come from its other end */
+	/*
+	 * Optional. VB_LINK_RECEIPTS words that the peer can read even if we are killed, and that
+	 * cost next to nothing to write. It is given those that are not 0 when it drains the link.
+	 */
+	_Atomic uint64_t *receipts;
 	struct vb_link_usage usage;
 };
 
@@ -121,6 +133,13 @@ static inline void vb_link_init(struct vb_link *link, const struct vb_link_ops *
 	*link = (struct vb_link){ .ops = ops };
 	vb_list_init(&link->usage.waiters);
 	vb_list_init(&link->usage.served);
+}
+
+/* Whether a link failed for want of something on this host, rather than of a peer. */
+static inline bool vb_is_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOSPC ||
+	       err == -EFBIG;
 }
 
 /* What a packet takes of a window. The kernel rounds its buffer up to a power of two. */

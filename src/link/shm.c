@@ -14,15 +14,13 @@
 #include "link/shm_private.h"
 
 /* A process with few peers gives each a ring that suits the caches; one with many saves memory. */
-#define LARGEST_SPAN (256u << 10)
-#define SMALLEST_SPAN (128u << 10)
-#define LINKS_WITH_LARGEST_SPAN 16
+#define LINKS_WITH_WHOLE_RINGS 16
 
 static unsigned int link_count;
 
 size_t vb_shm_span(void)
 {
-	return link_count <= LINKS_WITH_LARGEST_SPAN ? LARGEST_SPAN : SMALLEST_SPAN;
+	return link_count <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
 }
 
 /* Sealed, because a peer that could shrink it could crash us. */
@@ -161,6 +159,7 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	shm->peer = &shm->memory->halves[side == 0];
 	vb_link_init(&shm->link, &vb_shm_ops);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
+	shm->link.receipts = shm->own->control.receipts;
 	vb_shm_start_receiving(shm);
 	*opened = shm;
 	return 0;

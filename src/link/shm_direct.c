@@ -156,6 +156,7 @@ bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *cop
 	uint64_t serial = atomic_load_explicit(&shared->serial, memory_order_acquire);
 	struct vb_shm_grant grant = shared->grant;
 
+	atomic_signal_fence(memory_order_seq_cst); /* check and use one copy of it */
 	if (!serial || grant.rkey != copy->rkey || grant.dest_qpn != copy->dest_qpn ||
 	    grant.source_qpn != copy->source_qpn) {
 		ask(shm, copy, slot);
@@ -167,6 +168,15 @@ bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *cop
 				&shared->serial, serial);
 }
 
+/* For after a grant is withdrawn: the serial of a copy that may still be using it, or 0. */
+static uint64_t copy_in_flight(struct vb_shm *shm)
+{
+	vb_shm_fence();
+	uint64_t copy = atomic_load_explicit(&shm->peer->control.copy_serial, memory_order_acquire);
+
+	return copy % 2 && copy != shm->direct.abandoned_copy ? copy : 0;
+}
+
 /*
  * An initiator that was stopped between its last check and the system call would copy when it is
  * continued, so its first iovec is made to fault, which ends the call before the second. That is
@@ -176,10 +186,9 @@ bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *cop
 static void wait_out_copy(struct vb_shm *shm)
 {
 	struct vb_shm_control *peer = &shm->peer->control;
+	uint64_t copy = copy_in_flight(shm);
 
-	vb_shm_fence();
-	uint64_t copy = atomic_load_explicit(&peer->copy_serial, memory_order_acquire);
-	if (copy % 2 == 0 || copy == shm->direct.abandoned_copy)
+	if (!copy)
 		return;
 	atomic_fetch_or(&peer->copy_target[0].base, NOWHERE);
 	uint64_t start = vb_now();
@@ -197,26 +206,39 @@ static void wait_out_copy(struct vb_shm *shm)
 	}
 }
 
-static void withdraw(struct vb_shm *shm, uint64_t slots)
+static void withdraw(struct vb_shm *shm, unsigned int slot)
 {
-	if (!slots)
-		return;
-	shm->direct.granted &= ~slots;
-	for (; slots; slots &= slots - 1)
-		atomic_store_explicit(&shm->own->control.grants[__builtin_ctzll(slots)].serial, 0,
-				      memory_order_relaxed);
-	wait_out_copy(shm);
+	atomic_store_explicit(&shm->own->control.grants[slot].serial, 0, memory_order_relaxed);
 }
 
 void vb_shm_revoke(struct vb_shm *shm, bool (*applies)(const struct vb_shm_grant *, uint32_t),
 		   uint32_t argument)
 {
-	uint64_t slots = 0;
+	struct vb_shm_direct *direct = &shm->direct;
+	uint64_t before = direct->granted;
 
-	for (uint64_t rest = shm->direct.granted; rest; rest &= rest - 1)
-		if (!applies || applies(&shm->direct.grants[__builtin_ctzll(rest)], argument))
-			slots |= rest & -rest;
-	withdraw(shm, slots);
+	for (uint64_t rest = before; rest; rest &= rest - 1) {
+		unsigned int slot = (unsigned int)__builtin_ctzll(rest);
+
+		if (applies && !applies(&direct->grants[slot], argument))
+			continue;
+		withdraw(shm, slot);
+		direct->granted &= ~(UINT64_C(1) << slot);
+	}
+	if (direct->granted != before)
+		wait_out_copy(shm);
+}
+
+/*
+ * It does not wait, or the peer could hold us up at will. A grant that may be in use stays on our
+ * books, so that revoking it still waits, and the peer has to ask again.
+ */
+static bool vacate(struct vb_shm *shm, unsigned int slot)
+{
+	if (!(shm->direct.granted >> slot & 1))
+		return true;
+	withdraw(shm, slot);
+	return !copy_in_flight(shm);
 }
 
 void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len)
@@ -227,12 +249,11 @@ void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len)
 	if (len != sizeof(grant) || !shm->owner->direct_copies)
 		return;
 	memcpy(&grant, body, len);
-	if (!shm->owner->grant(shm->owner, &grant))
-		return;
 	unsigned int slot = slot_of(grant.dest_qpn, grant.rkey);
 	struct vb_shm_grant_slot *shared = &shm->own->control.grants[slot];
 
-	withdraw(shm, direct->granted & UINT64_C(1) << slot);
+	if (!shm->owner->grant(shm->owner, &grant) || !vacate(shm, slot))
+		return;
 	shared->grant = direct->grants[slot] = grant;
 	direct->granted |= UINT64_C(1) << slot;
 	atomic_store_explicit(&shared->serial, ++direct->last_serial, memory_order_release);

@@ -16,7 +16,7 @@
 #define VB_SHM_PAYLOAD 32768
 #define VB_SHM_MAX_PACKET (VB_SHM_PAYLOAD + VB_LINK_MAX_HEADERS)
 /* A sender may use just the start of its ring; pages that are never touched cost nothing. */
-#define VB_SHM_RING_SIZE (1u << 20)
+#define VB_SHM_RING_SIZE (256u << 10)
 #define VB_SHM_GRANTS 64
 /* Two lines, since processors fetch them in pairs. */
 #define VB_SHM_APART alignas(2 * VB_CACHE_LINE)
@@ -78,6 +78,8 @@ struct vb_shm_control {
 	_Atomic uint64_t settled;		/* acted on and answered */
 
 	VB_SHM_APART atomic_uint waiting; /* the program has long been polling in vain */
+
+	VB_SHM_APART _Atomic uint64_t receipts[VB_LINK_RECEIPTS];
 
 	/* This process's direct copies. */
 	VB_SHM_APART _Atomic uint64_t copy_serial; /* odd during a copy */

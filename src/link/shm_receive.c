@@ -143,10 +143,19 @@ static bool poll_link(struct vb_source *source)
 /* Bounded, since a living peer may send as fast as we receive. */
 void vb_shm_drain(struct vb_shm *shm)
 {
+	struct vb_link_sink *sink = shm->owner->sink;
 	uint64_t end = shm->rx.position + VB_SHM_RING_SIZE;
+	uint64_t receipts[VB_LINK_RECEIPTS];
 
+	/* Read first, so that they overtake nothing that was sent before they were written. */
+	for (int i = 0; i < VB_LINK_RECEIPTS; i++)
+		receipts[i] =
+			atomic_load_explicit(&shm->peer->control.receipts[i], memory_order_acquire);
 	for (uint64_t header = peek(shm); header && shm->rx.position < end; header = peek(shm))
 		receive_some(shm, header);
+	for (int i = 0; i < VB_LINK_RECEIPTS && !shm->dead; i++)
+		if (receipts[i])
+			sink->receipt(sink, &shm->link, receipts[i]);
 	vb_shm_report_copies(shm);
 }
 

@@ -7,6 +7,9 @@
 /* QPs whose timers expire together get the same answer, whatever the first of them sends. */
 #define STALL_ANSWER_LIFE (200 * VB_MICROSECOND)
 
+/* What other records leave free, for the last acknowledgements of QPs that are destroyed. */
+#define ROOM_FOR_PARTING (128UL * VB_CACHE_LINE)
+
 #define POLLS_BEFORE_FENCE 64
 #define RECORDS_OF_A_STREAM 4
 #define WRITE_AHEAD (16UL * VB_CACHE_LINE)
@@ -99,9 +102,9 @@ static bool make_room(struct vb_shm *shm, size_t size)
 	return tx->position + size <= tx->limit;
 }
 
-static uint8_t *reserve_record(struct vb_shm *shm, size_t len)
+static uint8_t *reserve_record(struct vb_shm *shm, size_t len, size_t spare)
 {
-	size_t size = vb_shm_record_size(len) + VB_CACHE_LINE;
+	size_t size = vb_shm_record_size(len) + VB_CACHE_LINE + spare;
 
 	if (vb_unlikely(shm->tx.position + size > shm->tx.limit) && !make_room(shm, size))
 		return NULL;
@@ -111,7 +114,7 @@ static uint8_t *reserve_record(struct vb_shm *shm, size_t len)
 static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size_t len)
 {
 	struct vb_shm *shm = vb_shm_of(link);
-	uint8_t *packet = reserve_record(shm, len);
+	uint8_t *packet = reserve_record(shm, len, route->parting ? 0 : ROOM_FOR_PARTING);
 
 	if (vb_unlikely(!packet)) {
 		flush(link);
@@ -132,7 +135,7 @@ static void commit(struct vb_link *link, size_t len)
 
 int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len)
 {
-	uint8_t *to = reserve_record(shm, len);
+	uint8_t *to = reserve_record(shm, len, ROOM_FOR_PARTING);
 
 	if (shm->dead)
 		return -EPIPE;

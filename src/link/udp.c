@@ -178,6 +178,7 @@ struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], 
 	vb_link_init(&link->link, &vb_udp_link_ops);
 	link->link.window = udp->window;
 	link->link.addressed = !udp->options.loopback;
+	link->link.loopback_port = udp->options.loopback ? port : 0;
 	link->udp = udp;
 	link->port = port;
 	memcpy(link->gid, gid, VB_GID_LEN);

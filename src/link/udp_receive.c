@@ -84,10 +84,14 @@ static bool read_datagram(struct vb_udp *udp, struct datagram *datagram)
 
 static void deliver(struct vb_udp *udp, const struct datagram *datagram)
 {
-	struct vb_packet packet = { .path = udp->options.loopback ? NULL : &datagram->path };
+	struct vb_packet packet = { 0 };
 	struct vb_roce_flow flow;
 	uint16_t likely_id = 0;
 
+	if (udp->options.loopback)
+		packet.loopback_port = datagram->source_port;
+	else
+		packet.path = &datagram->path;
 	if (!datagram->len)
 		vb_udp_count_damaged(udp);
 	vb_roce_flow_init(&flow, &datagram->path, datagram->source_port, udp->port);

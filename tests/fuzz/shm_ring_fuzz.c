@@ -44,6 +44,10 @@ static void space(struct vb_link_sink *sink, struct vb_link *link)
 {
 }
 
+static void receipt(struct vb_link_sink *sink, struct vb_link *link, uint64_t word)
+{
+}
+
 static void gone(struct vb_shm_owner *owner)
 {
 }
@@ -54,10 +58,8 @@ static void note(struct vb_shm_owner *owner, const void *bytes, size_t len)
 		abort();
 }
 
-/* Revoking would wait in real time for the copy that the peer claims to be making. */
 static bool grant(struct vb_shm_owner *owner, struct vb_shm_grant *wish)
 {
-	shm->peer->control.copy_serial = 0;
 	return true;
 }
 
@@ -70,9 +72,10 @@ static void spoil(struct vb_shm_control *control, size_t at, const uint8_t *byte
 	memcpy((uint8_t *)control + at * 8 % sizeof(*control), bytes, 8);
 }
 
-static void send_packet(size_t len)
+static void send_packet(size_t len, bool parting)
 {
-	uint8_t *packet = shm->link.ops->reserve(&shm->link, NULL, len);
+	uint8_t *packet =
+		shm->link.ops->reserve(&shm->link, &(struct vb_route){ .parting = parting }, len);
 
 	if (!packet)
 		return;
@@ -113,7 +116,7 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 		shm->peer->control.consumed = shm->tx.position - argument;
 		break;
 	case SEND:
-		send_packet(argument % (VB_SHM_MAX_PACKET / 4 + 1) * 4UL);
+		send_packet(argument % (VB_SHM_MAX_PACKET / 4 + 1) * 4UL, bytes[0] % 2);
 		break;
 	case COPY:
 		offer_copy(vb_be64(bytes), argument);
@@ -127,7 +130,7 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct vb_link_sink sink = { receive, space };
+	static struct vb_link_sink sink = { receive, space, receipt };
 	static struct vb_shm_owner owner = { &sink, gone, note, grant, copied, true, true };
 	int memory = vb_shm_create_memory();
 	int sockets[2];

@@ -1,6 +1,6 @@
-/* A message that the peer's program has seen succeeds at its sender, however that program leaves.
- */
+/* A message that the peer's program has seen succeeds at its sender, however the peer ends. */
 /* devices: roce wire ib */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,31 +44,61 @@ static void ask_and_leave(struct remote *parent)
 	leave(0);
 }
 
-static void the_last_answer_is_acknowledged(void **state)
+static void answer_until_it_leaves(struct remote *peer, void (*way)(int))
+{
+	leave = way;
+	assert_int_equal(fflush(NULL), 0);
+	remote_start(peer, ask_and_leave);
+	meet(peer);
+	for (int i = 0; i < ROUNDS; i++) {
+		spin_for_receive();
+		speak(peer);
+	}
+	for (int i = 0; i < ROUNDS; i++)
+		end_sent(&here, IBV_WC_SUCCESS);
+	local_close(&here);
+}
+
+static void after_an_exit(void **state)
 {
 	static void (*const ways[])(int) = { exit, _exit, _Exit };
+	struct remote peer;
 
 	for (size_t way = 0; way < sizeof(ways) / sizeof(*ways); way++) {
-		struct remote peer;
-
-		leave = ways[way];
-		assert_int_equal(fflush(NULL), 0);
-		remote_start(&peer, ask_and_leave);
-		meet(&peer);
-		for (int i = 0; i < ROUNDS; i++) {
-			spin_for_receive();
-			speak(&peer);
-		}
-		for (int i = 0; i < ROUNDS; i++)
-			end_sent(&here, IBV_WC_SUCCESS);
+		answer_until_it_leaves(&peer, ways[way]);
 		remote_finish(&peer);
-		local_close(&here);
 	}
+}
+
+static void die(int unused)
+{
+	(void)raise(SIGKILL);
+}
+
+static void become_another_program(int unused)
+{
+	execlp("sleep", "sleep", "60", NULL);
+}
+
+static void after_a_kill_or_an_exec(void **state)
+{
+	struct remote peer;
+
+	answer_until_it_leaves(&peer, die);
+	remote_kill(&peer);
+	answer_until_it_leaves(&peer, become_another_program);
+	remote_kill(&peer);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(the_last_answer_is_acknowledged) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(after_an_exit),
+		cmocka_unit_test(after_a_kill_or_an_exec),
+	};
 
+	/* On UDP nothing speaks for the dead. */
+	if (getenv("VERBATIM_WIRE"))
+		cmocka_set_test_filter("after_an_exit");
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -143,7 +143,7 @@ static uint8_t *reserve(struct vb_link *base, const struct vb_route *route, size
 	struct sim *sim = link->from->sim;
 
 	assert_in_range(len, 1, sizeof(sim->building));
-	if (sim->kind.capacity && link->on_their_way >= sim->kind.capacity) {
+	if (sim->kind.capacity && link->on_their_way >= sim->kind.capacity && !route->parting) {
 		link->refused = true;
 		return NULL;
 	}

@@ -21,6 +21,7 @@ struct end {
 
 static struct end a, b;
 static struct vb_shm_memory *memory;
+static struct vb_route route;
 static uint8_t region[64];
 
 /* A packet is its number, repeated. */
@@ -101,7 +102,7 @@ static int close_link(void **state)
 
 static bool send_packet(struct end *end, size_t len)
 {
-	uint8_t *packet = end->link->ops->reserve(end->link, NULL, len);
+	uint8_t *packet = end->link->ops->reserve(end->link, &route, len);
 
 	if (!packet)
 		return false;
@@ -151,7 +152,7 @@ static void packets_of_any_size_arrive_in_order(void **state)
 static void old_payload_cannot_pose_as_a_header(void **state)
 {
 	uint64_t forged = vb_shm_header(VB_CACHE_LINE, VB_SHM_NOTE, 0);
-	uint8_t *packet = a.link->ops->reserve(a.link, NULL, 200);
+	uint8_t *packet = a.link->ops->reserve(a.link, &route, 200);
 
 	memcpy(packet + VB_CACHE_LINE - sizeof(forged), &forged, sizeof(forged));
 	assert_true(send_packet(&a, 8));
@@ -216,6 +217,22 @@ static void a_sleeper_that_runs_out_of_space_is_rung(void **state)
 	poll_end(&b);
 	assert_true(answer_bell(&a));
 	assert_false(arm(&a));
+}
+
+static void a_full_ring_has_room_for_parting_words(void **state)
+{
+	uint64_t seed = 1;
+
+	for (int round = 0; round < 50; round++) {
+		while (send_packet(&a, 4 + vb_random_step(&seed) % 8000 * 4) || send_packet(&a, 16))
+			continue;
+		route.parting = true;
+		for (int i = 0; i < 128; i++)
+			assert_true(send_packet(&a, 16));
+		route.parting = false;
+		vb_shm_drain(b.shm);
+		assert_int_equal(b.received, a.sent);
+	}
 }
 
 static void what_was_sent_comes_before_the_hang_up(void **state)
@@ -308,6 +325,19 @@ static void revoking_disarms_a_stopped_initiator(void **state)
 	assert_false(write_directly(0, 8));
 }
 
+static void a_peer_that_claims_to_be_copying_cannot_stall_us_by_asking(void **state)
+{
+	const struct vb_shm_grant wish = { .rkey = 5 };
+
+	obtain_grant();
+	memory->halves[0].control.copy_serial = 1;
+	assert_int_equal(vb_shm_send(a.shm, VB_SHM_ASK, &wish, sizeof(wish)), 0);
+	assert_true(poll_end(&b));
+	assert_int_equal(b.shm->direct.abandoned_copy, 0);
+	assert_int_equal(b.shm->direct.last_serial, 1);
+	assert_int_not_equal(b.shm->direct.granted, 0);
+}
+
 /* Here the PID lives on, as it would if a stranger had it by now. */
 static void a_dead_peers_grant_is_not_used(void **state)
 {
@@ -330,10 +360,12 @@ int main(void)
 		link_test(a_fence_that_was_put_off_comes_while_polling),
 		link_test(a_fence_that_was_put_off_comes_before_sleeping),
 		link_test(a_sleeper_that_runs_out_of_space_is_rung),
+		link_test(a_full_ring_has_room_for_parting_words),
 		link_test(what_was_sent_comes_before_the_hang_up),
 		link_test(nonsense_ends_the_link),
 		link_test(direct_copies_are_counted_and_spare_a_polling_peer),
 		link_test(revoking_disarms_a_stopped_initiator),
+		link_test(a_peer_that_claims_to_be_copying_cannot_stall_us_by_asking),
 		link_test(a_dead_peers_grant_is_not_used),
 	};
 

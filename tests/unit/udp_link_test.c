@@ -63,7 +63,7 @@ static int bound_socket(const char *host, union vb_address *address)
 
 static void open_station(struct station *station, const char *host, struct vb_udp_options options)
 {
-	*station = (struct station){ .sink = { receive, space, &station->dropped } };
+	*station = (struct station){ .sink = { receive, space, .dropped = &station->dropped } };
 	assert_int_equal(vb_udp_open(&station->udp, bound_socket(host, &station->address), &options,
 				     &station->sink),
 			 0);

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
+#include "ib/xrc.h"
 #include "support/qp_end.h"
 #include "support/sim.h"
 
@@ -210,6 +212,39 @@ static void an_srq_destroyed_in_mid_message_ends_the_connection(void **state)
 	close_ends();
 }
 
+static void a_shortage_of_memory_only_delays_a_request(void **state)
+{
+	for (long successes = 0; successes < 5; successes++) {
+		connect_ends(domain);
+		end_post_recv(&owners[1], 0, 8);
+		end_post_recv(&owners[2], 0, 8);
+		vb_alloc_fail_after(successes);
+		end_post(&sender, end_request(&sender, &owners[1], IBV_WR_SEND, 0, 8));
+		end_post(&sender, end_request(&sender, &owners[2], IBV_WR_SEND, 0, 8));
+		sim_run_for(sim, VB_MILLISECOND);
+		vb_alloc_fail_after(-1);
+		for (int i = 1; i <= 2; i++) {
+			end_sent(&sender, IBV_WC_SUCCESS);
+			end_received(&owners[i], IBV_WC_SUCCESS);
+		}
+		close_ends();
+	}
+}
+
+static void made_up_targets_cannot_use_up_the_programs_qps(void **state)
+{
+	struct vb_xrc_context context = { .payload_size = 1024 };
+	uint8_t relay[VB_BTH_LEN + sizeof(context)] = { VB_OP_XRC_RELAY };
+
+	for (context.target_qpn = 0; context.target_qpn < 5000; context.target_qpn++) {
+		memcpy(relay + VB_BTH_LEN, &context, sizeof(context));
+		sim_inject(&sim->nodes[0], &sim->nodes[1], relay, sizeof(relay));
+	}
+	assert_int_equal(sim->nodes[1].port.device.qps.count, 4096);
+	assert_true(sim_settle(sim, 300 * VB_SECOND));
+	assert_int_equal(sim->nodes[1].port.device.qps.count, 0);
+}
+
 #define network_test(name) cmocka_unit_test_setup_teardown(name, create_network, destroy_network)
 
 int main(void)
@@ -221,6 +256,8 @@ int main(void)
 		network_test(a_key_counts_only_in_the_named_srqs_protection_domain),
 		network_test(a_send_waits_for_a_receive_elsewhere_and_holds_up_later_ones),
 		network_test(an_srq_destroyed_in_mid_message_ends_the_connection),
+		network_test(a_shortage_of_memory_only_delays_a_request),
+		network_test(made_up_targets_cannot_use_up_the_programs_qps),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
