@@ -74,9 +74,11 @@ static int prepare_link(struct vb_qp *qp, const struct ibv_qp_attr *attr, int ma
 	bool by_gid = qp->device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
 	struct vb_link *link;
 
-	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV) ||
-	    (by_gid && vb_fabric_reach(attr->ah_attr.grh.dgid.raw) != VB_REACH_FABRIC))
+	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV))
 		return 0;
+	int reach = by_gid ? vb_fabric_reach(attr->ah_attr.grh.dgid.raw) : VB_REACH_FABRIC;
+	if (reach != VB_REACH_FABRIC)
+		return VB_MIN(reach, 0);
 	int err = vb_peers_link(vb_adapter_of(qp->device)->peers, vb_range_of(attr->dest_qp_num),
 				&link);
 	return vb_is_shortage(err) ? err : 0;

@@ -28,12 +28,13 @@ struct vb_adapter_ops {
 		     uint32_t dest_qpn, struct vb_link **link);
 	/* For multicast from beyond the fabric: a descriptor to keep open while in the group. */
 	int (*open_group)(struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN]);
+	/* Delivers what has arrived on the device's own links. */
+	void (*drain)(struct vb_adapter *adapter);
 };
 
 struct vb_adapter {
 	struct vb_ib_port port;
-	/* Optional. Takes what the member `from` gave to vb_adapter_send_note(); it is untrusted.
-	 */
+	/* Optional. Takes what the member `from` gave to vb_adapter_send_note(), unchecked. */
 	void (*note)(struct vb_adapter *adapter, uint32_t from, const void *note, size_t len);
 
 	/* The rest is the adapter's own. */

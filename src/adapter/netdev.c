@@ -91,6 +91,21 @@ static void rejoined(struct vb_fabric_service *service)
 		complain(netdev, err);
 }
 
+static void count_hubs_drops(struct vb_fabric_service *service, struct vb_message *message)
+{
+	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
+	const struct vb_network_drops *drops = vb_message_body(message, sizeof(*drops));
+	static bool warned;
+
+	if (message->type != VB_CORE_DROPS || !drops)
+		return;
+	netdev->port->device.counters.dropped_packets += (uint64_t)drops->damaged + drops->refused;
+	if (drops->damaged && !warned)
+		vb_warn("packets on %s fail their ICRC; RoCE cannot cross NAT or a published port",
+			netdev->name);
+	warned |= drops->damaged != 0;
+}
+
 static void close_port(struct vb_fabric_service *service)
 {
 	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
@@ -118,8 +133,9 @@ static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *
 	return err;
 }
 
-static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS], struct vb_link_sink *sink)
+static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS])
 {
+	struct vb_link_sink *sink = &netdev->port->sink;
 	struct vb_udp_options options = vb_udp_settings();
 
 	options.interface_index = netdev->index;
@@ -135,24 +151,34 @@ static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS], struct
 	return err;
 }
 
-int vb_netdev_open(struct vb_netdev *netdev, struct vb_link_sink *sink)
+int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port)
 {
 	struct vb_fabric_reply reply = { 0 };
 
 	if (!netdev->name[0] || netdev->ipv4)
 		return 0;
+	netdev->port = port;
 	netdev->service = (struct vb_fabric_service){ .id = VB_SERVICE_CORE,
+						      .receive = count_hubs_drops,
 						      .rejoined = rejoined,
 						      .forked = close_port };
 	vb_fabric_add_service(&netdev->service);
 	int err = ask_for_port(netdev, &reply);
 	if (!err)
-		err = use_sockets(netdev, reply.fds, sink);
+		err = use_sockets(netdev, reply.fds);
 	if (err) {
 		complain(netdev, err);
 		close_port(&netdev->service);
 	}
 	return err;
+}
+
+void vb_netdev_drain(const struct vb_netdev *netdev)
+{
+	if (netdev->ipv4)
+		vb_udp_drain(netdev->ipv4);
+	if (netdev->ipv6)
+		vb_udp_drain(netdev->ipv6);
 }
 
 int vb_netdev_link(const struct vb_netdev *netdev, const uint8_t dgid[VB_GID_LEN],

@@ -8,6 +8,7 @@ struct vb_netdev {
 	char name[IF_NAMESIZE]; /* empty without --netdev */
 	uint32_t index;
 	uint32_t mtu;
+	struct vb_ib_port *port;
 	struct vb_udp *ipv4, *ipv6;
 	int keeper[2]; /* see hub/port.h */
 	struct vb_fabric_service service;
@@ -15,7 +16,8 @@ struct vb_netdev {
 
 /* Finds the interface that the settings name, if any. Both log the cause of a failure. */
 int vb_netdev_choose(struct vb_netdev *netdev);
-int vb_netdev_open(struct vb_netdev *netdev, struct vb_link_sink *sink);
+int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port);
+void vb_netdev_drain(const struct vb_netdev *netdev);
 
 int vb_netdev_link(const struct vb_netdev *netdev, const uint8_t dgid[VB_GID_LEN],
 		   struct vb_link **link);

@@ -167,7 +167,7 @@ static int report(int err)
 
 	if (err && err != reported)
 		vb_warn("cannot link to another process: %s",
-			err == -EFBIG ? "the limit on file size (ulimit -f) must be 3 MiB or more"
+			err == -EFBIG ? "the limit on file size (ulimit -f) must be 1 MiB or more"
 				      : strerror(-err));
 	reported = err;
 	return err;
@@ -261,6 +261,8 @@ int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *no
 
 void vb_adapter_catch_up(struct vb_adapter *adapter)
 {
+	if (adapter->ops->drain)
+		adapter->ops->drain(adapter);
 	if (adapter->wire)
 		vb_udp_drain(adapter->wire);
 	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)

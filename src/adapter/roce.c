@@ -21,7 +21,7 @@ static struct vb_netdev *netdev_of(struct vb_adapter *adapter)
 
 static int joined(struct vb_adapter *adapter)
 {
-	int err = vb_netdev_open(netdev_of(adapter), &adapter->port.sink);
+	int err = vb_netdev_open(netdev_of(adapter), &adapter->port);
 
 	return !err && vb_setting_on(VB_SET_WIRE) ? vb_wire_open(adapter) : err;
 }
@@ -39,12 +39,14 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 		 uint32_t dest_qpn, struct vb_link **link)
 {
 	const struct vb_netdev *netdev = netdev_of(adapter);
-	enum vb_reach reach = VB_REACH_FABRIC;
+	int reach = VB_REACH_FABRIC;
 
 	if (dest_qpn != VB_QPN_MULTICAST)
 		reach = vb_fabric_reach(path->dgid);
 	else if (is_network_group(netdev, path->dgid))
 		reach = VB_REACH_NETWORK;
+	if (reach < 0)
+		return reach;
 	if (reach == VB_REACH_FABRIC)
 		return vb_adapter_fabric_link(adapter, dest_qpn, link);
 	return vb_netdev_link(netdev, path->dgid, link);
@@ -55,10 +57,16 @@ static int open_group(struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN]
 	return vb_netdev_open_group(netdev_of(adapter), mgid);
 }
 
+static void drain(struct vb_adapter *adapter)
+{
+	vb_netdev_drain(netdev_of(adapter));
+}
+
 static const struct vb_adapter_ops roce_ops = {
 	.joined = joined,
 	.route = route,
 	.open_group = open_group,
+	.drain = drain,
 };
 
 static void add_gid(struct vb_port *port, int index, const struct vb_host_address *host)
@@ -92,7 +100,8 @@ static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
 {
 	enum ibv_mtu mtu = IBV_MTU_4096;
 
-	while (netdev->name[0] && mtu > IBV_MTU_256 && (128U << mtu) + ROCE_OVERHEAD > netdev->mtu)
+	while (netdev->name[0] && mtu > IBV_MTU_256 &&
+	       vb_mtu_bytes(mtu) + ROCE_OVERHEAD > netdev->mtu)
 		mtu--;
 	return mtu;
 }

@@ -6,8 +6,6 @@
 #include "base/settings.h"
 #include "base/sys.h"
 
-static const uint8_t loopback_gid[VB_GID_LEN] = { [10] = 0xff, 0xff, 127, 0, 0, 1 };
-
 struct vb_udp_options vb_udp_settings(void)
 {
 	return (struct vb_udp_options){ .gso = vb_setting_on(VB_SET_GSO),
@@ -22,7 +20,7 @@ static int bind_loopback(uint16_t *port)
 
 	if (fd < 0)
 		return fd;
-	vb_address_from_gid(&address, loopback_gid);
+	vb_address_from_gid(&address, vb_udp_loopback_path.dgid);
 	long err = vb_sys(SYS_bind, fd, &address, vb_address_size(&address));
 	if (!err)
 		err = vb_sys(SYS_getsockname, fd, &address, &size);
@@ -63,6 +61,6 @@ int vb_wire_link(const struct vb_adapter *adapter, uint16_t port, struct vb_link
 {
 	if (!adapter->wire)
 		return -ENETUNREACH;
-	*link = vb_udp_link(adapter->wire, loopback_gid, port);
+	*link = vb_udp_link(adapter->wire, vb_udp_loopback_path.dgid, port);
 	return *link ? 0 : -ENOMEM;
 }

@@ -8,7 +8,10 @@
 #include "fabric/protocol.h"
 
 enum vb_core_type {
-	/* Call with a vb_hello; the status is the member's ID, and the descriptor is the door. */
+	/*
+	 * Call with a vb_hello, and the fabric's folder if it has one. The status is the member's
+	 * ID, and the descriptor is the door.
+	 */
 	VB_CORE_HELLO,
 	/* Call with a GID; the status is 1 if a member has that address, otherwise 0. */
 	VB_CORE_HAS_GID,
@@ -27,6 +30,8 @@ enum vb_core_type {
 	 * missing.
 	 */
 	VB_CORE_NETWORK,
+	/* From the hub, to those on the network: a vb_network_drops. */
+	VB_CORE_DROPS,
 };
 
 struct vb_hello {
@@ -54,6 +59,12 @@ enum vb_network_fd {
 	VB_NETWORK_KEEPER_OUT,
 	VB_NETWORK_IPV4,
 	VB_NETWORK_IPV6,
+};
+
+/* Packets for QP 1 that the hub has dropped since it last said so. */
+struct vb_network_drops {
+	uint32_t damaged;
+	uint32_t refused;
 };
 
 struct vb_group_id {

@@ -20,6 +20,7 @@
 #define JOIN_PAUSE_NS 500000
 #define REJOIN_PAUSE VB_SECOND
 #define CALL_TRIES 3
+#define MOST_HUBS_TO_START 32
 #define MESSAGES_PER_ROUND 32
 
 static bool hub_ready(struct vb_watch *watch, uint32_t events);
@@ -36,6 +37,7 @@ static struct vb_timer rejoin_timer = { .expired = retry_rejoin };
 static struct vb_fork_hook fork_hook = { .in_child = forget_parent };
 static struct vb_place place;
 static uint32_t own_id, last_call;
+static unsigned int hubs_started; /* in this attempt to join */
 static uint16_t wire_port;
 static bool connected, hub_is_new;
 static int claim = -1;
@@ -138,7 +140,7 @@ static int exchange(struct vb_message message, struct vb_fabric_reply *reply)
 			continue;
 		if (err)
 			break;
-		if (message.is_reply && message.call == last_call)
+		if (message.is_reply && (message.call == last_call || !message.call))
 			return take_reply(&message, reply);
 		set_aside(&message);
 	}
@@ -191,9 +193,19 @@ static int dial(void)
 	int seat = vb_place_take_seat(&place);
 	if (seat < 0)
 		return seat == -EADDRINUSE ? -EAGAIN : seat;
-	int err = vb_place_start_hub(&place, seat);
+	int err = hubs_started++ < MOST_HUBS_TO_START ? vb_place_start_hub(&place, seat) : -ECHILD;
 	vb_close(&seat);
 	return err ? err : -EAGAIN;
+}
+
+static int list_gids(struct vb_hello *hello)
+{
+	struct vb_host_address addresses[VB_MAX_ADDRESSES];
+	int count = vb_host_addresses(addresses, VB_MAX_ADDRESSES);
+
+	for (int i = 0; i < count; i++)
+		vb_address_to_gid(&addresses[i].address, hello->gids[hello->gid_count++]);
+	return VB_MIN(count, 0);
 }
 
 /* Returns the ID. */
@@ -203,17 +215,22 @@ static int say_hello(void)
 				  .id = own_id,
 				  .wire_port = wire_port,
 				  .uses_network = *vb_setting_text(VB_SET_NETDEV) != '\0' };
-	struct vb_host_address addresses[VB_MAX_ADDRESSES];
+	struct vb_message message = { .service = VB_SERVICE_CORE,
+				      .type = VB_CORE_HELLO,
+				      .body = &hello,
+				      .len = sizeof(hello) };
 	struct vb_fabric_reply reply = { .fds = { -1 } };
-	int count = vb_host_addresses(addresses, VB_MAX_ADDRESSES);
+	int err = list_gids(&hello);
 
-	for (int i = 0; i < count; i++)
-		vb_address_to_gid(&addresses[i].address, hello.gids[hello.gid_count++]);
-	int id = exchange((struct vb_message){ .service = VB_SERVICE_CORE,
-					       .type = VB_CORE_HELLO,
-					       .body = &hello,
-					       .len = sizeof(hello) },
-			  &reply);
+	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
+		return err;
+	if (place.is_folder) {
+		message.fds[message.fd_count++] = vb_place_open_folder(&place);
+		if (message.fds[0] < 0)
+			return message.fds[0];
+	}
+	int id = exchange(message, &reply);
+	vb_message_close_fds(&message);
 	door = reply.fds[0];
 	door_cookie = cookie_of(door);
 	return id == 0 || id > VB_MEMBER_LAST ? -EPROTO : id;
@@ -254,6 +271,8 @@ static const char *explain(int err)
 		return "its hub belongs to another version of verbatim";
 	case -ETIMEDOUT:
 		return "its hub does not answer";
+	case -ECHILD:
+		return "its hub ends as soon as it starts, perhaps for a hard limit (ulimit -aH)";
 	case -EUSERS:
 		return "it has as many processes as it can take";
 	case -ENAMETOOLONG:
@@ -270,6 +289,7 @@ static int connect_to_hub(void)
 	int err = own_id ? 0 : vb_place_init(&place);
 
 	vb_fork_hook_add(&fork_hook);
+	hubs_started = 0;
 	while (!err && !connected) {
 		err = try_to_connect();
 		if (err == -EAGAIN) {

@@ -73,7 +73,10 @@ enum vb_reach {
 	VB_REACH_NETWORK, /* by RoCEv2 on port 4791 */
 };
 
-/* Tells the user about --netdev when the answer is VB_REACH_NONE. */
-enum vb_reach vb_fabric_reach(const uint8_t gid[16]);
+/*
+ * One of those, or a negative errno if it lacks the means to find out. Tells the user about
+ * --netdev when the answer is VB_REACH_NONE.
+ */
+int vb_fabric_reach(const uint8_t gid[16]);
 
 #endif

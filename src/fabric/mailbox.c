@@ -49,6 +49,9 @@ int vb_message_write(int fd, const struct vb_message *message)
 	long sent = vb_sys(SYS_sendmsg, fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL);
 	if (sent == -EPIPE || sent == -ENOTCONN)
 		return -ECONNRESET;
+	/* Descriptors on their way count against the limit too. */
+	if (sent == -ETOOMANYREFS)
+		return -EMFILE;
 	return sent < 0 ? (int)sent : 0;
 }
 
@@ -74,8 +77,7 @@ static int receive(int fd, struct vb_message *message, struct iovec body, int fl
 				 .msg_controllen = sizeof(rights) };
 	long len = vb_sys(SYS_recvmsg, fd, &header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-	/* A peer that left without reading all we sent shows first as a reset; its own mail
-	 * follows. */
+	/* A peer that left with our mail unread shows first as a reset; its own mail follows. */
 	if (len == -ECONNRESET)
 		len = vb_sys(SYS_recvmsg, fd, &header, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 	if (len < 0)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -71,7 +72,7 @@ static int listening_socket(const struct unix_name *name)
 	return fd < 0 ? fd : unless_failed(fd, vb_sys(SYS_listen, fd, SOMAXCONN));
 }
 
-static int open_folder(const struct vb_place *place)
+int vb_place_open_folder(const struct vb_place *place)
 {
 	return (int)vb_sys(SYS_openat, AT_FDCWD, place->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
@@ -79,7 +80,7 @@ static int open_folder(const struct vb_place *place)
 static int connect_in_folder(const struct vb_place *place)
 {
 	struct unix_name name;
-	int folder = open_folder(place);
+	int folder = vb_place_open_folder(place);
 
 	if (folder < 0)
 		return folder;
@@ -126,7 +127,7 @@ static long prepare_folder(int folder)
 int vb_place_take_seat(const struct vb_place *place)
 {
 	if (place->is_folder) {
-		int folder = open_folder(place);
+		int folder = vb_place_open_folder(place);
 
 		return folder < 0 ? folder : unless_failed(folder, prepare_folder(folder));
 	}
@@ -138,7 +139,7 @@ int vb_place_claim(const struct vb_place *place, uint32_t id)
 {
 	if (place->is_folder) {
 		struct flock lock = { .l_type = F_RDLCK, .l_start = id, .l_len = 1 };
-		int fd = open_folder(place);
+		int fd = vb_place_open_folder(place);
 
 		return fd < 0 ? fd : unless_failed(fd, vb_sys(SYS_fcntl, fd, F_OFD_SETLK, &lock));
 	}
@@ -159,6 +160,17 @@ bool vb_place_is_claimed(const struct vb_place *place, int seat, uint32_t id)
 
 	vb_close(&fd);
 	return claimed;
+}
+
+/* Reaching the socket takes only the right to enter the folder, and so does O_PATH. */
+bool vb_place_is_opened_by(int seat, int fd)
+{
+	long flags = vb_sys(SYS_fcntl, fd, F_GETFL);
+	struct stat ours = { 0 }, theirs = { 0 };
+
+	return flags >= 0 && !(flags & O_PATH) && !vb_sys(SYS_fstat, seat, &ours) &&
+	       !vb_sys(SYS_fstat, fd, &theirs) && ours.st_dev == theirs.st_dev &&
+	       ours.st_ino == theirs.st_ino;
 }
 
 int vb_place_listen(const struct vb_place *place, int seat)

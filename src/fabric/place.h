@@ -26,6 +26,8 @@ int vb_place_init(struct vb_place *place);
 
 /* A connection; -ECONNREFUSED if no hub listens, and -EPERM if another user's process does. */
 int vb_place_connect(const struct vb_place *place);
+/* A descriptor that shows the hub of a folder that we may open it. */
+int vb_place_open_folder(const struct vb_place *place);
 /* A descriptor to start a hub with; -EADDRINUSE if someone else has it. */
 int vb_place_take_seat(const struct vb_place *place);
 /* A descriptor that keeps `id` from being given out while it is open. */
@@ -35,6 +37,8 @@ int vb_place_claim(const struct vb_place *place, uint32_t id);
 int vb_place_listen(const struct vb_place *place, int seat);
 void vb_place_vacate(const struct vb_place *place);
 bool vb_place_is_claimed(const struct vb_place *place, int seat, uint32_t id);
+/* Whether `fd` is the seat's folder, opened for reading. */
+bool vb_place_is_opened_by(int seat, int fd);
 
 /* Starts a hub that is not our child, and gives it the seat. Logs the cause of a failure. */
 int vb_place_start_hub(const struct vb_place *place, int seat);

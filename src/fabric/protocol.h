@@ -36,7 +36,7 @@ struct vb_message {
 	uint8_t type;
 	uint8_t is_reply;
 	uint8_t fd_count;
-	uint32_t call;	  /* not 0 if the sender waits for a reply */
+	uint32_t call;	  /* not 0 if the sender waits; a reply with 0 turns a newcomer away */
 	int32_t status;	  /* of a reply: a value of the service's choice, or a negative errno */
 	const void *body; /* aligned for any type when received */
 	size_t len;

@@ -17,14 +17,12 @@ struct answer {
 	uint64_t expires;
 };
 
-static bool is_in_fabric(const uint8_t gid[VB_GID_LEN], const union vb_address *address)
+static bool belongs_to_a_container(const uint8_t gid[VB_GID_LEN])
 {
 	const struct vb_message question = {
 		.service = VB_SERVICE_CORE, .type = VB_CORE_HAS_GID, .body = gid, .len = VB_GID_LEN
 	};
 
-	if (vb_address_is_local(address))
-		return true;
 	return strchr(vb_setting_text(VB_SET_FABRIC), '/') && vb_fabric_call(&question, NULL) > 0;
 }
 
@@ -38,7 +36,7 @@ static struct answer *remembered(const uint8_t gid[VB_GID_LEN])
 	return &answers[hash % REMEMBERED];
 }
 
-enum vb_reach vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
+int vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
 {
 	struct answer *answer = remembered(gid);
 	bool known = answer->expires && memcmp(answer->gid, gid, VB_GID_LEN) == 0;
@@ -49,8 +47,11 @@ enum vb_reach vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
 		      (answer->reach == VB_REACH_NETWORK && vb_now() < answer->expires)))
 		return answer->reach;
 	vb_address_from_gid(&address, gid);
+	int err = vb_address_check_local(&address);
+	if (err && err != -EADDRNOTAVAIL)
+		return known ? (int)answer->reach : err;
 	enum vb_reach reach = *vb_setting_text(VB_SET_NETDEV) ? VB_REACH_NETWORK : VB_REACH_NONE;
-	if (is_in_fabric(gid, &address))
+	if (!err || belongs_to_a_container(gid))
 		reach = VB_REACH_FABRIC;
 	if (reach == VB_REACH_NONE && !known)
 		vb_warn("%s is not on this host; to reach other hosts, run with --netdev IFACE or "

@@ -10,15 +10,12 @@
 #define VB_HUB_HUB_H
 
 #include <stdbool.h>
-#include <sys/types.h>
 
 #include "base/list.h"
 #include "fabric/protocol.h"
 
 struct vb_hub_member {
-	uint16_t id; /* survives a restart of the hub; not reused soon */
-	pid_t pid;   /* 0 if it is in a PID namespace that the hub cannot see */
-	uid_t uid;
+	uint16_t id;		       /* survives a restart of the hub; not reused soon */
 	struct vb_list link;	       /* in vb_hub_members */
 	void *state[VB_SERVICE_COUNT]; /* each service's own; NULL at first */
 };
@@ -40,8 +37,7 @@ struct vb_hub_service {
 	/* Optional. Whether a multicast packet gets from one member to another. */
 	bool (*multicast_reaches)(struct vb_hub_member *from, struct vb_hub_member *to,
 				  uint16_t mlid, uint16_t pkey);
-	/* Optional; asked ten times a second. Keeps a hub without members alive, as while a goodbye
-	 * awaits its answer. */
+	/* Optional; asked ten times a second. Keeps a hub without members alive. */
 	bool (*busy)(void);
 	/* Optional. The hub is about to exit; all members have left. */
 	void (*stop)(void);

@@ -27,7 +27,7 @@ static inline struct vb_hub_client *vb_hub_client_of(const struct vb_hub_member 
 extern const struct vb_hub_service vb_hub_core_service;
 extern const struct vb_hub_service vb_hub_multicast_service;
 
-/* Indexed by enum vb_service_id; NULL where there is none. */
+/* Indexed by enum vb_service_id. */
 extern const struct vb_hub_service *const vb_hub_services[VB_SERVICE_COUNT];
 
 /* main.c */
@@ -36,10 +36,15 @@ void vb_hub_count_client(int change);
 /* Whether a living process has that ID, be it known to this hub or not. */
 bool vb_hub_is_claimed(uint32_t id);
 bool vb_hub_in_folder(void);
+/* Whether the hello's descriptor, or -1, entitles its sender to join. */
+bool vb_hub_accepts_proof(int fd);
 int vb_hub_door(void);
 
+/* detach.c. Returns the seat's new descriptor. */
+int vb_hub_detach(int inherited_seat);
+
 /* members.c. Takes over `fd`. */
-void vb_hub_admit(int fd, pid_t pid, uid_t uid);
+void vb_hub_admit(int fd);
 
 /* network.c */
 int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *message);

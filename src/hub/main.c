@@ -1,6 +1,4 @@
 /* The hub's life: it is handed its seat, lets processes in, and exits when nobody needs it. */
-#include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -13,6 +11,8 @@
 
 #define LINGER (100 * VB_MILLISECOND)
 #define ACCEPT_PAUSE (50 * VB_MILLISECOND)
+/* For introducing the members that it has, and for telling a newcomer that it is full. */
+#define SPARE_DESCRIPTORS 8
 
 static bool accept_client(struct vb_watch *watch, uint32_t events);
 static bool answer_door(struct vb_watch *watch, uint32_t events);
@@ -36,6 +36,11 @@ bool vb_hub_in_folder(void)
 	return place.is_folder;
 }
 
+bool vb_hub_accepts_proof(int fd)
+{
+	return !place.is_folder || vb_place_is_opened_by(seat, fd);
+}
+
 int vb_hub_door(void)
 {
 	return door_outside;
@@ -44,7 +49,7 @@ int vb_hub_door(void)
 bool vb_hub_is_busy(void)
 {
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
-		if (vb_hub_services[i] && vb_hub_services[i]->busy && vb_hub_services[i]->busy())
+		if (vb_hub_services[i]->busy && vb_hub_services[i]->busy())
 			return true;
 	return false;
 }
@@ -69,29 +74,40 @@ static void leave_if_idle(struct vb_timer *timer)
 	vb_watch_close(&listener);
 	vb_watch_close(&door);
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
-		if (vb_hub_services[i] && vb_hub_services[i]->stop)
+		if (vb_hub_services[i]->stop)
 			vb_hub_services[i]->stop();
 	vb_loop_quit();
 }
 
-static void admit_if(int fd, bool anybody)
+/* Descriptors are given out lowest first, so the number of a new one tells how many are left. */
+static void admit_if_room(int fd)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) || (rlim_t)fd + SPARE_DESCRIPTORS < files.rlim_cur) {
+		vb_hub_admit(fd);
+		return;
+	}
+	vb_message_write(fd, &(struct vb_message){ .is_reply = true, .status = -EUSERS });
+	close(fd);
+}
+
+static bool is_own_user(int fd)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-	    (anybody || peer.uid == place.uid))
-		vb_hub_admit(fd, peer.pid, peer.uid);
-	else
-		close(fd);
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == place.uid;
 }
 
 static bool accept_client(struct vb_watch *watch, uint32_t events)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-	if (fd >= 0) {
-		admit_if(fd, place.is_folder);
+	if (fd >= 0 && (place.is_folder || is_own_user(fd))) {
+		admit_if_room(fd);
+	} else if (fd >= 0) {
+		close(fd);
 	} else if (errno != EAGAIN) {
 		vb_watch_set(watch, 0); /* out of descriptors or memory: do not spin */
 		vb_timer_after(&accept_timer, ACCEPT_PAUSE);
@@ -114,7 +130,7 @@ static bool answer_door(struct vb_watch *watch, uint32_t events)
 	if (vb_message_read(watch->fd, &message, &buffer))
 		return false;
 	if (message.fd_count == 1)
-		admit_if(vb_message_take_fd(&message, 0), true);
+		admit_if_room(vb_message_take_fd(&message, 0));
 	vb_message_close_fds(&message);
 	return true;
 }
@@ -134,55 +150,14 @@ static int start_serving(void)
 	return err ? err : vb_watch_add(&listener, fd, EPOLLIN, VB_WATCH_CONTROL);
 }
 
-/* Keeps only the seat, as descriptor 3: a pipe held open here would hang whoever reads it. */
-static int shed_descriptors(int inherited_seat)
-{
-	seat = dup2(inherited_seat, STDERR_FILENO + 1);
-	if (seat < 0)
-		return -errno;
-	closefrom(seat + 1);
-	for (int fd = 0; fd < seat; fd++) {
-		close(fd);
-		if (open("/dev/null", O_RDWR) < 0 && open("/", O_RDONLY) < 0)
-			return -errno;
-	}
-	return 0;
-}
-
-/* The hub serves the whole fabric, and for longer than the program that these were meant for. */
-static void lift_limits(void)
-{
-	static const int resources[] = { RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS,
-					 RLIMIT_DATA };
-	struct rlimit limit;
-
-	for (size_t i = 0; i < VB_COUNT(resources); i++) {
-		if (getrlimit(resources[i], &limit))
-			continue;
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(resources[i], &limit);
-	}
-}
-
-static int leave_program_behind(int inherited_seat)
-{
-	sigset_t none;
-
-	for (int number = 1; number < NSIG; number++)
-		(void)signal(number, number == SIGPIPE || number == SIGXFSZ ? SIG_IGN : SIG_DFL);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	lift_limits();
-	return chdir("/") ? -errno : shed_descriptors(inherited_seat);
-}
-
 int main(int argc, char **argv)
 {
 	if (argc != 2 || argv[1][0] < '0' || argv[1][0] > '9') {
 		(void)fputs("verbatim-hub: verbatim starts this program by itself\n", stderr);
 		return 2;
 	}
-	if (leave_program_behind((int)strtol(argv[1], NULL, 10)) || vb_place_init(&place))
+	seat = vb_hub_detach((int)strtol(argv[1], NULL, 10));
+	if (seat < 0 || vb_place_init(&place))
 		return 1;
 	vb_lock();
 	int err = start_serving();

@@ -121,6 +121,8 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 
 	if (message->service != VB_SERVICE_CORE || message->type != VB_CORE_HELLO)
 		return -EPROTO;
+	if (!vb_hub_accepts_proof(message->fd_count ? message->fds[0] : -1))
+		return -EACCES;
 	if (!hello || hello->version != VB_HUB_VERSION)
 		return -EPROTONOSUPPORT;
 	if (hello->id > VB_MEMBER_LAST || hello->gid_count > VB_MAX_ADDRESSES)
@@ -143,14 +145,10 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 
 static void dispatch(struct vb_hub_client *client, struct vb_message *message)
 {
-	const struct vb_hub_service *service = vb_hub_services[message->service];
-	int status = -EOPNOTSUPP;
-
 	client->open_call = message->call;
-	if (!client->member.id)
-		status = greet(client, message);
-	else if (service)
-		status = service->receive(&client->member, message);
+	int status = client->member.id
+			     ? vb_hub_services[message->service]->receive(&client->member, message)
+			     : greet(client, message);
 	vb_hub_reply(&client->member, &(struct vb_message){ .status = status });
 	vb_message_close_fds(message);
 }
@@ -161,7 +159,7 @@ static void dismiss(struct vb_hub_client *client)
 		by_id[client->member.id] = NULL;
 		vb_list_remove(&client->member.link);
 		for (int i = 0; i < VB_SERVICE_COUNT; i++)
-			if (vb_hub_services[i] && vb_hub_services[i]->left)
+			if (vb_hub_services[i]->left)
 				vb_hub_services[i]->left(&client->member);
 	}
 	vb_mailbox_close(&client->mailbox);
@@ -191,7 +189,7 @@ static bool client_ready(struct vb_watch *watch, uint32_t events)
 	return true;
 }
 
-void vb_hub_admit(int fd, pid_t pid, uid_t uid)
+void vb_hub_admit(int fd)
 {
 	struct vb_hub_client *client = vb_alloc(sizeof(*client));
 
@@ -199,8 +197,6 @@ void vb_hub_admit(int fd, pid_t pid, uid_t uid)
 		vb_close(&fd);
 		return;
 	}
-	client->member.pid = pid;
-	client->member.uid = uid;
 	client->mailbox.watch.ready = client_ready;
 	if (vb_mailbox_open(&client->mailbox, fd))
 		vb_free(client);

@@ -92,7 +92,7 @@ static bool reaches(struct vb_hub_member *from, struct vb_hub_member *to, uint16
 		    uint16_t pkey)
 {
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
-		if (vb_hub_services[i] && vb_hub_services[i]->multicast_reaches &&
+		if (vb_hub_services[i]->multicast_reaches &&
 		    !vb_hub_services[i]->multicast_reaches(from, to, mlid, pkey))
 			return false;
 	return true;

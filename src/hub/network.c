@@ -12,29 +12,67 @@
 #define DEFAULT_PKEY 0xffff
 #define HOP_LIMIT 64
 #define CLOSE_DELAY (100 * VB_MILLISECOND)
+#define DROPS_DELAY (100 * VB_MILLISECOND)
 #define MAX_STALE_PACKETS 8192
 
 static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet);
 static void ignore_space(struct vb_link_sink *sink, struct vb_link *link);
+static void count_damaged(struct vb_link_sink *sink);
+static void report_drops(struct vb_timer *timer);
 static void close_when_quiet(struct vb_timer *timer);
 
-static struct vb_link_sink gsi_sink = { .receive = receive_packet, .space = ignore_space };
+static struct vb_link_sink gsi_sink = { .receive = receive_packet,
+					.space = ignore_space,
+					.damaged = count_damaged };
+static struct vb_timer drops_timer = { .expired = report_drops };
+static struct vb_network_drops drops;
 static struct vb_timer close_timer = { .expired = close_when_quiet };
 static struct vb_shared_port port;
 static struct vb_udp *gsi[VB_PORT_FAMILIES];
 static unsigned int users;
+
+/* The hub has no counters that anybody reads, and nowhere to print. */
+static void report_drops(struct vb_timer *timer)
+{
+	const struct vb_message message = { .service = VB_SERVICE_CORE,
+					    .type = VB_CORE_DROPS,
+					    .body = &drops,
+					    .len = sizeof(drops) };
+
+	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link)
+		if (vb_hub_client_of(member)->has_network)
+			vb_hub_send(member, &message);
+	drops = (struct vb_network_drops){ 0 };
+}
+
+static void count_drop(uint32_t *count)
+{
+	++*count;
+	if (!vb_timer_armed(&drops_timer))
+		vb_timer_after(&drops_timer, DROPS_DELAY);
+}
+
+static void count_damaged(struct vb_link_sink *sink)
+{
+	count_drop(&drops.damaged);
+}
 
 static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
 	struct vb_ib_headers headers;
 	int at = vb_ib_headers_decode(&headers, packet->data, packet->len);
 
+	/* Every socket of the port gets a copy of multicast. */
+	if (at >= 0 && headers.dest_qpn == VB_QPN_MULTICAST)
+		return;
 	if (at < 0 || headers.opcode != (VB_IB_UD | VB_OP_SEND_ONLY) ||
 	    headers.dest_qpn != VB_QPN_GSI || headers.qkey != VB_QKEY_GSI ||
-	    (headers.pkey | 0x8000) != DEFAULT_PKEY || packet->len - (size_t)at != VB_MAD_LEN)
+	    (headers.pkey | 0x8000) != DEFAULT_PKEY || packet->len - (size_t)at != VB_MAD_LEN) {
+		count_drop(&drops.refused);
 		return;
+	}
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
-		if (vb_hub_services[i] && vb_hub_services[i]->from_network)
+		if (vb_hub_services[i]->from_network)
 			vb_hub_services[i]->from_network(packet->path->sgid, packet->path->dgid,
 							 packet->data + at, VB_MAD_LEN);
 }

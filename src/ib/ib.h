@@ -8,8 +8,7 @@
 
 #include "link/link.h"
 #include "verbs/qp.h"
-
-#define VB_QPN_MULTICAST 0xffffffU
+#include "wire/transport.h"
 
 struct vb_ib_port;
 
@@ -58,6 +57,11 @@ struct vb_ib_port {
 	struct vb_list memberships; /* of QPs in multicast groups */
 	uint32_t stand_ins;	    /* for other processes' XRC targets */
 };
+
+static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
+{
+	return 128U << mtu;
+}
 
 /* Calls vb_device_init too. */
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops);

@@ -168,12 +168,17 @@ static const struct vb_transport transport = {
 	.detach = vb_datagram_detach,
 };
 
+static void count_damaged(struct vb_link_sink *sink)
+{
+	vb_container_of(sink, struct vb_ib_port, sink)->device.counters.dropped_packets++;
+}
+
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops)
 {
 	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive,
 					    .space = vb_ib_link_has_space,
 					    .receipt = vb_receipt_read,
-					    .dropped = &port->device.counters.dropped_packets };
+					    .damaged = count_damaged };
 	port->ops = ops;
 	vb_list_init(&port->memberships);
 	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);

@@ -20,7 +20,6 @@
 #include "base/timer.h"
 #include "ib/ib.h"
 #include "verbs/transport.h"
-#include "wire/transport.h"
 
 /* Half of the PSNs: those this far or further ahead of the expected one are really behind it. */
 #define VB_PSN_HALF 0x800000U
@@ -173,11 +172,6 @@ static inline bool vb_ib_sending(const struct vb_ib_qp *qp)
 static inline bool vb_ib_receiving(const struct vb_ib_qp *qp)
 {
 	return qp->base.state >= IBV_QPS_RTR && qp->base.state <= IBV_QPS_SQE;
-}
-
-static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
-{
-	return 128U << mtu;
 }
 
 /* A message of no bytes still takes one. */

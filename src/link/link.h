@@ -49,8 +49,8 @@ struct vb_link_sink {
 	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
 	/* A word that the peer has left in its link's `receipts`; its packets came first. */
 	void (*receipt)(struct vb_link_sink *sink, struct vb_link *link, uint64_t word);
-	/* Optional. The link adds the packets that it drops as damaged. */
-	uint64_t *dropped;
+	/* The link has dropped a packet as damaged. */
+	void (*damaged)(struct vb_link_sink *sink);
 };
 
 /* A whole RDMA Write or Read, its local buffers already checked. */

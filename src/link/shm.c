@@ -4,12 +4,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/storage.h"
 #include "base/sys.h"
 #include "link/shm_private.h"
 
@@ -23,14 +23,29 @@ size_t vb_shm_span(void)
 	return link_count <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
 }
 
-/* Sealed, because a peer that could shrink it could crash us. */
+static bool overcommit_is_strict(void)
+{
+	int fd = (int)vb_sys(SYS_openat, AT_FDCWD, "/proc/sys/vm/overcommit_memory",
+			     O_RDONLY | O_CLOEXEC);
+	char mode = 0;
+
+	vb_sys(SYS_read, fd, &mode, 1);
+	vb_close(&fd);
+	return mode == '2';
+}
+
+/*
+ * Sealed, because a peer that could shrink it could crash us. Where the kernel may refuse a page at
+ * its first touch, which would be a SIGBUS, all are taken now.
+ */
 int vb_shm_create_memory(void)
 {
-	int fd = (int)vb_sys(SYS_memfd_create, "verbatim-link", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	bool take_pages = overcommit_is_strict();
+	int fd = vb_memory_file("verbatim-link", sizeof(struct vb_shm_memory));
 
 	if (fd < 0)
 		return fd;
-	long err = vb_sys(SYS_ftruncate, fd, sizeof(struct vb_shm_memory));
+	long err = take_pages ? vb_sys(SYS_fallocate, fd, 0, 0, sizeof(struct vb_shm_memory)) : 0;
 	if (!err)
 		err = vb_sys(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
 	if (err)

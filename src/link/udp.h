@@ -11,6 +11,9 @@
 
 struct vb_udp;
 
+/* From 127.0.0.1 to itself. */
+extern const struct vb_ib_path vb_udp_loopback_path;
+
 struct vb_udp_options {
 	/*
 	 * The socket is bound to 127.0.0.1 on a port of its own, and its peers are verbatim's too.

@@ -72,6 +72,6 @@ void vb_udp_pace_receive(struct vb_udp *udp, const uint8_t mark[VB_UDP_MARK_LEN]
 		vb_timer_cancel(&link->patience);
 		udp->sink->space(udp->sink, &link->link);
 	} else {
-		vb_udp_count_damaged(udp);
+		udp->sink->damaged(udp->sink);
 	}
 }

@@ -57,14 +57,7 @@ static inline struct vb_udp_link *vb_udp_link_of(struct vb_link *link)
 	return vb_container_of(link, struct vb_udp_link, link);
 }
 
-static inline void vb_udp_count_damaged(struct vb_udp *udp)
-{
-	if (udp->sink->dropped)
-		++*udp->sink->dropped;
-}
-
 extern const struct vb_link_ops vb_udp_link_ops;
-extern const struct vb_ib_path vb_udp_loopback_path;
 
 struct vb_udp_link *vb_udp_find_link(struct vb_udp *udp, const uint8_t gid[VB_GID_LEN],
 				     uint16_t port);

@@ -93,7 +93,7 @@ static void deliver(struct vb_udp *udp, const struct datagram *datagram)
 	else
 		packet.path = &datagram->path;
 	if (!datagram->len)
-		vb_udp_count_damaged(udp);
+		udp->sink->damaged(udp->sink);
 	vb_roce_flow_init(&flow, &datagram->path, datagram->source_port, udp->port);
 	for (size_t at = 0; at < datagram->len; at += datagram->segment_len) {
 		size_t len = VB_MIN(datagram->segment_len, datagram->len - at);
@@ -104,7 +104,7 @@ static void deliver(struct vb_udp *udp, const struct datagram *datagram)
 		if (len >= VB_ICRC_LEN && len % 4 == 0)
 			id = vb_icrc_check(&flow, &udp->solver, likely_id, packet.data, packet.len);
 		if (id < 0) {
-			vb_udp_count_damaged(udp);
+			udp->sink->damaged(udp->sink);
 			continue;
 		}
 		likely_id = (uint16_t)(id + 1);

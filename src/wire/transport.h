@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define VB_QPN_MULTICAST 0xffffffU
+
 enum {
 	VB_BTH_LEN = 12,
 	VB_DETH_LEN = 8,

@@ -42,6 +42,11 @@ bool vb_hub_in_folder(void)
 	return true;
 }
 
+bool vb_hub_accepts_proof(int fd)
+{
+	return true;
+}
+
 int vb_hub_door(void)
 {
 	return STDERR_FILENO;
@@ -68,7 +73,7 @@ static void join(unsigned int member)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends))
 		abort();
 	sockets[member] = ends[0];
-	vb_hub_admit(ends[1], 0, 0);
+	vb_hub_admit(ends[1]);
 	vb_message_write(ends[0], &(struct vb_message){ .body = &hello, .len = sizeof(hello) });
 	settle();
 	if (!vb_hub_find(hello.id))

@@ -1,4 +1,5 @@
 /* The parts of stock/fabric_users_test.sh that no stock program can play. */
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,14 +13,16 @@
 
 static const char *port;
 
-static int abstract_socket(const char *name, int (*action)(int, const struct sockaddr *, socklen_t))
+/* A name that does not start with a dot is abstract. */
+static int unix_socket(const char *name, int (*action)(int, const struct sockaddr *, socklen_t))
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int len = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%s", name);
+	int start = name[0] != '.';
+	int len = snprintf(address.sun_path + start, sizeof(address.sun_path) - 1, "%s", name);
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
 	assert_int_equal(action(fd, (struct sockaddr *)&address,
-				offsetof(struct sockaddr_un, sun_path) + 1 + len),
+				offsetof(struct sockaddr_un, sun_path) + start + len),
 			 0);
 	return fd;
 }
@@ -34,14 +37,32 @@ static int do_connect(int fd, const struct sockaddr *address, socklen_t len)
 	return connect(fd, address, len);
 }
 
-/* The hub answers any call of a process that it admits, if only with an error. */
-static bool is_answered(const char *name)
+/* Says a hello of no version, showing `folder`. Prints the answer, which is an errno. */
+static int greet(const char *name, int folder)
 {
-	uint32_t call[3] = { 0, 1, 0 };
-	int fd = abstract_socket(name, do_connect);
+	int32_t call[3] = { 0, 1, 0 };
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(folder))];
+	} rights = { .bytes = { 0 } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ call, sizeof(call) },
+				  .msg_iovlen = 1,
+				  .msg_control = &rights,
+				  .msg_controllen = sizeof(rights) };
+	int fd = unix_socket(name, do_connect);
 
-	send(fd, call, sizeof(call), MSG_NOSIGNAL);
-	return recv(fd, call, sizeof(call), 0) > 0;
+	rights.header = (struct cmsghdr){ CMSG_LEN(sizeof(folder)), SOL_SOCKET, SCM_RIGHTS };
+	memcpy(CMSG_DATA(&rights.header), &folder, sizeof(folder));
+	sendmsg(fd, &message, MSG_NOSIGNAL);
+	return puts(recv(fd, call, sizeof(call), 0) > 0 ? strerror(-call[2]) : "no answer") < 0;
+}
+
+/* Opens it as fully as its permissions let us. */
+static int open_folder(const char *path)
+{
+	int fd = open(path, O_RDONLY);
+
+	return fd < 0 ? open(path, O_PATH) : fd;
 }
 
 static void connect_to_server(struct remote *unused)
@@ -74,13 +95,11 @@ static void drop_and_connect(void)
 int main(int argc, char **argv)
 {
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	if (argc == 4 && strcmp(argv[1], "greet") == 0)
+		return greet(argv[2], open_folder(argv[3]));
 	assert_int_equal(argc, 3);
-	if (strcmp(argv[1], "is-admitted") == 0)
-		return !is_answered(argv[2]);
-	if (strcmp(argv[1], "is-turned-away") == 0)
-		return is_answered(argv[2]);
 	if (strcmp(argv[1], "listen") == 0) {
-		assert_int_equal(listen(abstract_socket(argv[2], do_bind), 1), 0);
+		assert_int_equal(listen(unix_socket(argv[2], do_bind), 1), 0);
 		puts("listening");
 		return fflush(stdout) || pause();
 	}

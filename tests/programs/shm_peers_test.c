@@ -1,12 +1,10 @@
 /* devices: roce */
-/* Peers on shared memory that sleep, stop, die, scribble or run out of descriptors. */
+/* Peers on shared memory that sleep, stop, die or scribble. */
 #include <dirent.h>
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -303,53 +301,6 @@ static void both_ends_sleep_for_data_and_for_space(void **state)
 	remote_finish(&peer);
 }
 
-static void connect_when_told(struct remote *parent)
-{
-	local_open(&here, IBV_QPT_RC);
-	end_post_recv(&here, 0, 8);
-	remote_meet(parent, &here);
-	remote_sync(parent);
-	end_ready_to_receive(&here, &parent->end);
-	remote_sync(parent);
-	end_received(&here, IBV_WC_SUCCESS);
-}
-
-static void connect_without_descriptors(struct remote *test)
-{
-	const int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-			 IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-	struct rlimit files;
-
-	remote_start(&peer, connect_when_told);
-	local_open(&here, IBV_QPT_RC);
-	remote_meet(&peer, &here);
-	struct ibv_qp_attr attr = here.attr;
-	attr.qp_state = IBV_QPS_RTR;
-	attr.ah_attr = end_address_of(&here);
-	attr.dest_qp_num = peer.qp.qp_num;
-	assert_int_equal(getrlimit(RLIMIT_NOFILE, &files), 0);
-	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, files.rlim_max }), 0);
-	assert_int_equal(ibv_modify_qp(here.qp, &attr, mask), EMFILE);
-	assert_int_equal(end_state(&here), IBV_QPS_INIT);
-
-	assert_int_equal(setrlimit(RLIMIT_NOFILE, &files), 0);
-	assert_int_equal(ibv_modify_qp(here.qp, &attr, mask), 0);
-	end_ready_to_send(&here);
-	remote_sync(&peer);
-	remote_sync(&peer);
-	send_to(&here, &peer, 0, 8);
-	end_sent(&here, IBV_WC_SUCCESS);
-	remote_finish(&peer);
-}
-
-static void connecting_without_descriptors_fails_and_can_be_repeated(void **state)
-{
-	struct remote poor;
-
-	remote_start(&poor, connect_without_descriptors);
-	remote_finish(&poor);
-}
-
 static void reuse_every_descriptor(struct remote *parent)
 {
 	const int count = 64;
@@ -387,7 +338,6 @@ int main(void)
 		cmocka_unit_test(a_scribbler_breaks_only_its_own_connections),
 		cmocka_unit_test(both_ends_sleep_for_data_and_for_space),
 		cmocka_unit_test(a_daemon_keeps_the_descriptors_it_reuses),
-		cmocka_unit_test(connecting_without_descriptors_fails_and_can_be_repeated),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

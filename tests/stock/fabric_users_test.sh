@@ -24,8 +24,11 @@ echo "Nor can they join it, or pose as its hub."
 tool=$BUILD/tests/programs/fabric_tool
 start server "${alice[@]}" rping -s -p 7001 -C 1
 await_listener 7001 "${alice[@]}"
-"${alice[@]}" "$tool" is-admitted verbatim/1001/default/0
-"${bob[@]}" "$tool" is-turned-away verbatim/1001/default/0
+admitted='Protocol not supported' # the hub went on to look at the hello's version
+[[ $("${alice[@]}" "$tool" greet verbatim/1001/default/0 /) == "$admitted" ]]
+[[ $("${bob[@]}" "$tool" greet verbatim/1001/default/0 /) == 'no answer' ]]
+[[ $("$tool" greet verbatim/1001/default/0 /) == 'no answer' ]]
+if "${bob[@]}" ls "/proc/$(hubs)/fd"; then fail "another user can reach the hub's descriptors"; fi
 stop server
 start impostor "${bob[@]}" "$tool" listen verbatim/1001/posed/0
 await_output impostor listening
@@ -74,6 +77,21 @@ run client "${second[@]}" "${bob[@]}" rping -c -a 10.1.0.1 -p 7001 -C 3 -V
 finish server
 eventually no_hub
 [[ -z $(ls -A open) ]] || fail "the hub left $(ls -A open)"
+
+echo "Joining takes the right to read the folder, and being its hub the right to write there."
+VERBATIM_FABRIC=$PWD/alices
+install -d -m 755 -o 1001 alices
+run_failing usurper "${bob[@]}" ibv_devinfo
+expect usurper 'Permission denied'
+start server "${alice[@]}" rping -s -p 7001 -C 1
+await_listener 7001 "${alice[@]}"
+socket=./alices/verbatim-hub.socket
+[[ $("${bob[@]}" "$tool" greet $socket alices) == "$admitted" ]]
+chmod 711 alices
+[[ $("${bob[@]}" "$tool" greet $socket alices) == 'Permission denied' ]]
+[[ $("${bob[@]}" "$tool" greet $socket .) == 'Permission denied' ]]
+stop server
+eventually no_hub
 
 echo "The folder's permissions decide who may join, however long its path."
 VERBATIM_FABRIC=$PWD/closed-$(printf %0120d 0)

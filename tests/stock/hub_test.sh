@@ -77,11 +77,36 @@ done
 stop client KILL
 await_output server DISCONNECT
 
-echo "The hub is not bound by the soft limits of whoever started it."
-start limited --fabric limited -- prlimit --fsize=1000000: ibv_rc_pingpong -g 0 -n 10
+echo "The hub is not bound by the soft limits, the core or the policy of whoever started it."
+core=$(taskset --cpu-list --pid $$ | grep -oE '[0-9]+$')
+start limited --fabric limited -- prlimit --fsize=100000: taskset --cpu-list "$core" chrt --batch 0 \
+	ibv_rc_pingpong -g 0 -n 10
 await_tcp 18515
+hub=$(pgrep --newest --exact verbatim-hub)
+[[ $(grep Cpus_allowed: "/proc/$hub/status") == "$(grep Cpus_allowed: /proc/1/status)" ]]
+[[ $(chrt --pid "$hub") == *SCHED_OTHER* ]]
 run unlimited --fabric limited -- ibv_rc_pingpong -g 0 -n 10 127.0.0.1
 finish limited
+
+if [[ $CONFIG == roce ]]; then
+	echo "A hard limit on file size that leaves no room for a link is named."
+	start limited --fabric small -- prlimit --fsize=100000 ibv_rc_pingpong -g 0 -n 10
+	await_tcp 18515
+	run_failing unlimited --fabric small -- ibv_rc_pingpong -g 0 -n 10 127.0.0.1
+	await_output limited 'ulimit -f'
+	await_output limited 'Failed to modify QP to RTR'
+fi
+
+echo "A hub that is short of descriptors turns newcomers away at once, and serves its members."
+start member --fabric full -- rping -s -p 7004 -C 1
+VERBATIM_FABRIC=full await_rdma 7004
+hub=$(pgrep --newest --exact verbatim-hub)
+prlimit --pid "$hub" --nofile=16:
+run_failing newcomer --fabric full -- ibv_devinfo
+expect newcomer 'as many processes as it can take'
+prlimit --pid "$hub" --nofile=256:
+run newcomer --fabric full -- rping -c -a 127.0.0.1 -p 7004 -C 1
+finish member
 
 echo "Bad names are refused with their cause."
 run_failing long --fabric "$(printf %065d 0)" -- ibv_devinfo

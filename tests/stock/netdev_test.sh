@@ -74,6 +74,10 @@ expect outsider 'REJECTED, error 8'
 run insider "${left[@]}" rping -c -a 10.5.0.1 -p 7010 -C 1
 finish private
 
+echo "What the hub drops is counted by those on the network, and the likely cause is named."
+"${right[@]}" bash -c "printf '\\x64\\0\\xff\\xff\\0\\0\\0\\x01%s' 'not an ICRC.' >/dev/udp/10.5.0.1/4791"
+await_output server1 'fail their ICRC.*NAT'
+
 echo "A taken port is reported with its holder, and --wire works regardless."
 run_failing second --fabric second -- "${left[@]}" ibv_devinfo
 expect second 'port 4791 on eth0 is taken by .*user 1001'

@@ -46,6 +46,11 @@ static void space(struct vb_link_sink *sink, struct vb_link *link)
 	vb_wake_all(&sender.changed);
 }
 
+static void count_dropped(struct vb_link_sink *sink)
+{
+	vb_container_of(sink, struct station, sink)->dropped++;
+}
+
 static int bound_socket(const char *host, union vb_address *address)
 {
 	socklen_t len = sizeof(*address);
@@ -63,7 +68,7 @@ static int bound_socket(const char *host, union vb_address *address)
 
 static void open_station(struct station *station, const char *host, struct vb_udp_options options)
 {
-	*station = (struct station){ .sink = { receive, space, .dropped = &station->dropped } };
+	*station = (struct station){ .sink = { receive, space, .damaged = count_dropped } };
 	assert_int_equal(vb_udp_open(&station->udp, bound_socket(host, &station->address), &options,
 				     &station->sink),
 			 0);
