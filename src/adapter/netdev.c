@@ -4,16 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 
 #include "adapter/host.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/sys.h"
+#include "base/timer.h"
 
 /* The hub of a fabric that has just finished, or the members of one killed, let go within this. */
 #define TRIES_FOR_PORT 100
-#define PAUSE_BETWEEN_TRIES_NS 10000000
+#define PAUSE_BETWEEN_TRIES (10 * VB_MILLISECOND)
 
 static int describe_interface(struct vb_netdev *netdev)
 {
@@ -126,8 +126,7 @@ static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *
 	int err = vb_fabric_call(&request, reply);
 
 	for (int i = 0; err == -EADDRINUSE && i < TRIES_FOR_PORT; i++) {
-		vb_sys(SYS_ppoll, NULL, 0, &(struct timespec){ .tv_nsec = PAUSE_BETWEEN_TRIES_NS },
-		       NULL, 0);
+		vb_nap(PAUSE_BETWEEN_TRIES);
 		err = vb_fabric_call(&request, reply);
 	}
 	return err;

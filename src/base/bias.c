@@ -4,7 +4,6 @@
 #include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/single_threaded.h>
-#include <time.h>
 
 #include "base/sys.h"
 
@@ -51,9 +50,7 @@ static void revoke_bias(struct vb_bias_seat *favourite)
 	/* The program has since installed a seccomp filter. No processor holds a store this long.
 	 */
 	barrier = UNUSABLE;
-	for (struct timespec left = { .tv_nsec = STORES_DRAIN_NS };
-	     vb_sys(SYS_ppoll, NULL, 0, &left) == -EINTR;)
-		continue;
+	vb_nap(STORES_DRAIN_NS);
 }
 
 static bool has_left(bool wait)

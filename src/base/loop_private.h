@@ -3,16 +3,9 @@
 #define VB_BASE_LOOP_PRIVATE_H
 
 #include <stdatomic.h>
-#include <time.h>
 
 #include "base/loop.h"
 #include "base/timer.h"
-
-static inline struct timespec vb_timespec(uint64_t nanoseconds)
-{
-	return (struct timespec){ .tv_sec = (time_t)(nanoseconds / VB_SECOND),
-				  .tv_nsec = (long)(nanoseconds % VB_SECOND) };
-}
 
 /* fork.c */
 extern atomic_bool vb_fork_watched;

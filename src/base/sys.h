@@ -18,5 +18,8 @@ long vb_syscall(long number, long a, long b, long c, long d, long e, long f);
 
 /* Closes *fd unless it is negative, and sets it to -1. */
 void vb_close(int *fd);
+int vb_set_socket_option(int fd, int level, int name, int value);
+/* Sleeps for all of this long on the real clock, whatever signals come. */
+void vb_nap(uint64_t nanoseconds);
 
 #endif

@@ -2,12 +2,20 @@
 #ifndef VB_BASE_TIMER_H
 #define VB_BASE_TIMER_H
 
+#include <time.h>
+
 #include "base/base.h"
 
 #define VB_MICROSECOND UINT64_C(1000)
 #define VB_MILLISECOND UINT64_C(1000000)
 #define VB_SECOND UINT64_C(1000000000)
 #define VB_NEVER UINT64_MAX
+
+static inline struct timespec vb_timespec(uint64_t nanoseconds)
+{
+	return (struct timespec){ .tv_sec = (time_t)(nanoseconds / VB_SECOND),
+				  .tv_nsec = (long)(nanoseconds % VB_SECOND) };
+}
 
 /* Set `expired` and zero the rest. It is disarmed before the call, which may arm or free it. */
 struct vb_timer {

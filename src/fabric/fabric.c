@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/fork.h"
@@ -17,7 +16,7 @@
 #include "fabric/place.h"
 
 #define PATIENCE (10 * VB_SECOND)
-#define JOIN_PAUSE_NS 500000
+#define JOIN_PAUSE (500 * VB_MICROSECOND)
 #define REJOIN_PAUSE VB_SECOND
 #define CALL_TRIES 3
 #define MOST_HUBS_TO_START 32
@@ -93,8 +92,7 @@ static int wait_for_mail(uint64_t deadline)
 
 	if (now >= deadline)
 		return -ETIMEDOUT;
-	struct timespec left = { .tv_sec = (time_t)((deadline - now) / VB_SECOND),
-				 .tv_nsec = (long)((deadline - now) % VB_SECOND) };
+	struct timespec left = vb_timespec(deadline - now);
 	if (!vb_list_empty(&mailbox.backlog))
 		hub.events |= POLLOUT;
 	vb_sys(SYS_ppoll, &hub, 1, &left, NULL, 0);
@@ -294,8 +292,7 @@ static int connect_to_hub(void)
 		err = try_to_connect();
 		if (err == -EAGAIN) {
 			err = vb_now() < deadline ? 0 : -ETIMEDOUT;
-			vb_sys(SYS_ppoll, NULL, 0, &(struct timespec){ .tv_nsec = JOIN_PAUSE_NS },
-			       NULL, 0);
+			vb_nap(JOIN_PAUSE);
 		}
 	}
 	if (err && err != reported)

@@ -10,11 +10,6 @@
 #define BTH_QPN_WORD 4
 #define KEEPER_BUFFER (1 << 20)
 
-static int set_option(int fd, int level, int name, int value)
-{
-	return setsockopt(fd, level, name, &value, sizeof(value)) ? -errno : 0;
-}
-
 static int steer(int fd)
 {
 	struct sock_filter code[] = {
@@ -34,17 +29,17 @@ static int steer(int fd)
 static int bind_socket(int fd, const struct vb_shared_port *port, int domain)
 {
 	union vb_address any = { .v6.sin6_family = (sa_family_t)domain };
-	int err = domain == AF_INET6 ? set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) : 0;
+	int err = domain == AF_INET6 ? vb_set_socket_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) : 0;
 
 	if (!err && port->slots)
-		err = set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+		err = vb_set_socket_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	if (err)
 		return err;
 	vb_address_set_port(&any, VB_ROCE_PORT);
 	if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, port->interface, IF_NAMESIZE) ||
 	    bind(fd, &any.any, vb_address_size(&any)))
 		return -errno;
-	return port->slots ? steer(fd) : set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+	return port->slots ? steer(fd) : vb_set_socket_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 }
 
 static int add_slot(struct vb_shared_port *port)
@@ -89,7 +84,8 @@ int vb_shared_port_open(struct vb_shared_port *port, const char interface[IF_NAM
 	memcpy(port->interface, interface, IF_NAMESIZE);
 	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, port->keeper))
 		return -errno;
-	set_option(port->keeper[VB_NETWORK_KEEPER_IN], SOL_SOCKET, SO_SNDBUF, KEEPER_BUFFER);
+	vb_set_socket_option(port->keeper[VB_NETWORK_KEEPER_IN], SOL_SOCKET, SO_SNDBUF,
+			     KEEPER_BUFFER);
 	int err = add_slot(port);
 	if (err)
 		vb_shared_port_close(port);
@@ -105,7 +101,7 @@ int vb_shared_port_adopt(struct vb_shared_port *port, const char interface[IF_NA
 	*port = (struct vb_shared_port){ .keeper = { keeper[0], keeper[1] } };
 	memcpy(port->interface, interface, IF_NAMESIZE);
 	/* With an offset set, each peek moves on to the next message, and none is consumed. */
-	int err = set_option(out, SOL_SOCKET, SO_PEEK_OFF, 0);
+	int err = vb_set_socket_option(out, SOL_SOCKET, SO_PEEK_OFF, 0);
 	while (!err && port->slots < VB_PORT_SLOTS && !(err = vb_message_peek(out, &kept))) {
 		if (!port->slots)
 			port->families = kept.fd_count;

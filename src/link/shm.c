@@ -56,12 +56,11 @@ int vb_shm_create_memory(void)
 /* Each ring of the bell carries the ringer's credentials, which direct copies rely on. */
 int vb_shm_create_sockets(int sockets[2])
 {
-	const int on = 1;
 	int err = (int)vb_sys(SYS_socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
 			      0, sockets);
 
 	for (int i = 0; !err && i < 2; i++)
-		vb_sys(SYS_setsockopt, sockets[i], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
+		vb_set_socket_option(sockets[i], SOL_SOCKET, SO_PASSCRED, 1);
 	return err;
 }
 

@@ -28,7 +28,7 @@
 #define LAST_BYTES 8
 #define MISSES_PER_ASK 64
 #define REVOKE_SPIN (20 * VB_MICROSECOND)
-#define REVOKE_NAP_NS 50000
+#define REVOKE_NAP (50 * VB_MICROSECOND)
 #define REVOKE_PATIENCE VB_SECOND
 /* Puts an address beyond the program's reach. Being one bit, it cannot be read half set. */
 #define NOWHERE ((uintptr_t)1 << 55)
@@ -202,7 +202,7 @@ static void wait_out_copy(struct vb_shm *shm)
 			shm->direct.abandoned_copy = copy;
 			return;
 		}
-		vb_sys(SYS_ppoll, NULL, 0, &(struct timespec){ .tv_nsec = REVOKE_NAP_NS }, NULL, 0);
+		vb_nap(REVOKE_NAP);
 	}
 }
 

@@ -46,18 +46,13 @@ const struct vb_ib_path vb_udp_loopback_path = {
 	.dgid = { [10] = 0xff, 0xff, 127, 0, 0, 1 },
 };
 
-static int set_option(int fd, int level, int name, int value)
-{
-	return (int)vb_sys(SYS_setsockopt, fd, level, name, &value, sizeof(value));
-}
-
 static int size_window(struct vb_udp *udp, int fd)
 {
 	int granted = 0;
 	socklen_t len = sizeof(granted);
 
-	set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER);
-	set_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER);
+	vb_set_socket_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER);
+	vb_set_socket_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER);
 
 	int err = (int)vb_sys(SYS_getsockopt, fd, SOL_SOCKET, SO_RCVBUF, &granted, &len);
 	/* The kernel frees what has been read only once that is a quarter of the buffer. */
@@ -82,14 +77,14 @@ static int configure(struct vb_udp *udp, int fd)
 	if (udp->options.loopback)
 		option = loopback_options;
 	for (; !err && option->name; option++)
-		err = set_option(fd, option->level, option->name, option->value);
+		err = vb_set_socket_option(fd, option->level, option->name, option->value);
 	if (err)
 		return err;
 	/* A kernel without the offloads is merely slower. */
-	if (udp->options.gso && set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0))
+	if (udp->options.gso && vb_set_socket_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0))
 		udp->options.gso = false;
 	if (udp->options.gro)
-		set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
+		vb_set_socket_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 	return size_window(udp, fd);
 }
 
