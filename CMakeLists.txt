@@ -83,6 +83,9 @@ add_executable(verbatim-hub ${hub_sources})
 target_link_libraries(verbatim-hub PRIVATE core)
 set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
 
+add_executable(signal-witness src/cli/witness/witness.c)
+set_target_properties(signal-witness PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
+
 # Native programs link the same library, under the name libverbatim.
 add_library(verbatim::verbatim ALIAS verbs)
 set_target_properties(verbs PROPERTIES EXPORT_NAME verbatim)

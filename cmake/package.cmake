@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 # Our libibverbs.so.1 stays in a private folder, where it cannot shadow the system's.
 install(TARGETS verbs EXPORT verbatim DESTINATION lib/verbatim INCLUDES DESTINATION include)
-install(TARGETS verbs_alias verbatim-hub DESTINATION lib/verbatim)
+install(TARGETS verbs_alias verbatim-hub signal-witness DESTINATION lib/verbatim)
 install(TARGETS verbatim DESTINATION bin)
 install(FILES ${VERBATIM_PRIVATE}/libverbatim.so DESTINATION lib/verbatim)
 install(PROGRAMS ${VERBATIM_PRIVATE}/demo DESTINATION lib/verbatim)
@@ -17,7 +17,7 @@ install(FILES packaging/completion.bash DESTINATION share/bash-completion/comple
 
 # What `make install` needs built.
 add_custom_target(product)
-add_dependencies(product verbs verbs_alias verbatim verbatim-hub)
+add_dependencies(product verbs verbs_alias verbatim verbatim-hub signal-witness)
 
 if(NOT CMAKE_CROSSCOMPILING)
 	add_custom_command(OUTPUT verbatim.1.gz DEPENDS verbatim packaging/make-manual VERBATIM

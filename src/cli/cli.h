@@ -51,18 +51,29 @@ const char *vb_own_option(const char *flag, const char *fallback);
  * Returns how many words it took, or 0 after complaining.
  */
 int vb_option_apply(char **words, struct vb_own_option *own);
+/* Complains about a bad one. */
+bool vb_parse_timeout(const char *text, uint64_t *nanoseconds);
+/* Names each flag that was given, but has no effect with the other settings. */
+void vb_warn_of_idle_options(void);
 void vb_own_options_help(FILE *out, const struct vb_own_option *own);
-void vb_settings_help(FILE *out);
+/* `settings` has one bit for each enum vb_setting_id. */
+void vb_settings_help(FILE *out, uint64_t settings);
 
 /* Sets the variables that put our libibverbs underneath programs. Complains if it cannot. */
 bool vb_prepare_environment(void);
+/* Prints them, and the settings, as commands for a shell. */
+void vb_print_environment(void);
+/* Writes a space and the word, quoted if a shell needs that. */
+void vb_put_shell_word(FILE *out, const char *word);
 
-/* The same, and keeps an InfiniBand subnet up while this process lives. Returns an exit status. */
+/* Prepares the environment, and keeps an InfiniBand subnet up while this process lives. Returns an
+ * exit status. */
 int vb_prepare_run(void);
 /* Replaces this process by the program; returns the exit status for failing to. */
 int vb_become(char **words);
 
-/* Finds one of the files that are installed with the command. Complains if it is missing. */
+/* These find the command itself, or a file installed with it. They complain if they cannot. */
+bool vb_find_command(char path[PATH_MAX]);
 bool vb_find_part(const char *name, char path[PATH_MAX]);
 
 #endif

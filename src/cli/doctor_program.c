@@ -1,102 +1,13 @@
 /* verbatim doctor PROGRAM: whether the loader will put our library underneath it. */
-#include <fcntl.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cli/doctor.h"
+#include "cli/image.h"
 
 #define MAX_INTERPRETERS 4 /* as many as Linux follows */
-#define DEFAULT_PATH "/bin:/usr/bin"
-
-struct image {
-	union {
-		ElfW(Ehdr) elf;
-		char text[256];
-	} start;
-	char loader[PATH_MAX]; /* empty if it is linked statically */
-};
-
-static bool is_program(const char *path)
-{
-	struct stat status;
-
-	return !stat(path, &status) && S_ISREG(status.st_mode) && !access(path, X_OK);
-}
-
-static bool find_program(const char *name, char path[PATH_MAX])
-{
-	const char *folders = getenv("PATH");
-
-	if (strchr(name, '/'))
-		return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX && is_program(path);
-	for (folders = folders ? folders : DEFAULT_PATH;; folders++) {
-		int length = (int)strcspn(folders, ":");
-
-		if (snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? folders : ".",
-			     name) < PATH_MAX &&
-		    is_program(path))
-			return true;
-		folders += length;
-		if (!*folders)
-			return false;
-	}
-}
-
-static bool is_elf(const struct image *image)
-{
-	return !memcmp(image->start.text, ELFMAG, SELFMAG);
-}
-
-static void read_loader(int fd, struct image *image)
-{
-	const ElfW(Ehdr) *elf = &image->start.elf;
-	ElfW(Phdr) segment;
-
-	for (unsigned i = 0; i < elf->e_phnum; i++) {
-		off_t at = (off_t)(elf->e_phoff + i * sizeof(segment));
-
-		if (pread(fd, &segment, sizeof(segment), at) != sizeof(segment))
-			return;
-		if (segment.p_type == PT_INTERP &&
-		    pread(fd, image->loader, VB_MIN(segment.p_filesz, PATH_MAX - 1),
-			  (off_t)segment.p_offset) > 0)
-			return;
-	}
-}
-
-static bool read_image(const char *path, struct image *image)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	memset(image, 0, sizeof(*image));
-	if (fd < 0)
-		return false;
-	if (read(fd, &image->start, sizeof(image->start) - 1) > 0 && is_elf(image))
-		read_loader(fd, image);
-	close(fd);
-	return true;
-}
-
-/* What makes the loader ignore LD_PRELOAD, or NULL. */
-static const char *privilege_of(const char *path)
-{
-	struct stat status;
-
-	if (stat(path, &status))
-		return NULL;
-	if (status.st_mode & S_ISUID && status.st_uid != getuid())
-		return "is setuid";
-	if (status.st_mode & S_ISGID && status.st_gid != getgid())
-		return "is setgid";
-	if (getuid() && getxattr(path, "security.capability", NULL, 0) > 0)
-		return "has file capabilities";
-	return NULL;
-}
 
 /* Asks our own loader, as ldd does, so that none of the program's code runs. */
 static FILE *list_libraries(const char *loader, const char *path)
@@ -140,28 +51,16 @@ static void check_libraries(const char *loader, const char *path)
 		vb_report(VB_FINE, "%s is linked dynamically, and finds its libraries", path);
 }
 
-static void examine_binary(const char *path, const struct image *image)
+static void examine_binary(const char *path, const struct vb_image *image)
 {
-	const char *privilege = privilege_of(path);
-	struct image ours;
+	struct vb_text obstacle = { 0 };
+	struct vb_image ours;
 
-	if (!read_image("/proc/self/exe", &ours))
+	if (!vb_image_read("/proc/self/exe", &ours))
 		vb_report(VB_NOTE, "cannot read /proc/self/exe: %s", strerror(errno));
-	else if (image->start.elf.e_ident[EI_CLASS] != ours.start.elf.e_ident[EI_CLASS] ||
-		 image->start.elf.e_machine != ours.start.elf.e_machine)
-		vb_report(VB_PROBLEM, "%s is built for another architecture than verbatim", path);
-	else if (!*image->loader)
-		vb_report(VB_PROBLEM,
-			  "%s is linked statically, so nothing can be preloaded into it. Link it "
-			  "against the shared libibverbs",
-			  path);
-	else if (privilege)
-		vb_report(VB_PROBLEM,
-			  "%s %s, so the loader ignores LD_PRELOAD. Run a plain copy: verbatim "
-			  "needs no privilege",
-			  path, privilege);
-	else if (strstr(image->loader, "ld-musl"))
-		vb_report(VB_PROBLEM, "%s is built for musl, and verbatim for glibc", path);
+	else if (vb_image_is_foreign(path, image, &ours, &obstacle) ||
+		 vb_program_is_privileged(path, &obstacle))
+		vb_report(VB_PROBLEM, "%s", obstacle.chars);
 	else
 		check_libraries(ours.loader, path);
 }
@@ -180,7 +79,7 @@ static bool find_interpreter(char path[PATH_MAX], char *first_line)
 	if (!name)
 		name = "";
 	vb_report(VB_FINE, "%s is a script for '%s'", path, name);
-	if (find_program(name, path))
+	if (vb_find_program(name, path))
 		return true;
 	vb_report(VB_PROBLEM, "there is no program '%s'", name);
 	return false;
@@ -189,18 +88,18 @@ static bool find_interpreter(char path[PATH_MAX], char *first_line)
 void vb_examine_program(const char *name)
 {
 	char path[PATH_MAX];
-	struct image image;
+	struct vb_image image;
 
-	if (!find_program(name, path)) {
+	if (!vb_find_program(name, path)) {
 		vb_report(VB_PROBLEM, "there is no program '%s'", name);
 		return;
 	}
 	for (int depth = 0; depth <= MAX_INTERPRETERS; depth++) {
-		if (!read_image(path, &image)) {
+		if (!vb_image_read(path, &image)) {
 			vb_report(VB_NOTE, "cannot read %s: %s", path, strerror(errno));
 			return;
 		}
-		if (is_elf(&image)) {
+		if (vb_image_is_elf(&image)) {
 			examine_binary(path, &image);
 			return;
 		}

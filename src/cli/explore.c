@@ -13,7 +13,6 @@
 #define SLOWDOWN 3
 #define CALL_PATIENCE (10 * VB_SECOND)
 #define MESSAGE_PATIENCE (30 * VB_SECOND) /* it is sent again only after a long timeout */
-#define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=./:,%@"
 
 struct exploration {
 	char **words;
@@ -25,16 +24,6 @@ struct exploration {
 	uint64_t total, done;
 	unsigned int crashes, hangs, misuses, unreached;
 };
-
-static void put_word(FILE *out, const char *word)
-{
-	bool quoted = !*word || word[strspn(word, SHELL_SAFE)];
-
-	fputs(quoted ? " '" : " ", out);
-	for (; *word; word++)
-		fprintf(out, *word == '\'' ? "'\\''" : "%c", *word);
-	fputs(quoted ? "'" : "", out);
-}
 
 static char *describe_options(void)
 {
@@ -51,7 +40,7 @@ static char *describe_options(void)
 			fprintf(out, " --%s%s", vb_setting_on(i) ? "" : "no-", vb_settings[i].flag);
 		} else {
 			fprintf(out, " --%s", vb_settings[i].flag);
-			put_word(out, value);
+			vb_put_shell_word(out, value);
 		}
 	}
 	if (out)
@@ -62,10 +51,10 @@ static char *describe_options(void)
 static void print_command(const struct exploration *exploration, const char *rule)
 {
 	printf("    verbatim run%s --fault", exploration->options);
-	put_word(stdout, rule);
+	vb_put_shell_word(stdout, rule);
 	fputs(" --", stdout);
 	for (char **word = exploration->words; *word; word++)
-		put_word(stdout, *word);
+		vb_put_shell_word(stdout, *word);
 	putchar('\n');
 }
 
@@ -199,11 +188,11 @@ static bool read_options(struct exploration *exploration)
 	exploration->each = UINT64_MAX;
 	if (strcmp(each, "all") != 0 && !vb_parse_number(each, &exploration->each))
 		return vb_complain(false, "--each cannot be '%s': it takes a number, or all", each);
-	if (timeout && (!vb_parse_duration(timeout, VB_SECOND, &exploration->timeout) ||
-			!exploration->timeout))
-		return vb_complain(
-			false, "--timeout cannot be '%s': it takes a time such as 5, 0.5s or 200ms",
-			timeout);
+	if (timeout && !vb_parse_timeout(timeout, &exploration->timeout))
+		return false;
+	if (timeout && !exploration->timeout)
+		return vb_complain(false, "--timeout cannot be '%s': no run is that quick",
+				   timeout);
 	exploration->stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
 	exploration->plan = vb_plan_read();
 	return exploration->plan;
@@ -229,7 +218,7 @@ int vb_command_explore(int count, char **words)
 	       exploration.hangs);
 	if (exploration.plan->check)
 		printf(", %u failed --check", exploration.misuses);
-	printf(exploration.unreached ? ", %u did not reach their fault\n" : "\n",
+	printf(exploration.unreached ? ", %u with a fault that was not reached\n" : "\n",
 	       exploration.unreached);
 	return exploration.crashes || exploration.hangs || exploration.misuses ? VB_EXIT_FAILURE
 									       : 0;

@@ -8,13 +8,6 @@
 
 #define USAGE "verbatim fault add RULE, verbatim fault list, or verbatim fault clear"
 
-static int nobody(void)
-{
-	return vb_complain(VB_EXIT_FAILURE,
-			   "no such program has a QP or a listener on the fabric '%s'",
-			   vb_setting_text(VB_SET_FABRIC));
-}
-
 static void print_rules(const struct vb_process *process)
 {
 	for (uint32_t i = 0; i < process->status->rule_count; i++)
@@ -48,7 +41,8 @@ static int send_to_all(struct vb_control_request *request)
 {
 	struct vb_processes processes;
 	int worst = vb_processes_ask(&processes, request);
-	bool changed = false;
+	bool changed = false, found_any = processes.count;
+	struct vb_text text = { 0 };
 
 	for (size_t i = 0; i < processes.count; i++) {
 		int status = report(&processes.at[i], request);
@@ -58,7 +52,13 @@ static int send_to_all(struct vb_control_request *request)
 			  (processes.at[i].status && processes.at[i].status->rules_changed);
 	}
 	vb_processes_free(&processes);
-	return !worst && !changed && request->type == VB_CONTROL_ADD ? nobody() : worst;
+	if (worst || changed || request->type != VB_CONTROL_ADD)
+		return worst;
+	if (found_any)
+		return vb_complain(VB_EXIT_FAILURE,
+				   "the rule selects none of the running programs");
+	vb_describe_nobody(&text);
+	return vb_complain(VB_EXIT_FAILURE, "%s", text.chars);
 }
 
 /* The rule may come as one word or as several. Each process judges it again, for its device. */

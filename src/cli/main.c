@@ -1,8 +1,12 @@
+/* The table of commands, and the way from the command line to one of them. */
 #include <stdarg.h>
 #include <string.h>
 
 #include "base/settings.h"
-#include "cli/cli.h"
+#include "cli/image.h"
+
+#define SETTING(name) (UINT64_C(1) << VB_SET_##name)
+#define ALL_SETTINGS UINT64_MAX
 
 static struct vb_own_option wait_options[] = {
 	{ "port", "N", "the rdma_cm port to wait for" },
@@ -41,28 +45,32 @@ static const struct command {
 	const char *arguments;
 	const char *help;
 	int (*run)(int count, char **words);
-	bool takes_program; /* everything from the first plain word on is the program's */
+	uint64_t settings; /* those that matter to it, for its help */
 	struct vb_own_option *options;
+	bool takes_program; /* everything from the first plain word on is the program's */
 } commands[] = {
 	{ "run", "[OPTIONS] -- PROGRAM [ARGS...]", "run a program with an RDMA device",
-	  vb_command_run, true },
-	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env },
+	  vb_command_run, ALL_SETTINGS, .takes_program = true },
+	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env,
+	  ALL_SETTINGS },
 	{ "wait", "--port N [OPTIONS]", "return when something listens on a port", vb_command_wait,
-	  .options = wait_options },
+	  SETTING(DEVICE) | SETTING(FABRIC), wait_options },
 	{ "status", "[--watch] [--json] [OPTIONS]",
 	  "list the running processes with their QPs, regions and counters", vb_command_status,
-	  .options = status_options },
+	  SETTING(FABRIC), status_options },
 	{ "fault", "add RULE | list | clear [OPTIONS]", "change the faults of running programs",
-	  vb_command_fault, .options = fault_options },
+	  vb_command_fault, SETTING(FABRIC) | SETTING(SEED), fault_options },
 	{ "explore", "[OPTIONS] -- COMMAND [ARGS...]",
 	  "run a test with each RDMA call failing and each connection message lost, in turn",
-	  vb_command_explore, true, explore_options },
+	  vb_command_explore, ALL_SETTINGS, explore_options, .takes_program = true },
 	{ "trace", "[--all] FILE", "draw a capture's connections as ladder diagrams",
 	  vb_command_trace, .options = trace_options },
 	{ "link", "down|up NODE PORT [--fabric NAME]",
-	  "unplug or plug a cable of a running InfiniBand subnet", vb_command_link },
+	  "unplug or plug a cable of a running InfiniBand subnet", vb_command_link,
+	  SETTING(FABRIC) },
 	{ "doctor", "[OPTIONS] [PROGRAM]",
-	  "explain what will get in the way, on this host or with a program", vb_command_doctor },
+	  "explain what will get in the way, on this host or with a program", vb_command_doctor,
+	  ALL_SETTINGS },
 	{ "demo", "", "have stock programs exchange data on each device", vb_command_demo },
 };
 
@@ -98,9 +106,10 @@ static void command_help(const struct command *command)
 {
 	puts("Usage:");
 	print_usage(stdout, command);
-	puts("\nOptions:");
+	if (command->options || command->settings)
+		puts("\nOptions:");
 	vb_own_options_help(stdout, command->options);
-	vb_settings_help(stdout);
+	vb_settings_help(stdout, command->settings);
 }
 
 static void help(FILE *out)
@@ -113,7 +122,7 @@ static void help(FILE *out)
 	fputs("  verbatim --help | --version\n\nOptions, each with the variable that sets it "
 	      "too:\n",
 	      out);
-	vb_settings_help(out);
+	vb_settings_help(out, ALL_SETTINGS);
 }
 
 static bool asks_for_help(const char *word)
@@ -123,10 +132,16 @@ static bool asks_for_help(const char *word)
 
 static int unknown_command(const char *name)
 {
+	char path[PATH_MAX];
+
 	fprintf(stderr, "verbatim: '%s' is not a command: the commands are", name);
 	for (size_t i = 0; i < VB_COUNT(commands); i++)
 		fprintf(stderr, "%s %s", i ? "," : "", commands[i].name);
-	fputs(name[0] == '-' ? "; options follow the command\n" : "\n", stderr);
+	if (name[0] == '-')
+		fputs("; options follow the command", stderr);
+	else if (vb_find_program(name, path))
+		fprintf(stderr, ". To run that program: verbatim run -- %s", name);
+	fputc('\n', stderr);
 	return VB_EXIT_USAGE;
 }
 
@@ -186,7 +201,7 @@ int main(int argc, char **argv)
 {
 	int status = dispatch(argv + (argc > 0));
 
-	if (fflush(stdout) && !status)
+	if ((fflush(stdout) || ferror(stdout)) && !status)
 		return vb_complain(VB_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
 	return status;
 }

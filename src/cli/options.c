@@ -3,10 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "base/quantity.h"
 #include "base/settings.h"
+#include "base/timer.h"
 #include "cli/cli.h"
 
 #define NEGATION "no-"
+
+static bool given_as_flag[VB_SETTING_COUNT];
 
 static bool is_flag(const char *name, const char *flag, size_t length)
 {
@@ -86,6 +91,7 @@ static bool store(const struct vb_setting *setting, const char *value)
 	}
 	if (!set(setting, value))
 		return vb_complain(false, "cannot set %s: %s", setting->variable, strerror(errno));
+	given_as_flag[setting - vb_settings] = true;
 	return true;
 }
 
@@ -143,6 +149,52 @@ int vb_option_apply(char **words, struct vb_own_option *own)
 	return store(setting, words[1]) ? 2 : 0;
 }
 
+bool vb_parse_timeout(const char *text, uint64_t *nanoseconds)
+{
+	return vb_parse_duration(text, VB_SECOND, nanoseconds) ||
+	       vb_complain(false,
+			   "--timeout cannot be '%s': it takes a time such as 5, 0.5s or 200ms",
+			   text);
+}
+
+/* What the setting has no effect without, if that is missing; or NULL. */
+static const char *missing_for(enum vb_setting_id id)
+{
+	int device = vb_setting_choice(VB_SET_DEVICE);
+	bool uses_udp = vb_setting_on(VB_SET_WIRE) || *vb_setting_text(VB_SET_NETDEV);
+
+	switch (id) {
+	case VB_SET_WIRE:
+	case VB_SET_NETDEV:
+	case VB_SET_GSO:
+	case VB_SET_LOSS:
+		if (device != VB_DEVICE_ROCE)
+			return "--device roce";
+		return uses_udp || id == VB_SET_WIRE ? NULL : "--wire or --netdev";
+	case VB_SET_MPA_CRC:
+	case VB_SET_MPA_MARKERS:
+	case VB_SET_MPA_REVISION:
+	case VB_SET_RECV_GRACE:
+		return device == VB_DEVICE_IWARP ? NULL : "--device iwarp";
+	case VB_SET_TOPOLOGY:
+	case VB_SET_NODE:
+	case VB_SET_SM:
+		return device == VB_DEVICE_IB ? NULL : "--device ib";
+	default:
+		return NULL;
+	}
+}
+
+/* A variable may be meant for other runs, and a default asks for nothing. */
+void vb_warn_of_idle_options(void)
+{
+	for (size_t i = 0; i < VB_SETTING_COUNT; i++)
+		if (given_as_flag[i] && missing_for(i) &&
+		    strcmp(vb_setting_text(i), vb_settings[i].fallback) != 0)
+			vb_warn("--%s has no effect without %s", vb_settings[i].flag,
+				missing_for(i));
+}
+
 void vb_own_options_help(FILE *out, const struct vb_own_option *own)
 {
 	for (; own && own->flag; own++)
@@ -150,11 +202,13 @@ void vb_own_options_help(FILE *out, const struct vb_own_option *own)
 			own->argument ? own->argument : "", own->help);
 }
 
-void vb_settings_help(FILE *out)
+void vb_settings_help(FILE *out, uint64_t settings)
 {
 	for (size_t i = 0; i < VB_SETTING_COUNT; i++) {
 		const struct vb_setting *setting = &vb_settings[i];
 
+		if (!(settings >> i & 1))
+			continue;
 		if (setting->kind == VB_SETTING_SWITCH) {
 			fprintf(out, "  --%s, --" NEGATION "%s", setting->flag, setting->flag);
 		} else {

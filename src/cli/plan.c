@@ -1,3 +1,4 @@
+/* From the lab's settings to a run that processes share. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/quantity.h"
+#include "base/settings.h"
 #include "base/sys.h"
 #include "base/timer.h"
 
@@ -171,4 +172,15 @@ void vb_processes_free(struct vb_processes *processes)
 		free(processes->at[i].status);
 	free(processes->at);
 	*processes = (struct vb_processes){ 0 };
+}
+
+void vb_describe_nobody(struct vb_text *text)
+{
+	const char *only = vb_own_option("pid", NULL);
+
+	if (only)
+		vb_text_add(text, "process %s has no QP or listener", only);
+	else
+		vb_text_add(text, "no program has a QP or a listener");
+	vb_text_add(text, " on the fabric '%s'", vb_setting_text(VB_SET_FABRIC));
 }

@@ -2,6 +2,7 @@
 #ifndef VB_CLI_PROCESSES_H
 #define VB_CLI_PROCESSES_H
 
+#include "base/text.h"
 #include "cli/cli.h"
 #include "lab/control.h"
 
@@ -23,5 +24,7 @@ struct vb_processes {
 /* Only the one that --pid names, if given. Returns 0, or the exit status after complaining. */
 int vb_processes_ask(struct vb_processes *processes, struct vb_control_request *request);
 void vb_processes_free(struct vb_processes *processes);
+/* What it means that none was found. */
+void vb_describe_nobody(struct vb_text *text);
 
 #endif

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/settings.h"
 #include "cli/processes.h"
 
 #define ROWS_SHOWN 20
@@ -207,11 +206,13 @@ static int by_number(const void *a, const void *b)
 
 static void print_all(const struct vb_processes *now, const struct vb_processes *before, bool json)
 {
+	struct vb_text nobody = { 0 };
+
+	vb_describe_nobody(&nobody);
 	if (json)
 		printf("{\"processes\": [");
 	else if (!now->count)
-		printf("no program has a QP or a listener on the fabric '%s'\n",
-		       vb_setting_text(VB_SET_FABRIC));
+		puts(nobody.chars);
 	for (size_t i = 0; i < now->count; i++) {
 		const struct vb_process *process = &now->at[i];
 

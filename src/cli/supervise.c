@@ -7,21 +7,10 @@
 #include <unistd.h>
 
 #include "cli/run_lab.h"
+#include "cli/witness.h"
 #include "lab/faults.h"
 
 #define LOOK_NANOSECONDS 50000000
-
-/* Job control is left alone, so that the shell sees the launcher stop with its program. */
-static sigset_t signals_to_pass(void)
-{
-	sigset_t set;
-
-	sigfillset(&set);
-	sigdelset(&set, SIGTSTP);
-	sigdelset(&set, SIGTTIN);
-	sigdelset(&set, SIGTTOU);
-	return set;
-}
 
 /* SIGKILL cannot be passed on, so the program is tied to the launcher's life. */
 static pid_t start(char **words, const sigset_t *passed)
@@ -52,24 +41,83 @@ static void print_findings(struct vb_run *run, unsigned int *next, bool at_end)
 	}
 }
 
+/* Lets a signal do to the launcher what it does by default. */
+static void suffer(int signal)
+{
+	sigset_t only;
+
+	sigaction(signal, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
+	sigemptyset(&only);
+	sigaddset(&only, signal);
+	raise(signal);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+struct supervision {
+	pid_t child;
+	struct vb_witness witness;
+	bool stopped;	 /* the child */
+	int stop_signal; /* one that the launcher has taken, and no SIGCONT since */
+};
+
+static void pass_on(struct supervision *job, const siginfo_t *info)
+{
+	int signal = info->si_signo;
+	bool has_it = vb_witness_saw(&job->witness, info) && getpgid(job->child) == getpgrp();
+
+	/* The program knows what it sent, and a broken pipe of ours is not its own. */
+	if (!has_it && info->si_pid != job->child && info->si_pid != getpid())
+		kill(job->child, signal);
+	if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU)
+		job->stop_signal = signal;
+	else if (signal == SIGCONT)
+		job->stop_signal = 0;
+}
+
+/*
+ * The shell must see the launcher stop when the program has, which may first restore the terminal.
+ * If the program alone was told to stop, nobody would continue the launcher.
+ */
+static void follow_stop(struct supervision *job)
+{
+	sigset_t pending;
+
+	if (!job->stopped || !job->stop_signal)
+		return;
+	if (!sigpending(&pending) && !sigismember(&pending, SIGCONT))
+		suffer(job->stop_signal);
+	job->stop_signal = 0;
+}
+
+static bool has_ended(struct supervision *job, int *status)
+{
+	pid_t changed = waitpid(job->child, status, WNOHANG | WUNTRACED | WCONTINUED);
+
+	if (changed > 0)
+		job->stopped = WIFSTOPPED(*status);
+	return changed < 0 || (changed && (WIFEXITED(*status) || WIFSIGNALED(*status)));
+}
+
 static int await(pid_t child, const sigset_t *passed, struct vb_run *run)
 {
 	const struct timespec look = { 0, LOOK_NANOSECONDS };
+	struct supervision job = { child };
 	unsigned int next_finding = 0;
 	siginfo_t info;
 	int status = 0;
 
-	while (!waitpid(child, &status, WNOHANG)) {
-		int signal = sigtimedwait(passed, &info, run->check ? &look : NULL);
-
-		/* The terminal signals the program itself, and the program knows what it sent. */
-		if (signal > 0 && signal != SIGCHLD && info.si_code != SI_KERNEL &&
-		    info.si_pid != child && info.si_pid != getpid())
-			kill(child, signal);
+	vb_witness_start(&job.witness);
+	while (!has_ended(&job, &status)) {
+		follow_stop(&job);
+		if (sigtimedwait(passed, &info, run->check ? &look : NULL) > 0 &&
+		    info.si_signo != SIGCHLD)
+			pass_on(&job, &info);
 		if (atomic_exchange(&run->stuck, false))
 			kill(child, SIGTERM);
 		print_findings(run, &next_finding, false);
 	}
+	vb_witness_stop(&job.witness);
 	print_findings(run, &next_finding, true);
 	return status;
 }
@@ -93,27 +141,23 @@ static bool report_rules(const struct vb_plan *plan, struct vb_run *run)
 /* The program has left its own core, if any. */
 static int die_by(int signal)
 {
-	sigset_t only;
-
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	prctl(PR_SET_DUMPABLE, 0);
-	sigaction(signal, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
-	sigemptyset(&only);
-	sigaddset(&only, signal);
-	raise(signal);
-	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	suffer(signal);
 	return 128 + signal;
 }
 
 int vb_supervise(const struct vb_plan *plan, char **words)
 {
-	sigset_t passed = signals_to_pass();
 	int fd, status;
 	struct vb_run *run = vb_plan_share(plan, &fd);
-	pid_t child = run ? start(words, &passed) : 0;
+	sigset_t passed;
+	pid_t child;
 
 	if (!run)
 		return VB_EXIT_FAILURE;
+	sigfillset(&passed);
+	child = start(words, &passed);
 	if (child < 0)
 		return vb_complain(VB_EXIT_CANNOT_RUN, "cannot run %s: %s", words[0],
 				   strerror(errno));

@@ -1,3 +1,4 @@
+/* verbatim trace: reads a capture for lab/ladder.h to draw. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -68,11 +68,8 @@ int vb_command_wait(int count, char **words)
 	if (!vb_parse_number(port_text, &port) || !port || port > UINT16_MAX)
 		return vb_complain(VB_EXIT_USAGE, "--port cannot be '%s': it takes 1 to 65535",
 				   port_text);
-	if (!vb_parse_duration(timeout_text, VB_SECOND, &timeout))
-		return vb_complain(
-			VB_EXIT_USAGE,
-			"--timeout cannot be '%s': it takes a time such as 5, 0.5s or 200ms",
-			timeout_text);
+	if (!vb_parse_timeout(timeout_text, &timeout))
+		return VB_EXIT_USAGE;
 	deadline = vb_now() + timeout;
 	for (useconds_t pause = FIRST_PAUSE_MICROSECONDS; !is_listening(port); pause += pause / 4) {
 		if (vb_now() >= deadline)
