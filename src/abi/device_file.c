@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -41,14 +40,6 @@ static struct vb_file *recorded(int fd)
 bool vb_file_suspected(int fd)
 {
 	return recorded(fd) != NULL;
-}
-
-/* Of a socket; 0 for anything else. */
-static ino_t inode_of(int fd)
-{
-	struct stat status;
-
-	return !vb_sys(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
 static bool inherited(const struct vb_file *file)
@@ -91,7 +82,7 @@ struct vb_file *vb_file_find(int fd)
 {
 	struct vb_file *file = recorded(fd);
 
-	if (!file || file->flag.inode == inode_of(fd))
+	if (!file || vb_flag_is_behind(&file->flag, fd))
 		return file;
 	release_stale(fd);
 	return NULL;
@@ -164,7 +155,8 @@ int vb_file_close(int fd)
 }
 
 struct transfer {
-	const void *from; /* NULL for a read */
+	bool writing;
+	const void *from;
 	void *to;
 	size_t size;
 };
@@ -175,7 +167,7 @@ static ssize_t attempt(struct vb_file *file, const struct transfer *transfer)
 
 	if (inherited(file))
 		return -EACCES;
-	if (transfer->from)
+	if (transfer->writing)
 		return ops->write ? ops->write(file, transfer->from, transfer->size) : -EINVAL;
 	return ops->read ? ops->read(file, transfer->to, transfer->size) : -EINVAL;
 }
@@ -241,37 +233,54 @@ static bool is_non_blocking(int fd)
 	return flags > 0 && flags & O_NONBLOCK;
 }
 
-static ssize_t carry_out(int fd, const struct transfer *transfer)
+/* Repeats a transfer that could not be done at once, on the file with this inode. */
+static ssize_t block(int fd, uint64_t inode, const struct transfer *transfer)
 {
-	ino_t awaited = 0;
-
-	for (bool first = true;; first = false) {
+	last_use.blocked_command = transfer->from;
+	poll_briefly(fd);
+	for (bool slept = false;; slept = true) {
 		ssize_t result = VB_FILE_FOREIGN;
 		struct vb_file *file;
-		bool blocks;
 
 		vb_lock();
-		file = vb_file_find(fd);
-		if (file && (first || awaited == file->flag.inode)) {
-			awaited = file->flag.inode;
-			last_use.file = file;
-			last_use.fd = fd;
+		file = slept ? vb_file_find(fd) : recorded(fd);
+		if (file && file->flag.inode == inode)
 			result = attempt(file, transfer);
-		}
-		blocks = result == -EAGAIN && !is_non_blocking(fd);
-		if (result == -EAGAIN && !(first && blocks))
+		if (result == -EAGAIN)
 			vb_loop_hand_over();
 		vb_unlock();
-		if (result == VB_FILE_FOREIGN && !first)
+		if (result == VB_FILE_FOREIGN)
 			return stay_blocked();
-		if (!blocks)
-			return result == VB_FILE_TRY_LATER ? -EAGAIN : result;
-		last_use.blocked_command = transfer->from;
-		if (first)
-			poll_briefly(fd);
-		else if (vb_flag_wait(fd) == -EINTR)
-			return -EINTR;
+		if (result != -EAGAIN)
+			return result;
+		result = vb_flag_wait(fd);
+		if (result == -EINTR || result == -EAGAIN)
+			return result;
 	}
+}
+
+static ssize_t carry_out(int fd, const struct transfer *transfer)
+{
+	ssize_t result = VB_FILE_FOREIGN;
+	struct vb_file *file;
+	uint64_t inode = 0;
+	bool blocks;
+
+	vb_lock();
+	file = vb_file_find(fd);
+	if (file) {
+		inode = file->flag.inode;
+		last_use.file = file;
+		last_use.fd = fd;
+		result = attempt(file, transfer);
+	}
+	blocks = result == -EAGAIN && !is_non_blocking(fd);
+	if (result == -EAGAIN && !blocks)
+		vb_loop_hand_over();
+	vb_unlock();
+	if (blocks)
+		result = block(fd, inode, transfer);
+	return result == VB_FILE_TRY_LATER ? -EAGAIN : result;
 }
 
 ssize_t vb_file_read(int fd, void *buffer, size_t size)
@@ -281,7 +290,7 @@ ssize_t vb_file_read(int fd, void *buffer, size_t size)
 
 ssize_t vb_file_write(int fd, const void *buffer, size_t size)
 {
-	return carry_out(fd, &(struct transfer){ .from = buffer, .size = size });
+	return carry_out(fd, &(struct transfer){ .writing = true, .from = buffer, .size = size });
 }
 
 int vb_file_ioctl(int fd, unsigned long request, void *argument)

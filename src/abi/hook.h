@@ -71,6 +71,8 @@ int vb_path_memory_file(const char *text, int flags);
 
 /* A descriptor that stands for one of the tree's directories. */
 int vb_path_open_directory(const char *path, int flags);
+/* Makes a stand-in for one the working directory. */
+int vb_path_enter_directory(const char *path);
 
 /* hook_open.c and hook_stat.c: open and stat within the tree. */
 int vb_path_open(const char *path, int flags);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "abi/device_file.h"
+#include "base/log.h"
 
 /* What _FORTIFY_SOURCE calls. */
 int __open_2(const char *name, int flags);
@@ -27,6 +28,8 @@ int vb_path_open(const char *path, int flags)
 		return writing ? -EISDIR : vb_path_open_directory(path, flags);
 	if (flags & O_DIRECTORY)
 		return -ENOTDIR;
+	if (entry.warning)
+		vb_warn("%s", entry.warning);
 	if (S_ISCHR(entry.mode))
 		return vb_file_open(entry.ops, entry.device, entry.number, flags);
 	return writing ? -EACCES : vb_path_memory_file(entry.text, flags);

@@ -1,5 +1,5 @@
 /*
- * Decides which paths lead into the tree, and hooks the working directory.
+ * Decides which paths lead into the tree.
  *
  * The kernel knows none of the tree's directories, so each has a stand-in that records its path:
  * an open one is a sealed memory file, and a working directory is a deleted temporary folder, which
@@ -15,6 +15,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/storage.h"
+
 #define MARK "verbatim-directory"
 #define MARK_LENGTH (sizeof(MARK) - 1)
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
@@ -27,13 +29,15 @@ int vb_path_memory_file(const char *text, int flags)
 {
 	unsigned options = MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
 	int fd = memfd_create("verbatim-sysfs", options);
+	long written;
 	int error;
 
 	if (fd < 0)
 		return -errno;
-	if (pwrite(fd, text, strlen(text), 0) >= 0 && !fcntl(fd, F_ADD_SEALS, SEALS))
+	written = vb_write(fd, text, strlen(text));
+	if (written >= 0 && !lseek(fd, 0, SEEK_SET) && !fcntl(fd, F_ADD_SEALS, SEALS))
 		return fd;
-	error = -errno;
+	error = written < 0 ? (int)written : -errno;
 	close(fd);
 	return error;
 }
@@ -70,6 +74,32 @@ static void replace_all(char *text, char from, char to)
 }
 
 /* The stand-in for /a/b is named MARK|a|b|XXXXXX. */
+static int enter_stand_in(const char *parent, const char *path)
+{
+	char folder[2 * VB_SYSFS_PATH_MAX];
+	int error;
+
+	if (snprintf(folder, sizeof(folder), "%s/" MARK "%s/XXXXXX", parent, path) >=
+	    (int)sizeof(folder))
+		return -ENAMETOOLONG;
+	replace_all(folder + strlen(parent) + 1, '/', '|');
+	if (!mkdtemp(folder))
+		return -errno;
+	error = NEXT(chdir)(folder) ? -errno : 0;
+	rmdir(folder);
+	return error;
+}
+
+int vb_path_enter_directory(const char *path)
+{
+	int error = enter_stand_in("/tmp", path);
+
+	if (error)
+		error = enter_stand_in("/dev/shm", path);
+	atomic_store(&cwd_is_real, false);
+	return error;
+}
+
 static bool path_of_deleted_cwd(char *path)
 {
 	char link[2 * VB_SYSFS_PATH_MAX] = "";
@@ -148,69 +178,4 @@ bool vb_path_is_ours(struct vb_path *path, int directory, const char *name)
 		path->name = path->buffer;
 	errno = saved_errno;
 	return path->name == path->buffer && vb_sysfs_owns(path->name);
-}
-
-static int enter_stand_in(const char *parent, const char *path)
-{
-	char folder[2 * VB_SYSFS_PATH_MAX];
-	int error;
-
-	if (snprintf(folder, sizeof(folder), "%s/" MARK "%s/XXXXXX", parent, path) >=
-	    (int)sizeof(folder))
-		return -ENAMETOOLONG;
-	replace_all(folder + strlen(parent) + 1, '/', '|');
-	if (!mkdtemp(folder))
-		return -errno;
-	error = NEXT(chdir)(folder) ? -errno : 0;
-	rmdir(folder);
-	return error;
-}
-
-static int enter(const char *path)
-{
-	struct vb_sysfs_entry entry;
-	int error = vb_sysfs_lookup(path, &entry);
-
-	if (error)
-		return error;
-	if (!S_ISDIR(entry.mode))
-		return -ENOTDIR;
-	error = enter_stand_in("/tmp", path);
-	if (error)
-		error = enter_stand_in("/dev/shm", path);
-	atomic_store(&cwd_is_real, false);
-	return error;
-}
-
-VB_EXPORT int chdir(const char *name)
-{
-	struct vb_path path;
-
-	if (vb_path_is_ours(&path, AT_FDCWD, name))
-		return (int)vb_hook_result(enter(path.name));
-	return NEXT(chdir)(path.name);
-}
-
-VB_EXPORT int fchdir(int fd)
-{
-	struct vb_path path;
-
-	if (vb_path_is_ours(&path, fd, ""))
-		return (int)vb_hook_result(enter(path.name));
-	return NEXT(fchdir)(fd);
-}
-
-VB_EXPORT char *getcwd(char *buffer, size_t size)
-{
-	char *result = NEXT(getcwd)(buffer, size);
-	struct vb_path path;
-
-	if (result || errno != ENOENT || !vb_path_is_ours(&path, AT_FDCWD, "."))
-		return result;
-	if (!buffer && !size)
-		return strdup(path.name);
-	if (strlen(path.name) >= size)
-		return vb_hook_null(-ERANGE);
-	result = buffer ? buffer : malloc(size);
-	return result ? memcpy(result, path.name, strlen(path.name) + 1) : NULL;
 }

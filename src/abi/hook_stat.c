@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "abi/device_file.h"
+#include "base/hash.h"
 
 /* What programs built against a glibc older than 2.33 call. */
 int __xstat(int version, const char *name, struct stat *status);
@@ -23,14 +23,10 @@ char *__realpath_chk(const char *name, char *resolved, size_t size);
 #define FILE_SYSTEM_NUMBER makedev(0, 0xfffff)
 #define ATTRIBUTE_SIZE 4096 /* sysfs reports a page, whatever the content */
 
-/* find and ls tell directories apart by inode, so each path gets its FNV-1a hash. */
+/* find and ls tell directories apart by inode. */
 ino_t vb_path_inode(const char *path)
 {
-	uint64_t hash = 0xcbf29ce484222325;
-
-	for (; *path; path++)
-		hash = (hash ^ (uint8_t)*path) * 0x100000001b3;
-	return hash >> 1;
+	return vb_hash_text(path) >> 1;
 }
 
 static int describe(const char *path, struct stat *status)

@@ -64,13 +64,21 @@ static bool advance(struct cursor *cursor, struct vb_sysfs_place *place)
 	return false;
 }
 
+/* Unlike a bad setting, this does not mean that there is no device. */
+static bool is_shortage(int error)
+{
+	return error == -ENOMEM || error == -EMFILE || error == -ENFILE;
+}
+
 static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_sysfs_row **found)
 {
 	const struct vb_sysfs_row *row = root_of(path);
+	int error;
 
 	*place = (struct vb_sysfs_place){ 0 };
-	if (!row || vb_process_device(&place->device))
-		return -ENOENT;
+	error = row ? vb_process_device(&place->device) : -ENOENT;
+	if (error)
+		return is_shortage(error) ? error : -ENOENT;
 	for (path += strlen(row->name); *path;) {
 		struct cursor cursor = { .row = row->children };
 		size_t length = strcspn(++path, "/");
@@ -104,6 +112,7 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 		return error;
 	*entry = (struct vb_sysfs_entry){
 		.mode = mode_of(row),
+		.warning = row->warning,
 		.number = makedev(row->file.major, row->file.minor),
 		.ops = row->file.ops,
 		.device = place.device,

@@ -18,6 +18,7 @@
 struct vb_sysfs_entry {
 	mode_t mode;
 	char text[VB_SYSFS_TEXT_MAX]; /* a regular file's content */
+	const char *warning;	      /* for whoever opens it, or NULL */
 	/* A device file: */
 	dev_t number;
 	const struct vb_file_ops *ops;

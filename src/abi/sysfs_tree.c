@@ -220,8 +220,11 @@ const struct vb_sysfs_row vb_sysfs_roots[] = {
 	  DIRECTORY({ "abi_version", .text = "6" },
 		    { "uverbs0", DIRECTORY({ "abi_version", .text = "1" },
 					   { "ibdev", .show = show_name }) }) },
+	/* libibumad reads the version as it opens a port. */
 	{ "/sys/class/infiniband_mad",
-	  DIRECTORY({ "abi_version", .text = "5" },
+	  DIRECTORY({ "abi_version", .present = is_infiniband, .text = "5" },
+		    { "abi_version", .present = is_ethernet, .text = "5",
+		      .warning = "libibumad needs the InfiniBand subnet: run with --device ib" },
 		    { "issm0", .present = is_infiniband, .children = mad_file_rows },
 		    { "umad0", .present = is_infiniband, .children = mad_file_rows }) },
 	{ "/sys/class/misc/rdma_cm", DIRECTORY({ "abi_version", .text = "4" }) },

@@ -17,6 +17,7 @@ struct vb_sysfs_row {
 	/* Returns false past the last entry. */
 	bool (*name_at)(const struct vb_sysfs_place *place, char *name);
 	bool (*present)(const struct vb_device *device); /* NULL: always */
+	const char *warning;				 /* for whoever opens it */
 
 	/* One of these says what it is. */
 	const struct vb_sysfs_row *children;

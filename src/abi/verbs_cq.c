@@ -54,31 +54,28 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 	return vb_errno_value(VB_CALL(ibv_req_notify_cq, arm(vb_cq_of(cq), solicited_only)));
 }
 
-static int fetch_event(struct vb_channel *channel, struct vb_cq **cq)
+static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	if (vb_list_empty(&channel->announced))
+	int err = 0;
+
+	while (!err && vb_list_empty(&channel->announced)) {
 		vb_loop_hand_over();
-	if (vb_list_empty(&channel->announced))
-		return 0;
-	return VB_UNLESS(VB_FAULT(ibv_get_cq_event), (*cq = vb_channel_fetch(channel), 0));
+		if (vb_list_empty(&channel->announced))
+			err = vb_flag_await(&channel->flag);
+	}
+	if (!err)
+		err = VB_UNLESS(VB_FAULT(ibv_get_cq_event), 0);
+	if (err)
+		return err;
+	*cq = &vb_channel_fetch(channel)->ibv;
+	*cq_context = (*cq)->cq_context;
+	return 0;
 }
 
 VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq,
 			       void **cq_context)
 {
-	struct vb_cq *announced = NULL;
-	int fd = channel->fd;
-	int err;
-
-	do {
-		err = VB_LOCKED(fetch_event(vb_channel_of(channel), &announced));
-		if (announced) {
-			*cq = &announced->ibv;
-			*cq_context = announced->ibv.cq_context;
-			return 0;
-		}
-	} while (!err && !(err = vb_flag_wait(fd)));
-	return vb_minus_one(err);
+	return vb_minus_one(VB_LOCKED(await_event(vb_channel_of(channel), cq, cq_context)));
 }
 
 VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
@@ -234,12 +231,9 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 {
 	struct vb_cq *cq = NULL;
 	struct ibv_cq_ex *ex;
-	int err = VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq));
 
-	if (err) {
-		errno = -err;
+	if (vb_failed(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq))))
 		return NULL;
-	}
 	ex = &cq->ex;
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;

@@ -85,23 +85,19 @@ VB_EXPORT int ibv_close_device(struct ibv_context *context)
 	return 0;
 }
 
-VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+/* No hand-over: the thread that waits here is rarely the one that polls. */
+static int await_event(struct vb_context *context, struct ibv_async_event *event)
 {
-	int fd = context->async_fd;
 	int err = 0;
 
-	/* No hand-over: the thread that waits here is rarely the one that polls. */
-	while (!err) {
-		bool fetched;
+	while (!err && !vb_event_fetch(context, event))
+		err = vb_flag_await(&context->event_flag);
+	return err;
+}
 
-		vb_lock();
-		fetched = vb_event_fetch(vb_context_of(context), event);
-		vb_unlock();
-		if (fetched)
-			return 0;
-		err = vb_flag_wait(fd);
-	}
-	return vb_minus_one(err);
+VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	return vb_minus_one(VB_LOCKED(await_event(vb_context_of(context), event)));
 }
 
 static struct vb_object *subject_of(const struct ibv_async_event *event)

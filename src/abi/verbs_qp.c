@@ -22,12 +22,9 @@ static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
 	struct vb_qp *qp = NULL;
-	int err = VB_CALL(ibv_create_qp, create(vb_context_of(context), init, &qp));
 
-	if (err) {
-		errno = -err;
+	if (vb_failed(VB_CALL(ibv_create_qp, create(vb_context_of(context), init, &qp))))
 		return NULL;
-	}
 	qp->ex.wr_complete = wr_complete;
 	return &qp->ibv;
 }

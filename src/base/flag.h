@@ -21,6 +21,8 @@ int vb_flag_open(struct vb_flag *flag);
 /* Leaves an end alone if the program has closed it already, as closefrom closes both. */
 void vb_flag_close(struct vb_flag *flag);
 void vb_flag_set(struct vb_flag *flag, bool raised);
+/* Asks the kernel, since the program can close or replace a descriptor where no hook sees it. */
+bool vb_flag_is_behind(const struct vb_flag *flag, int fd);
 
 /* Gives every flag a new pair. For fork.c. */
 void vb_flags_renew(void);
@@ -31,5 +33,7 @@ void vb_flags_renew(void);
  * when the flag is closed meanwhile. Call vb_loop_hand_over before releasing the lock.
  */
 int vb_flag_wait(int fd);
+/* The same for a caller that holds the lock. After -EBADF, the flag's owner may have been freed. */
+int vb_flag_await(const struct vb_flag *flag);
 
 #endif

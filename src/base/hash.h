@@ -25,6 +25,16 @@ struct vb_hash_node *vb_hash_next(const struct vb_hash *hash, const struct vb_ha
 /* Forgets every node and frees the buckets. */
 void vb_hash_clear(struct vb_hash *hash);
 
+/* FNV-1a. */
+static inline uint64_t vb_hash_text(const char *text)
+{
+	uint64_t hash = 0xcbf29ce484222325;
+
+	for (; *text; text++)
+		hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
+	return hash;
+}
+
 static inline uint32_t vb_hash_bucket(const struct vb_hash *hash, uint64_t key)
 {
 	return (uint32_t)(((key ^ key >> 32) * 0x9e3779b97f4a7c15ULL) >> 32) & hash->mask;

@@ -37,11 +37,6 @@ static inline void vb_list_append(struct vb_list *head, struct vb_list *node)
 	head->previous = node;
 }
 
-static inline void vb_list_prepend(struct vb_list *head, struct vb_list *node)
-{
-	vb_list_append(head->next, node);
-}
-
 /* Does nothing to a node that is not linked. */
 static inline void vb_list_remove(struct vb_list *node)
 {

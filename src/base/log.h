@@ -4,7 +4,10 @@
 
 #include "base/base.h"
 
-/* Something is wrong that the user can mend, and an errno alone would not tell them how. */
+/*
+ * Something is wrong that the user can mend, and an errno alone would not tell them how. The same
+ * warning several times in a row is printed once.
+ */
 void vb_warn(const char *format, ...) VB_PRINTF(1, 2);
 /* What the user asked for, so --log does not hold it back. */
 void vb_print(const char *format, ...) VB_PRINTF(1, 2);

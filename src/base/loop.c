@@ -24,12 +24,6 @@
 #define LONGEST_PENALTY VB_SECOND
 /* A program still posting when a tick finds lazy work polls well within this time. */
 #define LAZY_GRACE (100 * VB_MICROSECOND)
-/* A peer that is running answers sooner; one that is not may need our core. */
-#define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
-#define SPIN_IN_A_CROWD (VB_MICROSECOND / 2)
-#define YIELD_TO_NOBODY (VB_MICROSECOND * 3 / 2)
-#define YIELD_TO_A_HOG (500 * VB_MICROSECOND)
-#define POLLS_PER_CLOCK_READ 16
 #define POLLS_PER_TICK_CHECK 128
 #define IDLE_POLLS_PER_BUSY 32 /* one that finds work may take long */
 #define ROUNDS_OF_A_STREAM 4
@@ -65,7 +59,8 @@ static void kicked(struct vb_timer *timer)
 	/* Waking the thread was all. */
 }
 
-void vb_loop_kick(void)
+/* Has the thread go round once. */
+static void kick(void)
 {
 	if (!vb_timer_armed(&kick_timer) && !vb_clock_is_virtual())
 		vb_timer_at(&kick_timer, 0);
@@ -84,7 +79,7 @@ void vb_loop_adopt(struct vb_source *source)
 	if (loop.leased)
 		source->disarm(source);
 	else
-		vb_loop_kick();
+		kick();
 }
 
 void vb_loop_cover_lazy_work(void)
@@ -198,35 +193,7 @@ void vb_loop_hand_over(void)
 		return;
 	end_lease();
 	if (!vb_sources_arm())
-		vb_loop_kick();
-}
-
-/*
- * A yield that comes back soon, but not at once, let another poller run: then our peer may well be
- * among those waiting for a core, and spinning only delays it. One that takes a whole time slice
- * fed a process that computes, and is worth putting off.
- */
-void vb_loop_pace(bool idle)
-{
-	static VB_THREAD_LOCAL uint32_t idle_polls;
-	static VB_THREAD_LOCAL uint64_t idle_since;
-	static VB_THREAD_LOCAL bool crowded;
-
-	if (!idle) {
-		idle_polls = 0;
-		return;
-	}
-	if (++idle_polls % POLLS_PER_CLOCK_READ)
-		return;
-	uint64_t now = vb_now();
-	if (idle_polls == POLLS_PER_CLOCK_READ)
-		idle_since = now;
-	if (now - idle_since < (crowded ? SPIN_IN_A_CROWD : SPIN_BEFORE_YIELD))
-		return;
-	idle_polls = 0;
-	vb_sys(SYS_sched_yield);
-	uint64_t away = vb_now() - now;
-	crowded = away > YIELD_TO_NOBODY && away < YIELD_TO_A_HOG;
+		kick();
 }
 
 /*
@@ -315,7 +282,6 @@ static void *serve(void *unused)
 static int start_thread(void)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
-	static bool warned;
 	sigset_t blocked, before;
 	pthread_t thread;
 	int err;
@@ -328,10 +294,8 @@ static int start_thread(void)
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (!err)
 		return -pthread_detach(thread);
-	if (!warned)
-		vb_warn("cannot start a thread: %s. Look at ulimit -u, ulimit -v and pids.max",
-			strerror(err));
-	warned = true;
+	vb_warn("cannot start a thread: %s. Look at ulimit -u, ulimit -v and pids.max",
+		strerror(err));
 	/* To a program, and to a device file's reader, EAGAIN would mean "wait for an event". */
 	return err == EAGAIN ? -ENOMEM : -err;
 }

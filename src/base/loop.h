@@ -38,7 +38,7 @@ struct vb_watch {
 	 * every poll, which saves asking first. Returns whether it got anything done.
 	 */
 	bool (*ready)(struct vb_watch *watch, uint32_t events);
-	int fd; /* -1 once removed */
+	int fd; /* -1 once closed */
 	uint32_t events;
 	enum vb_watch_kind kind;
 	bool added;
@@ -49,8 +49,6 @@ int vb_watch_add(struct vb_watch *watch, int fd, uint32_t events, enum vb_watch_
 /* Changes the events, at no cost when they are the same. Errors and hang-ups are always seen. */
 void vb_watch_set(struct vb_watch *watch, uint32_t events);
 int vb_watch_set_kind(struct vb_watch *watch, enum vb_watch_kind kind);
-/* Stops watching and hands the descriptor back; returns -1 for a watch that was not added. */
-int vb_watch_remove(struct vb_watch *watch);
 /* Stops watching and closes the descriptor. Harmless on a watch that was not added. */
 void vb_watch_close(struct vb_watch *watch);
 

@@ -28,8 +28,6 @@ void vb_loop_forget(void);
 void vb_loop_cover_lazy_work(void);
 /* Gives a new source to whoever serves the others. */
 void vb_loop_adopt(struct vb_source *source);
-/* Has the thread go round once. */
-void vb_loop_kick(void);
 
 /* source.c */
 bool vb_sources_poll(void);
@@ -46,7 +44,6 @@ void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline);
 
 /* watch.c */
 #define VB_EVENT_BATCH 64
-int vb_watches_open(void);
 void vb_watches_forget(void);
 /* The descriptor that the thread sleeps on. */
 int vb_watches_sleep_fd(void);

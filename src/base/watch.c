@@ -47,7 +47,7 @@ static void forget_busiest(void)
 	busiest_muted = false;
 }
 
-int vb_watches_open(void)
+static int open_sets(void)
 {
 	if (sets[VB_WATCH_DATA] >= 0)
 		return 0;
@@ -83,7 +83,7 @@ static int make_room_for(int fd)
 
 int vb_watch_add(struct vb_watch *watch, int fd, uint32_t events, enum vb_watch_kind kind)
 {
-	int err = fd < 0 ? -EBADF : vb_watches_open();
+	int err = fd < 0 ? -EBADF : open_sets();
 
 	if (!err)
 		err = vb_loop_start();
@@ -131,29 +131,19 @@ int vb_watch_set_kind(struct vb_watch *watch, enum vb_watch_kind kind)
 	return 0;
 }
 
-static int detach(struct vb_watch *watch)
+static void close_descriptor(struct vb_watch *watch)
 {
-	int fd = watch->fd;
-
-	by_fd[fd] = NULL;
+	by_fd[watch->fd] = NULL;
 	watch->added = false;
-	watch->fd = -1;
-	return fd;
-}
-
-int vb_watch_remove(struct vb_watch *watch)
-{
-	if (!watch->added)
-		return -1;
-	leave_set(watch);
-	return detach(watch);
+	vb_close(&watch->fd);
 }
 
 void vb_watch_close(struct vb_watch *watch)
 {
-	int fd = vb_watch_remove(watch);
-
-	vb_close(&fd);
+	if (!watch->added)
+		return;
+	leave_set(watch);
+	close_descriptor(watch);
 }
 
 /* The sets are still the parent's, so nothing may be removed from them. */
@@ -161,7 +151,7 @@ void vb_watches_forget(void)
 {
 	for (size_t fd = 0; fd < by_fd_size; fd++)
 		if (by_fd[fd])
-			vb_sys(SYS_close, detach(by_fd[fd]));
+			close_descriptor(by_fd[fd]);
 	vb_close(&sets[VB_WATCH_CONTROL]);
 	vb_close(&sets[VB_WATCH_DATA]);
 	forget_busiest();

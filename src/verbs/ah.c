@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "verbs/limit.h"
 #include "verbs/pd.h"
 
 #define REPLY_HOP_LIMIT 0xff
@@ -23,9 +24,11 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah 
 	if (vb_device_is_iwarp(device))
 		return -EOPNOTSUPP;
 	err = vb_port_check_address(&device->port, attr);
+	if (!err)
+		err = VB_LIMIT_COUNT(device, max_ah, device->in_use.ahs);
 	if (err)
 		return err;
-	created = device->in_use.ahs < device->attr.max_ah ? vb_alloc(sizeof(*created)) : NULL;
+	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;
 	device->in_use.ahs++;

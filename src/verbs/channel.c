@@ -47,11 +47,8 @@ void vb_channel_announce(struct vb_cq *cq)
 struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
 {
 	struct vb_list *node = vb_list_pop(&channel->announced);
-	struct vb_cq *cq;
+	struct vb_cq *cq = vb_container_of(node, struct vb_cq, in_channel);
 
-	if (!node)
-		return NULL;
-	cq = vb_container_of(node, struct vb_cq, in_channel);
 	cq->object.unacknowledged++;
 	if (--cq->events)
 		vb_list_append(&channel->announced, node);

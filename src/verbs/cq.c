@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "verbs/lab.h"
+#include "verbs/limit.h"
 #include "verbs/qp.h"
 
 #define TIMESTAMP_FIELDS                                                                           \
@@ -32,7 +33,7 @@ static struct vb_completion *entry_at(const struct vb_cq *cq, uint32_t position)
 
 static int check_init(const struct vb_context *context, const struct ibv_cq_init_attr_ex *init)
 {
-	if (init->cqe < 1 || init->cqe > (uint32_t)context->device->attr.max_cqe ||
+	if (init->cqe < 1 || VB_LIMIT_SIZE(context->device, max_cqe, init->cqe) ||
 	    init->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors ||
 	    init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return -EINVAL;
@@ -42,7 +43,7 @@ static int check_init(const struct vb_context *context, const struct ibv_cq_init
 	if (init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMP_FIELDS) ||
 	    (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && init->flags & ~(uint32_t)KNOWN_FLAGS))
 		return -EOPNOTSUPP;
-	return context->device->in_use.cqs < context->device->attr.max_cq ? 0 : -ENOMEM;
+	return VB_LIMIT_COUNT(context->device, max_cq, context->device->in_use.cqs);
 }
 
 int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *init,
@@ -109,7 +110,7 @@ int vb_cq_resize(struct vb_cq *cq, int entries)
 	struct vb_buffer ring;
 	int err;
 
-	if (entries < 1 || entries > cq->object.context->device->attr.max_cqe ||
+	if (entries < 1 || VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries) ||
 	    (uint32_t)entries < vb_cq_count(cq))
 		return -EINVAL;
 	err = vb_buffer_alloc(&ring, cq->parent_domain,

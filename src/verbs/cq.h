@@ -64,7 +64,7 @@ static inline uint32_t vb_cq_count(const struct vb_cq *cq)
 
 int vb_channel_create(struct vb_context *context, struct vb_channel **channel);
 int vb_channel_destroy(struct vb_channel *channel);
-/* The CQ of the oldest event, which then awaits its acknowledgement; or NULL. */
+/* The CQ of the oldest event, which then awaits its acknowledgement. There must be one. */
 struct vb_cq *vb_channel_fetch(struct vb_channel *channel);
 void vb_channel_announce(struct vb_cq *cq);
 void vb_channel_withdraw(struct vb_cq *cq);

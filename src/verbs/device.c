@@ -1,13 +1,9 @@
 #include "verbs/device.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/random.h"
-#include "verbs/lab.h"
 #include "verbs/transport.h"
 
 /* Locally administered, so it is nobody's: programs key workarounds on real vendors. */
@@ -72,7 +68,8 @@ static uint64_t mix_text(uint64_t state, const char *text)
 	return state;
 }
 
-__be64 vb_device_make_guid(const char *name)
+/* The same for this name throughout this host. */
+static __be64 make_guid(const char *name)
 {
 	struct utsname host = { 0 };
 
@@ -121,7 +118,7 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs0");
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
 	snprintf(device->description, sizeof(device->description), "verbatim %s", name);
-	device->attr.node_guid = device->attr.sys_image_guid = vb_device_make_guid(name);
+	device->attr.node_guid = device->attr.sys_image_guid = make_guid(name);
 	advertise_qp_types(&device->attr, transport);
 	device->port.attr = ethernet_port;
 	device->port.pkeys[0] = DEFAULT_PKEY;
@@ -139,111 +136,4 @@ void vb_device_fini(struct vb_device *device)
 	vb_hash_clear(&device->qps);
 	vb_hash_clear(&device->xrc_srqs);
 	vb_keys_fini(&device->keys);
-}
-
-void vb_port_changed(struct vb_device *device, enum ibv_event_type event)
-{
-	struct ibv_async_event raised = { .element.port_num = VB_PORT, .event_type = event };
-
-	vb_list_for_each_safe(observer, &device->port_observers, struct vb_port_observer, node)
-		observer->changed(observer, event);
-	vb_list_for_each(context, &device->contexts, struct vb_context, node)
-		vb_event_raise(context, NULL, &raised);
-}
-
-int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid)
-{
-	for (int i = 0; i < port->attr.gid_tbl_len; i++)
-		if (vb_gid_in_use(&port->gids[i]) &&
-		    memcmp(port->gids[i].gid.raw, gid->raw, VB_GID_LEN) == 0)
-			return i;
-	return -ENOENT;
-}
-
-int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey)
-{
-	for (int i = 0; i < port->attr.pkey_tbl_len; i++)
-		if (port->pkeys[i] == pkey)
-			return i;
-	return -ENOENT;
-}
-
-int vb_port_check_address(const struct vb_port *port, const struct ibv_ah_attr *address)
-{
-	uint8_t source = address->grh.sgid_index;
-
-	if (address->port_num != VB_PORT || address->sl > 15)
-		return -EINVAL;
-	if (!address->is_global)
-		return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? -EINVAL : 0;
-	return source < port->attr.gid_tbl_len && vb_gid_in_use(&port->gids[source]) ? 0 : -EINVAL;
-}
-
-int vb_context_open(struct vb_device *device, struct vb_context **context)
-{
-	int err = device->transport->open ? device->transport->open(device) : 0;
-	struct vb_context *opened;
-
-	if (err)
-		return err;
-	opened = vb_alloc(sizeof(*opened));
-	if (!opened)
-		return -ENOMEM;
-	err = vb_flag_open(&opened->event_flag);
-	if (err) {
-		vb_free(opened);
-		return err;
-	}
-	opened->device = device;
-	opened->verbs.sz = sizeof(opened->verbs);
-	opened->verbs.context = (struct ibv_context){
-		.device = &device->ibv,
-		.cmd_fd = opened->event_flag.fd, /* takes no commands, but programs dup it */
-		.async_fd = opened->event_flag.fd,
-		/* One thread serves them all; programs expect as many as a soft device has. */
-		.num_comp_vectors = (int)VB_MAX(sysconf(_SC_NPROCESSORS_CONF), 1),
-		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.abi_compat = vb_pointer(UINTPTR_MAX),
-	};
-	vb_list_init(&opened->objects);
-	vb_list_init(&opened->events);
-	vb_list_append(&device->contexts, &opened->node);
-	*context = opened;
-	return 0;
-}
-
-/* Objects of another context may still depend on some; those are left alive. */
-static bool reclaim_unused(struct vb_context *context)
-{
-	struct vb_list pending = VB_LIST_INIT(pending);
-	struct vb_list *node;
-	bool any = false;
-
-	/* One at a time, since reclaiming an object may free another. */
-	vb_list_splice(&pending, &context->objects);
-	while ((node = vb_list_pop(&pending))) {
-		struct vb_object *object = vb_container_of(node, struct vb_object, node);
-
-		vb_list_append(&context->objects, node);
-		object->unacknowledged = 0;
-		if (!object->users) {
-			object->type->reclaim(object);
-			any = true;
-		}
-	}
-	return any;
-}
-
-void vb_context_close(struct vb_context *context)
-{
-	if (vb_lab.check)
-		vb_check_leaks(context, "the device was closed");
-	while (reclaim_unused(context))
-		continue;
-	vb_list_remove(&context->node);
-	if (!vb_list_empty(&context->objects))
-		return;
-	vb_events_discard(context);
-	vb_flag_close(&context->event_flag);
-	vb_free(context);
 }

@@ -101,9 +101,6 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 /* For a device with no open context. */
 void vb_device_fini(struct vb_device *device);
 
-/* A GUID in network order that is the same for this name throughout this host. */
-__be64 vb_device_make_guid(const char *name);
-
 /* Call after changing `port`: tells the observers, and raises the event on every context. */
 void vb_port_changed(struct vb_device *device, enum ibv_event_type event);
 /* Each returns the index, or -ENOENT. */

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -45,7 +46,7 @@ int vb_qp_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 		return -EINVAL;
 	if (find(qp, gid))
 		return 0;
-	if (device->in_use.attachments >= device->attr.max_total_mcast_qp_attach)
+	if (VB_LIMIT_COUNT(device, max_total_mcast_qp_attach, device->in_use.attachments))
 		return -ENOMEM;
 	group = vb_alloc(sizeof(*group));
 	err = group ? device->transport->attach(qp, gid, lid) : -ENOMEM;

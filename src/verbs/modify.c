@@ -1,6 +1,8 @@
 /* ibv_modify_qp: every value is checked before any is stored. */
 #include <string.h>
 
+#include "base/log.h"
+#include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -52,8 +54,10 @@ static int bad_values(const struct vb_qp *qp, const struct ibv_qp_attr *attr, in
 	REFUSE(IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer > LONGEST_TIMER);
 	REFUSE(IBV_QP_RETRY_CNT, attr->retry_cnt > MOST_RETRIES);
 	REFUSE(IBV_QP_RNR_RETRY, attr->rnr_retry > MOST_RETRIES);
-	REFUSE(IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic > device->attr.max_qp_init_rd_atom);
-	REFUSE(IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic > device->attr.max_qp_rd_atom);
+	REFUSE(IBV_QP_MAX_QP_RD_ATOMIC,
+	       VB_LIMIT_SIZE(device, max_qp_init_rd_atom, attr->max_rd_atomic));
+	REFUSE(IBV_QP_MAX_DEST_RD_ATOMIC,
+	       VB_LIMIT_SIZE(device, max_qp_rd_atom, attr->max_dest_rd_atomic));
 	REFUSE(IBV_QP_DEST_QPN, attr->dest_qp_num > VB_QPN_MASK);
 	REFUSE(IBV_QP_PATH_MIG_STATE, attr->path_mig_state != IBV_MIG_MIGRATED);
 	REFUSE(IBV_QP_CAP, true);
@@ -94,6 +98,10 @@ int vb_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 
 	mask &= ~ignored_attributes(qp->ibv.qp_type);
 	err = check(qp, attr, mask, to);
+	if (err == -EINVAL && vb_device_is_iwarp(qp->device) &&
+	    mask & (IBV_QP_DEST_QPN | IBV_QP_SQ_PSN))
+		vb_warn("iWARP QPs connect only through rdma_cm (perftest's -R). To connect them "
+			"by hand, use --device roce");
 	if (err || !mask)
 		return err;
 	/* With no connection to close gracefully, only the flush is left. */

@@ -1,6 +1,7 @@
 #include "verbs/pd.h"
 
 #include "base/alloc.h"
+#include "verbs/limit.h"
 
 static void reclaim_pd(struct vb_object *object)
 {
@@ -12,10 +13,11 @@ static const struct vb_object_type pd_type = { "protection domain", reclaim_pd }
 int vb_pd_create(struct vb_context *context, struct vb_pd **pd)
 {
 	struct vb_device *device = context->device;
+	int err = VB_LIMIT_COUNT(device, max_pd, device->in_use.pds);
 	struct vb_pd *created;
 
-	if (device->in_use.pds >= device->attr.max_pd)
-		return -ENOMEM;
+	if (err)
+		return err;
 	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;

@@ -3,6 +3,7 @@
 #include "verbs/batch.h"
 #include "verbs/cq.h"
 #include "verbs/lab.h"
+#include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/queue.h"
 #include "verbs/srq.h"
@@ -81,9 +82,9 @@ static int grant_capacities(const struct vb_device *device, const struct ibv_qp_
 	*cap = init->qp_type == IBV_QPT_XRC_RECV ? (struct ibv_qp_cap){ 0 } : init->cap;
 	if (init->srq || init->qp_type == IBV_QPT_XRC_SEND)
 		cap->max_recv_wr = cap->max_recv_sge = 0;
-	if (VB_MAX(cap->max_send_wr, cap->max_recv_wr) > (uint32_t)device->attr.max_qp_wr ||
-	    VB_MAX(cap->max_send_sge, cap->max_recv_sge) > (uint32_t)device->attr.max_sge ||
-	    cap->max_inline_data > device->max_inline_data)
+	if (VB_LIMIT_SIZE(device, max_qp_wr, VB_MAX(cap->max_send_wr, cap->max_recv_wr)) ||
+	    VB_LIMIT_SIZE(device, max_sge, VB_MAX(cap->max_send_sge, cap->max_recv_sge)) ||
+	    vb_limit_size(cap->max_inline_data, device->max_inline_data, "max_inline_data"))
 		return -EINVAL;
 	if (cap->max_send_wr && !cap->max_send_sge)
 		cap->max_send_sge = 1;
@@ -165,7 +166,9 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	if (!err)
 		err = grant_capacities(device, init, &cap);
 	if (!err)
-		err = device->qps.count < (uint32_t)device->attr.max_qp ? vb_loop_start() : -ENOMEM;
+		err = VB_LIMIT_COUNT(device, max_qp, (int)device->qps.count);
+	if (!err)
+		err = vb_loop_start();
 	if (err)
 		return err;
 	created = vb_alloc(device->transport->qp_size);

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "verbs/lab.h"
+#include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/transport.h"
 
@@ -28,7 +29,7 @@ static int check_size(const struct vb_device *device, const struct vb_extent *ex
 {
 	uint64_t locked = device->locked - freed;
 
-	if (extent->length > device->attr.max_mr_size && !extent->unpinned)
+	if (!extent->unpinned && VB_LIMIT_SIZE(device, max_mr_size, extent->length))
 		return -EINVAL;
 	if (locked_size(extent) <= device->lockable - locked)
 		return 0;
@@ -79,9 +80,11 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 	struct vb_region *created;
 	int err = check_size(device, extent, 0);
 
+	if (!err)
+		err = VB_LIMIT_COUNT(device, max_mr, device->in_use.regions);
 	if (err)
 		return err;
-	created = device->in_use.regions < device->attr.max_mr ? vb_alloc(sizeof(*created)) : NULL;
+	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;
 	created->entry = vb_key_claim(&device->keys, &created->object);

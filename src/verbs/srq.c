@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "verbs/cq.h"
 #include "verbs/lab.h"
+#include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -32,10 +33,10 @@ static int check_init(const struct vb_device *device, const struct ibv_srq_init_
 	if (type_of(init) == IBV_SRQT_XRC &&
 	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq))
 		return -EINVAL;
-	if (init->attr.max_wr < 1 || init->attr.max_wr > (uint32_t)device->attr.max_srq_wr ||
-	    init->attr.max_sge > (uint32_t)device->attr.max_srq_sge)
+	if (init->attr.max_wr < 1 || VB_LIMIT_SIZE(device, max_srq_wr, init->attr.max_wr) ||
+	    VB_LIMIT_SIZE(device, max_srq_sge, init->attr.max_sge))
 		return -EINVAL;
-	return device->in_use.srqs < device->attr.max_srq ? 0 : -ENOMEM;
+	return VB_LIMIT_COUNT(device, max_srq, device->in_use.srqs);
 }
 
 static int pick_number(struct vb_device *device, uint32_t *number)
@@ -158,7 +159,7 @@ int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 	int err;
 
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || capacity < 1 || limit > capacity ||
-	    capacity > (uint32_t)srq->object.context->device->attr.max_srq_wr ||
+	    VB_LIMIT_SIZE(srq->object.context->device, max_srq_wr, capacity) ||
 	    capacity < srq->queue.posted - srq->queue.done)
 		return -EINVAL;
 	err = capacity == srq->queue.capacity ? 0 : resize(srq, capacity);

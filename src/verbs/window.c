@@ -1,5 +1,6 @@
 /* Memory windows: binding them, and invalidating keys. */
 #include "base/alloc.h"
+#include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
@@ -21,7 +22,9 @@ int vb_window_create(struct vb_pd *pd, enum ibv_mw_type type, struct vb_window *
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return -EINVAL;
-	created = device->in_use.windows < device->attr.max_mw ? vb_alloc(sizeof(*created)) : NULL;
+	if (VB_LIMIT_COUNT(device, max_mw, device->in_use.windows))
+		return -ENOMEM;
+	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;
 	created->entry = vb_key_claim(&device->keys, &created->object);

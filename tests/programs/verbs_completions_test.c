@@ -4,6 +4,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -147,6 +150,62 @@ static void a_waiting_thread_can_be_cancelled(void **state)
 	assert_int_equal(end_state(&b), IBV_QPS_INIT);
 }
 
+static atomic_int waiter;
+
+static void *take_an_event(void *error)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	waiter = gettid();
+	if (ibv_get_cq_event(channel, &cq, &context) == 0)
+		ibv_ack_cq_events(cq, 1);
+	else
+		*(int *)error = errno;
+	return NULL;
+}
+
+static bool waiter_sleeps(void)
+{
+	char path[64], call[16] = "";
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", waiter);
+	file = fopen(path, "re");
+	if (file && !fgets(call, sizeof(call), file))
+		*call = '\0';
+	if (file)
+		fclose(file);
+	return strtol(call, NULL, 10) == SYS_recvfrom;
+}
+
+/* The flush wakes the thread, which mostly comes for the event when the channel has gone. */
+static void a_channel_may_go_while_a_thread_waits_on_it(void **state)
+{
+	for (int round = 0; round < 20; round++) {
+		struct ibv_qp_init_attr init = { .cap.max_recv_wr = 1, .qp_type = IBV_QPT_RC };
+		struct qp_end end = b;
+		int error = EBADF;
+		pthread_t thread;
+
+		channel = ibv_create_comp_channel(b.context);
+		init.send_cq = init.recv_cq = ibv_create_cq(b.context, 1, NULL, channel, 0);
+		end.qp = ibv_create_qp(b.pd, &init);
+		end_move(&end, IBV_QPS_ERR);
+		assert_int_equal(ibv_req_notify_cq(init.recv_cq, 0), 0);
+		waiter = 0;
+		assert_int_equal(pthread_create(&thread, NULL, take_an_event, &error), 0);
+		while (!waiter_sleeps())
+			usleep(100);
+		end_post_recv(&end, 0, 8);
+		assert_int_equal(ibv_destroy_qp(end.qp), 0);
+		assert_int_equal(ibv_destroy_cq(init.recv_cq), 0);
+		assert_int_equal(ibv_destroy_comp_channel(channel), 0);
+		pthread_join(thread, NULL);
+		assert_int_equal(error, EBADF);
+	}
+}
+
 static void resizing_keeps_the_completions_in_order(void **state)
 {
 	receive_into(ibv_create_cq(b.context, 4, NULL, NULL, 0));
@@ -237,6 +296,7 @@ int main(void)
 		unjoined_test(destroying_a_cq_withdraws_its_events),
 		unjoined_test(destroying_a_cq_waits_for_the_acknowledgement),
 		unjoined_test(a_waiting_thread_can_be_cancelled),
+		unjoined_test(a_channel_may_go_while_a_thread_waits_on_it),
 		unjoined_test(resizing_keeps_the_completions_in_order),
 		unjoined_test(an_overrun_fails_the_cq_and_its_qp),
 		unjoined_test(destroying_an_object_withdraws_its_asynchronous_events),

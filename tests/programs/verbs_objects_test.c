@@ -7,21 +7,6 @@
 
 #include "programs/support/joined.h"
 
-#define assert_refused(call, error)                                                                \
-	do {                                                                                       \
-		errno = 0;                                                                         \
-		assert_null(call);                                                                 \
-		assert_int_equal(errno, error);                                                    \
-	} while (0)
-
-static struct ibv_device_attr limits(void)
-{
-	struct ibv_device_attr attr;
-
-	assert_int_equal(ibv_query_device(a.context, &attr), 0);
-	return attr;
-}
-
 static void there_is_one_device_with_one_active_port(void **state)
 {
 	struct ibv_device_attr_ex extended;
@@ -90,44 +75,18 @@ static void an_object_in_use_is_busy(void **state)
 	assert_int_equal(ibv_destroy_comp_channel(channel), 0);
 }
 
-static void sizes_beyond_the_limits_are_refused(void **state)
-{
-	const struct ibv_device_attr most = limits();
-	const struct ibv_qp_cap too_much[] = {
-		{ .max_send_wr = most.max_qp_wr + 1 }, { .max_recv_wr = most.max_qp_wr + 1 },
-		{ .max_send_sge = most.max_sge + 1 },  { .max_recv_sge = most.max_sge + 1 },
-		{ .max_inline_data = 1 << 20 },
-	};
-	struct ibv_qp_init_attr init = { NULL, a.send_cq, a.recv_cq, .qp_type = IBV_QPT_RC };
-	struct ibv_srq_init_attr srq_init = { .attr = { most.max_srq_wr + 1, 1 } };
-
-	assert_refused(ibv_create_cq(a.context, 0, NULL, NULL, 0), EINVAL);
-	assert_refused(ibv_create_cq(a.context, -1, NULL, NULL, 0), EINVAL);
-	assert_refused(ibv_create_cq(a.context, most.max_cqe + 1, NULL, NULL, 0), EINVAL);
-	assert_refused(ibv_create_cq(a.context, 1, NULL, NULL, a.context->num_comp_vectors),
-		       EINVAL);
-	assert_refused(ibv_create_srq(a.pd, &srq_init), EINVAL);
-	for (size_t i = 0; i < sizeof(too_much) / sizeof(*too_much); i++) {
-		init.cap = too_much[i];
-		assert_refused(ibv_create_qp(a.pd, &init), EINVAL);
-	}
-	init.cap =
-		(struct ibv_qp_cap){ most.max_qp_wr, most.max_qp_wr, most.max_sge, most.max_sge };
-	replace_qp(&a, (struct ibv_qp_init_attr_ex){ .cap = init.cap });
-}
-
 static void what_is_not_offered_says_so(void **state)
 {
 	struct ibv_qp_init_attr init = { NULL, a.send_cq, a.recv_cq,
 					 .qp_type = IBV_QPT_RAW_PACKET };
 	struct ibv_flow_attr flow = { .size = sizeof(flow) };
 
-	assert_refused(ibv_create_qp(a.pd, &init), EOPNOTSUPP);
-	assert_refused(ibv_create_flow(a.qp, &flow), EOPNOTSUPP);
-	assert_refused(ibv_reg_dmabuf_mr(a.pd, 0, 1, 0, -1, 0), EOPNOTSUPP);
+	assert_not_created(ibv_create_qp(a.pd, &init), EOPNOTSUPP);
+	assert_not_created(ibv_create_flow(a.qp, &flow), EOPNOTSUPP);
+	assert_not_created(ibv_reg_dmabuf_mr(a.pd, 0, 1, 0, -1, 0), EOPNOTSUPP);
 	init.qp_type = IBV_QPT_RC;
 	init.recv_cq = b.recv_cq; /* of another context */
-	assert_refused(ibv_create_qp(a.pd, &init), EINVAL);
+	assert_not_created(ibv_create_qp(a.pd, &init), EINVAL);
 }
 
 static int modify(enum ibv_qp_state to, int mask)
@@ -248,7 +207,6 @@ int main(void)
 		unjoined_test(there_is_one_device_with_one_active_port),
 		unjoined_test(the_gid_and_pkey_tables_have_edges),
 		unjoined_test(an_object_in_use_is_busy),
-		unjoined_test(sizes_beyond_the_limits_are_refused),
 		unjoined_test(what_is_not_offered_says_so),
 		unjoined_test(illegal_transitions_change_nothing),
 		unjoined_test(reset_restores_the_attributes_of_creation),

@@ -1,6 +1,7 @@
 /* devices: iwarp roce wire ib */
 /* Living in someone else's process: threads, forks, and a program that is not polling. */
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -172,11 +173,29 @@ static void overrun_the_inherited_cq(void)
 	end_post_recv(&a, 0, 8);
 	end_post_recv(&a, 0, 8);
 	assert_true(becomes_readable(a.context->async_fd, 0));
+	assert_int_equal(fcntl(a.context->async_fd, F_GETFD), FD_CLOEXEC);
 }
 
 static void a_childs_events_are_its_own(void **state)
 {
 	assert_int_equal(in_child(overrun_the_inherited_cq), 0);
+	end_expect_no_event(&a);
+}
+
+static void so_they_are_with_no_descriptor_to_spare(void **state)
+{
+	int spares[256], count = 0, status;
+	struct rlimit usual;
+
+	getrlimit(RLIMIT_NOFILE, &usual);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 256, usual.rlim_max });
+	while ((spares[count] = dup(STDERR_FILENO)) >= 0)
+		count++;
+	status = in_child(overrun_the_inherited_cq);
+	while (count)
+		close(spares[--count]);
+	setrlimit(RLIMIT_NOFILE, &usual);
+	assert_int_equal(status, 0);
 	end_expect_no_event(&a);
 }
 
@@ -202,6 +221,7 @@ int main(void)
 		joined_test(a_signal_waits_for_the_programs_own_threads),
 		joined_test(a_child_has_objects_of_its_own_and_harms_nobody),
 		joined_test(a_childs_events_are_its_own),
+		joined_test(so_they_are_with_no_descriptor_to_spare),
 		joined_test(the_programs_own_fault_still_kills_it),
 	};
 

@@ -73,3 +73,41 @@ exports=$(ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=libm.so.6 \
 # A call that fails with EAGAIN is not a wait for an event.
 run_failing busy --fault 'fail call=rdma_listen errno=EAGAIN' -- rping -s -p 7811
 expect busy 'rdma_listen: Resource temporarily unavailable'
+
+# Mistakes that would otherwise go unexplained.
+exits 2 'To run that program: verbatim run -- rping$' rping -s
+exits 0 '--sm has no effect without --device ib$' run --sm none -- true
+exits 0 '--loss has no effect without --wire or --netdev$' run --loss 5 -- true
+exits 0 '--wire has no effect without --device roce$' env --device iwarp --wire
+VERBATIM_SM=none run quiet --wire --loss 5 -- true
+reject quiet .
+exits 1 'no program has a QP or a listener' fault add drop packet=data
+exits 1 'process 1 has no QP or listener' fault add --pid 1 drop packet=data
+run_failing twice --netdev absent0 -- rping -s
+[[ $(grep -c absent0 twice.log) == 1 ]] || fail "the complaint was not printed exactly once"
+run_failing subnet ibnetdiscover
+expect subnet 'run with --device ib'
+start by_hand --device iwarp -- ibv_rc_pingpong -g 0
+await_tcp 18515
+run_failing by_hand_client --device iwarp -- ibv_rc_pingpong -g 0 127.0.0.1
+expect by_hand 'iWARP QPs connect only through rdma_cm'
+
+echo 'const char *name = NAME; int main(void) { return 0; }' >named.c
+cc -static -DNAME='"ibv_reg_mr"' -o static named.c
+exits 0 './static is linked statically' run -- ./static
+cc -static -DNAME='"shell"' -o static named.c
+run quiet ./static
+reject quiet .
+
+# LD_PRELOAD cannot hold a path with a space.
+mkdir -p 'my tools/bin' 'my tools/lib'
+cp "$BUILD/bin/verbatim" 'my tools/bin'
+cp -R "$BUILD/lib/verbatim" 'my tools/lib'
+PATH="$PWD/my tools/bin:$PATH" run spaced sh -c 'ibv_devinfo && grep libibverbs /proc/self/maps'
+expect spaced vb_roce0
+expect spaced 'my tools/lib/verbatim/libibverbs.so.1'
+'my tools/bin/verbatim' env >spaced.log
+expect spaced "^export LD_LIBRARY_PATH='$PWD/my tools/lib/verbatim"
+mv 'my tools' my:tools
+! my:tools/bin/verbatim run -- true 2>colon.log || fail "a path with a colon was accepted"
+expect colon "split the path at its ':'"

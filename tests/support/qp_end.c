@@ -8,6 +8,21 @@
 
 #define PATIENCE_SECONDS 60
 
+const struct ibv_qp_attr end_usual_attr = {
+	.port_num = 1,
+	.qp_access_flags = END_ALL_ACCESS,
+	.qkey = END_QKEY,
+	.path_mtu = IBV_MTU_1024,
+	.sq_psn = 1000,
+	.max_rd_atomic = 4,
+	.max_dest_rd_atomic = 4,
+	.min_rnr_timer = 1,
+	.timeout = 16,
+	.retry_cnt = 7,
+	.rnr_retry = 7,
+	.en_sqd_async_notify = 1,
+};
+
 static void modify(struct qp_end *end, enum ibv_qp_state state, int mask)
 {
 	end->attr.qp_state = state;
@@ -68,22 +83,7 @@ static void create_xrc_target(struct qp_end *end, int domain_fd)
 
 static void open_all_but_qp(struct qp_end *end, struct ibv_context *context, size_t size)
 {
-	*end = (struct qp_end){
-		.context = context,
-		.size = size,
-		.attr = { .port_num = 1,
-			  .qp_access_flags = END_ALL_ACCESS,
-			  .qkey = END_QKEY,
-			  .path_mtu = IBV_MTU_1024,
-			  .sq_psn = 1000,
-			  .max_rd_atomic = 4,
-			  .max_dest_rd_atomic = 4,
-			  .min_rnr_timer = 1,
-			  .timeout = 16,
-			  .retry_cnt = 7,
-			  .rnr_retry = 7,
-			  .en_sqd_async_notify = 1 },
-	};
+	*end = (struct qp_end){ .context = context, .size = size, .attr = end_usual_attr };
 	end->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	assert_true(end->memory != MAP_FAILED);

@@ -35,6 +35,9 @@ struct qp_end {
 	void *argument;
 };
 
+/* What end_open puts in `attr`. */
+extern const struct ibv_qp_attr end_usual_attr;
+
 /* A QP in Init, with `size` zeroed bytes registered for every access. */
 void end_open(struct qp_end *end, struct ibv_context *context, enum ibv_qp_type type, size_t size);
 /* The same with an XRC target QP and an SRQ, in the domain of the file `domain_fd`. */

@@ -2,6 +2,8 @@
 #ifndef VB_TESTS_JOINED_H
 #define VB_TESTS_JOINED_H
 
+#include <errno.h>
+
 #include "programs/support/qp_pair.h"
 
 bool is_iwarp(const struct qp_end *end);
@@ -20,6 +22,13 @@ int close_joined_pair(void **state);
 
 #define joined_test(name) cmocka_unit_test_setup_teardown(name, open_joined_pair, close_joined_pair)
 #define unjoined_test(name) cmocka_unit_test_setup_teardown(name, open_rc_pair, close_joined_pair)
+
+#define assert_not_created(call, error)                                                            \
+	do {                                                                                       \
+		errno = 0;                                                                         \
+		assert_null(call);                                                                 \
+		assert_int_equal(errno, error);                                                    \
+	} while (0)
 
 #define LONG_WAIT_MS 60000
 

@@ -1,0 +1,39 @@
+/* When a program that polls in vain gives up its core. */
+#include "base/loop.h"
+#include "base/sys.h"
+#include "base/timer.h"
+
+/* A peer that is running answers sooner; one that is not may need our core. */
+#define SPIN_BEFORE_YIELD (30 * VB_MICROSECOND)
+#define SPIN_IN_A_CROWD (VB_MICROSECOND / 2)
+#define YIELD_TO_NOBODY (VB_MICROSECOND * 3 / 2)
+#define YIELD_TO_A_HOG (500 * VB_MICROSECOND)
+#define POLLS_PER_CLOCK_READ 16
+
+/*
+ * A yield that comes back soon, but not at once, let another poller run: then our peer may well be
+ * among those waiting for a core, and spinning only delays it. One that takes a whole time slice
+ * fed a process that computes, and is worth putting off.
+ */
+void vb_loop_pace(bool idle)
+{
+	static VB_THREAD_LOCAL uint32_t idle_polls;
+	static VB_THREAD_LOCAL uint64_t idle_since;
+	static VB_THREAD_LOCAL bool crowded;
+
+	if (!idle) {
+		idle_polls = 0;
+		return;
+	}
+	if (++idle_polls % POLLS_PER_CLOCK_READ)
+		return;
+	uint64_t now = vb_now();
+	if (idle_polls == POLLS_PER_CLOCK_READ)
+		idle_since = now;
+	if (now - idle_since < (crowded ? SPIN_IN_A_CROWD : SPIN_BEFORE_YIELD))
+		return;
+	idle_polls = 0;
+	vb_sys(SYS_sched_yield);
+	uint64_t away = vb_now() - now;
+	crowded = away > YIELD_TO_NOBODY && away < YIELD_TO_A_HOG;
+}
