@@ -1,8 +1,9 @@
 #include "link/tcp.h"
 
-#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "base/sys.h"
 
@@ -10,11 +11,6 @@ enum {
 	LEAST_MSS = 536,
 	DISCARD_LIMIT = 1 << 20,
 };
-
-static void set_option(int fd, int level, int name, int value)
-{
-	vb_sys(SYS_setsockopt, fd, level, name, &value, sizeof(value));
-}
 
 /* A copy left in a child would keep the port, and later the connection, after the parent died. */
 static void close_in_child(struct vb_fork_hook *hook)
@@ -47,9 +43,9 @@ static int claim_port(int fd, union vb_address *address, bool share)
 	long err = share ? -EADDRINUSE : vb_sys(SYS_bind, fd, address, vb_address_size(address));
 
 	if (err == -EADDRINUSE) {
-		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		vb_set_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 		err = vb_sys(SYS_bind, fd, address, vb_address_size(address));
-		set_option(fd, SOL_SOCKET, SO_REUSEADDR, share);
+		vb_set_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, share);
 	}
 	return err ? (int)err : name_of(fd, address);
 }
@@ -62,7 +58,7 @@ int vb_tcp_bind(struct vb_tcp *tcp, union vb_address *address, struct vb_tcp_opt
 	if (fd < 0)
 		return fd;
 	if (address->any.sa_family == AF_INET6)
-		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, options.ipv6_only);
+		vb_set_socket_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, options.ipv6_only);
 
 	int err = claim_port(fd, address, options.share_port);
 
@@ -78,8 +74,8 @@ int vb_tcp_bind(struct vb_tcp *tcp, union vb_address *address, struct vb_tcp_opt
 /* Accepted sockets inherit these from their listener. */
 static void set_stream_options(int fd)
 {
-	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	vb_set_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	vb_set_socket_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 static int watch_bound(struct vb_tcp *tcp, uint32_t events)
@@ -96,7 +92,7 @@ static int watch_bound(struct vb_tcp *tcp, uint32_t events)
 int vb_tcp_listen(struct vb_tcp *tcp, int silence_s)
 {
 	set_stream_options(tcp->bound_fd);
-	set_option(tcp->bound_fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, silence_s);
+	vb_set_socket_option(tcp->bound_fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, silence_s);
 
 	int err = (int)vb_sys(SYS_listen, tcp->bound_fd, SOMAXCONN);
 
@@ -139,9 +135,9 @@ void vb_tcp_set_type_of_service(const struct vb_tcp *tcp, int family, uint8_t ty
 
 	if (!type)
 		return;
-	set_option(fd, IPPROTO_IP, IP_TOS, type);
+	vb_set_socket_option(fd, IPPROTO_IP, IP_TOS, type);
 	if (family == AF_INET6)
-		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, type);
+		vb_set_socket_option(fd, IPPROTO_IPV6, IPV6_TCLASS, type);
 }
 
 uint32_t vb_tcp_mss(const struct vb_tcp *tcp)
@@ -153,12 +149,15 @@ uint32_t vb_tcp_mss(const struct vb_tcp *tcp)
 	return (uint32_t)mss;
 }
 
+/* Asked through a low-water mark, since emulators such as qemu-user lack the ioctl for it. */
 bool vb_tcp_has_unsent(const struct vb_tcp *tcp)
 {
-	int unsent = 0;
+	struct pollfd socket = { .fd = tcp->watch.fd, .events = POLLOUT };
 
-	vb_sys(SYS_ioctl, tcp->watch.fd, SIOCOUTQNSD, &unsent);
-	return unsent > 0;
+	vb_set_socket_option(socket.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1);
+	vb_sys(SYS_ppoll, &socket, 1, &(struct timespec){ 0 });
+	vb_set_socket_option(socket.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 0);
+	return !socket.revents;
 }
 
 /* A lone buffer spares the kernel copying in a header and a vector. */

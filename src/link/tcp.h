@@ -38,7 +38,7 @@ int vb_tcp_local_address(const struct vb_tcp *tcp, union vb_address *address);
 void vb_tcp_set_type_of_service(const struct vb_tcp *tcp, int family, uint8_t type);
 /* The largest segment that the connection would send now. */
 uint32_t vb_tcp_mss(const struct vb_tcp *tcp);
-/* Whether the kernel holds bytes that it has not yet sent at all. */
+/* Whether the kernel holds bytes that it has not yet sent at all, or has no room for more. */
 bool vb_tcp_has_unsent(const struct vb_tcp *tcp);
 
 /* These return the number of bytes moved; receiving returns 0 at the end of the stream. */
