@@ -53,6 +53,8 @@ struct vb_iwarp_device {
 	bool crc, markers, recv_grace;
 	uint8_t revision;
 	uint32_t last_qpn;
+	struct vb_list
+		callers; /* of all listeners, until their requests are handed up; oldest first */
 };
 
 struct vb_iwarp_qp {
@@ -105,9 +107,7 @@ struct vb_mpa_conn {
 	bool was_up, ended;
 	bool orphaned; /* nobody owns it: it frees itself once it is dead */
 
-	/* A listener's callers, until their requests are handed up; oldest first. */
-	struct vb_list callers;
-	uint32_t caller_count;
+	/* While it is among the device's callers. */
 	struct vb_mpa_conn *listener;
 	struct vb_list caller_node;
 
@@ -145,6 +145,7 @@ void vb_mpa_report(struct vb_mpa_conn *conn, enum vb_conn_event_type type);
 
 bool vb_mpa_take_calls(struct vb_mpa_conn *listener);
 void vb_mpa_leave_listener(struct vb_mpa_conn *caller);
+void vb_mpa_drop_callers(struct vb_mpa_conn *listener);
 
 /* handshake.c: the request and the reply. */
 

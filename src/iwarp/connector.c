@@ -108,7 +108,6 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 	conn->base.qp_type = IBV_QPT_RC;
 	conn->generation = vb_fork_generation;
 	conn->report.run = tell_owner;
-	vb_list_init(&conn->callers);
 	vb_tcp_init(&conn->tcp, socket_ready);
 	return conn;
 }
@@ -137,29 +136,19 @@ static int mpa_create(struct vb_connector *connector, enum vb_port_space space,
 	return 0;
 }
 
-static bool inherited(const struct vb_mpa_conn *conn)
-{
-	return conn->generation != vb_fork_generation;
-}
-
-static bool may(const struct vb_mpa_conn *conn, enum vb_mpa_event event)
-{
-	return !inherited(conn) && vb_mpa_can(conn, event);
-}
-
 static int mpa_reject(struct vb_conn *base, int reason, const void *private_data, uint16_t length)
 {
 	struct vb_mpa_conn *conn = mpa_of(base);
 	struct vb_conn_params params = { .private_data = private_data, .private_data_len = length };
 
 	/* MPA has no answer to a reply: all that an initiator can do is break the connection. */
-	if (conn->terms.initiator && conn->was_up && !inherited(conn)) {
+	if (conn->terms.initiator && conn->was_up) {
 		conn->ended = true;
 		conn->events = 0;
 		vb_mpa_fail(conn, -ECONNRESET);
 		return 0;
 	}
-	if (!may(conn, VB_MPA_DO_REJECT) || vb_mpa_prepare_reply(conn, &params, true))
+	if (!vb_mpa_can(conn, VB_MPA_DO_REJECT) || vb_mpa_prepare_reply(conn, &params, true))
 		return -EINVAL;
 	vb_mpa_step(conn, VB_MPA_DO_REJECT);
 	return 0;
@@ -180,13 +169,14 @@ static void say_goodbye(struct vb_mpa_conn *conn)
 static void mpa_destroy(struct vb_conn *base)
 {
 	struct vb_mpa_conn *conn = mpa_of(base);
+	bool inherited = conn->generation != vb_fork_generation;
 
-	vb_list_for_each_safe(caller, &conn->callers, struct vb_mpa_conn, caller_node)
-		vb_mpa_free(caller);
+	if (conn->state == VB_MPA_LISTEN)
+		vb_mpa_drop_callers(conn);
 	conn->orphaned = true;
-	if (!inherited(conn))
+	if (!inherited)
 		say_goodbye(conn);
-	if (inherited(conn) || !vb_mpa_can(conn, VB_MPA_TIMED_OUT))
+	if (inherited || !vb_mpa_can(conn, VB_MPA_TIMED_OUT))
 		vb_mpa_free(conn);
 }
 
@@ -196,7 +186,7 @@ static int mpa_bind(struct vb_conn *base, const union vb_address *address)
 	struct vb_tcp_options options = { base->options.reuse_address, base->options.ipv6_only };
 	union vb_address local = *address;
 
-	if (!may(conn, VB_MPA_DO_LISTEN) || vb_tcp_is_bound(&conn->tcp))
+	if (!vb_mpa_can(conn, VB_MPA_DO_LISTEN) || vb_tcp_is_bound(&conn->tcp))
 		return -EINVAL;
 
 	int err = vb_tcp_bind(&conn->tcp, &local, options);
@@ -213,7 +203,7 @@ static int check_opening(struct vb_mpa_conn *conn, enum vb_mpa_event event)
 
 	if (base->space != VB_SPACE_TCP || base->qp_type != IBV_QPT_RC || base->service_id)
 		return -EOPNOTSUPP;
-	if (!may(conn, event) || !vb_tcp_is_bound(&conn->tcp))
+	if (!vb_mpa_can(conn, event) || !vb_tcp_is_bound(&conn->tcp))
 		return -EINVAL;
 	vb_tcp_set_type_of_service(&conn->tcp, base->local.any.sa_family,
 				   base->options.type_of_service);
@@ -237,7 +227,7 @@ static int mpa_resolve(struct vb_conn *base, uint64_t timeout)
 {
 	if (base->service_id)
 		return -EOPNOTSUPP;
-	if (!may(mpa_of(base), VB_MPA_DO_CONNECT))
+	if (!vb_mpa_can(mpa_of(base), VB_MPA_DO_CONNECT))
 		return -EINVAL;
 	set_path(base);
 	vb_mpa_report(mpa_of(base), VB_CONN_RESOLVED);
@@ -276,7 +266,8 @@ static int mpa_connect(struct vb_conn *base, const struct vb_conn_params *params
 static int mpa_accept(struct vb_conn *base, const struct vb_conn_params *params)
 {
 	struct vb_mpa_conn *conn = mpa_of(base);
-	int err = may(conn, VB_MPA_DO_ACCEPT) ? vb_mpa_prepare_reply(conn, params, false) : -EINVAL;
+	int err = vb_mpa_can(conn, VB_MPA_DO_ACCEPT) ? vb_mpa_prepare_reply(conn, params, false)
+						     : -EINVAL;
 
 	if (!err)
 		err = claim_qp(conn, params->qpn);
@@ -298,7 +289,7 @@ static int mpa_disconnect(struct vb_conn *base, const void *private_data, uint16
 {
 	struct vb_mpa_conn *conn = mpa_of(base);
 
-	if (inherited(conn) || length)
+	if (length)
 		return -EINVAL;
 	return vb_mpa_step(conn, VB_MPA_DO_CLOSE) || conn->was_up ? 0 : -EINVAL;
 }

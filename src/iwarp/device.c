@@ -144,6 +144,7 @@ int vb_iwarp_device_create(struct vb_device **created)
 		return err;
 	}
 	describe_port(&device->base);
+	vb_list_init(&device->callers);
 	device->connector = (struct vb_connector){ &vb_mpa_connector_ops, &device->base };
 	device->base.connector = &device->connector;
 	device->crc = vb_setting_on(VB_SET_MPA_CRC);

@@ -1,4 +1,4 @@
-/* Every way for an iWARP connection to side, and the races between them. */
+/* Every way for an iWARP connection to end, and the races between them. */
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -358,11 +358,9 @@ static void a_forked_child_cannot_close_our_connection(void **state)
 	pid_t child = fork();
 
 	if (!child) {
-		int refused = CALL(client, disconnect, NULL, 0);
-
 		side_destroy(client);
 		side_destroy(&rig.listener);
-		_exit(refused != -EINVAL || ibv_destroy_qp(server->qp));
+		_exit(ibv_destroy_qp(server->qp));
 	}
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);

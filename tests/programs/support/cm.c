@@ -167,7 +167,7 @@ bool cm_readable(struct rdma_event_channel *channel, int timeout_ms)
 	return poll(&(struct pollfd){ channel->fd, POLLIN }, 1, timeout_ms) == 1;
 }
 
-static struct cm_event fetch(struct rdma_event_channel *channel)
+struct cm_event cm_fetch(struct rdma_event_channel *channel)
 {
 	struct cm_event copy = { 0 };
 	struct rdma_cm_event *event;
@@ -187,7 +187,7 @@ struct cm_event cm_next(struct rdma_event_channel *channel)
 	struct cm_event next;
 
 	do
-		next = fetch(channel);
+		next = cm_fetch(channel);
 	while (next.event.event == RDMA_CM_EVENT_TIMEWAIT_EXIT);
 	return next;
 }
@@ -195,7 +195,7 @@ struct cm_event cm_next(struct rdma_event_channel *channel)
 struct cm_event cm_expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 {
 	struct cm_event next =
-		type == RDMA_CM_EVENT_TIMEWAIT_EXIT ? fetch(channel) : cm_next(channel);
+		type == RDMA_CM_EVENT_TIMEWAIT_EXIT ? cm_fetch(channel) : cm_next(channel);
 
 	if (next.event.event != type)
 		fail_msg("%s (%d) came in place of %s", rdma_event_str(next.event.event),

@@ -70,6 +70,7 @@ int cm_teardown(void **state);
 #define CONNECTED(test) cmocka_unit_test_setup_teardown(test, cm_setup_connected, cm_teardown)
 
 bool cm_readable(struct rdma_event_channel *channel, int timeout_ms);
+struct cm_event cm_fetch(struct rdma_event_channel *channel);
 /* These pass over TIMEWAIT_EXIT, which comes when it will, unless it is what is expected. */
 struct cm_event cm_next(struct rdma_event_channel *channel);
 struct cm_event cm_expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type);
