@@ -47,6 +47,7 @@ struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_end
 	id->endpoint = endpoint;
 	vb_list_init(&id->events);
 	vb_list_init(&id->groups);
+	vb_list_init(&id->reserve);
 	vb_list_append(&channel->ids, &id->node);
 	vb_ucm_new_handle(&ids, &id->by_handle);
 	endpoint->handler = vb_ucm_on_event;
@@ -59,6 +60,7 @@ static void id_destroy(struct vb_ucm_id *id)
 	vb_list_for_each_safe(group, &id->groups, struct vb_ucm_group, node)
 		vb_ucm_group_destroy(group);
 	vb_ucm_drop_events(id, NULL);
+	vb_ucm_free_reserve(id);
 	vb_endpoint_destroy(id->endpoint);
 	vb_hash_remove(&ids, &id->by_handle);
 	vb_list_remove(&id->node);

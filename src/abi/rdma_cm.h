@@ -76,7 +76,9 @@ struct vb_ucm_id {
 	bool disconnect_reported;
 	uint64_t own_service_id; /* of an AF_IB address; the connection's becomes the peer's */
 	struct vb_list groups;
-	struct vb_ucm_event spare; /* so that a shortage of memory does not lose DISCONNECTED */
+	uint32_t group_count;
+	struct vb_list reserve; /* of blank events */
+	uint32_t reserve_count;
 };
 
 struct vb_ucm_group {
@@ -130,6 +132,9 @@ int vb_ucm_reply(const struct vb_ucm_command *command, uint64_t to, const void *
 
 /* rdma_cm_event.c */
 vb_endpoint_handler vb_ucm_on_event;
+/* A command first makes sure of the events it leads to, so that none is lost for want of memory. */
+int vb_ucm_reserve_events(struct vb_ucm_id *id, uint32_t count);
+void vb_ucm_free_reserve(struct vb_ucm_id *id);
 /* Queues an event, for the caller to fill in further; NULL if it had to be dropped. */
 struct vb_ucm_event *vb_ucm_raise(struct vb_ucm_id *id, enum vb_ucm_event_type type, int status);
 /* Those of `group`, or with NULL all of the ID's. */

@@ -6,9 +6,9 @@
 #include "base/guard.h"
 #include "base/random.h"
 #include "base/timer.h"
+#include "cm/binding.h"
 
 #define PORT_BITS 0xffff
-#define FIRST_EPHEMERAL_PORT 32768
 #define PATH_VALUE_BITS 0x3f /* the rest of the byte is a selector */
 #define USABLE_PATH (IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL)
 
@@ -65,9 +65,9 @@ static int bind_ib(struct vb_ucm_id *id, const struct sockaddr_ib *address)
 
 	memcpy(&gid, &address->sib_addr, sizeof(gid));
 	if (!(service_id & ~(uint64_t)PORT_BITS))
-		service_id |= (uint64_t)id->endpoint->space << 16;
+		service_id |= vb_cm_ip_service(id->endpoint->space, 0);
 	if (!(service_id & PORT_BITS))
-		service_id |= FIRST_EPHEMERAL_PORT + vb_random32() % FIRST_EPHEMERAL_PORT;
+		service_id |= VB_CM_FIRST_EPHEMERAL_PORT + vb_random32() % VB_CM_EPHEMERAL_PORTS;
 	error = vb_endpoint_bind_service(id->endpoint, is_any_gid(&gid) ? NULL : &gid, service_id);
 	if (!error)
 		id->own_service_id = service_id;
@@ -116,9 +116,9 @@ static int resolve(struct vb_ucm_id *id, const void *source, const void *destina
 {
 	union any_address remote = load(destination);
 	union any_address any = load(&(struct sockaddr_ib){ .sib_family = remote.ib.sib_family });
-	int error = 0;
+	int error = vb_ucm_reserve_events(id, 1);
 
-	if (id->endpoint->state == VB_EP_IDLE)
+	if (!error && id->endpoint->state == VB_EP_IDLE)
 		error = bind_to(id, size_of(source) ? source : &any, true);
 	if (error)
 		return error;
@@ -151,8 +151,9 @@ int vb_ucm_resolve_addr(struct vb_ucm_command *command)
 int vb_ucm_resolve_route(struct vb_ucm_command *command)
 {
 	uint64_t timeout = command->resolve_route.timeout_ms * VB_MILLISECOND;
+	int error = timeout ? vb_ucm_reserve_events(command->id, 1) : -EINVAL;
 
-	return timeout ? vb_endpoint_resolve(command->id->endpoint, timeout) : -EINVAL;
+	return error ? error : vb_endpoint_resolve(command->id->endpoint, timeout);
 }
 
 static struct vb_path path_from(const struct ibv_path_record *record)
@@ -191,7 +192,9 @@ static int set_path(struct vb_ucm_id *id, const struct rdma_ucm_set_option *opti
 			return -EFAULT;
 	}
 	path = path_from(&data.path);
-	error = vb_endpoint_set_path(id->endpoint, &path);
+	error = vb_ucm_reserve_events(id, 1);
+	if (!error)
+		error = vb_endpoint_set_path(id->endpoint, &path);
 	if (!error)
 		vb_ucm_raise(id, VB_EVENT_ROUTE_RESOLVED, 0);
 	return error;

@@ -1,11 +1,10 @@
 /* Commands that set connections up and tear them down. librdmacm moves the QP itself. */
 #include "abi/lab.h"
 #include "abi/rdma_cm.h"
+#include "wire/cm.h"
 
 #define QPN_BITS 0xffffff
-#define MAX_RETRIES 7
-#define REJECT_CONSUMER 28
-#define REJECT_VENDOR_OPTION 35
+#define EVENTS_OF_A_CONNECTION 3 /* it comes up, it ends, and it leaves timewait */
 
 static struct vb_conn_params params_from(const struct vb_ucm_id *id,
 					 const struct rdma_ucm_conn_param *given,
@@ -19,8 +18,8 @@ static struct vb_conn_params params_from(const struct vb_ucm_id *id,
 		.qkey = id->own_service_id ? given->qkey : 0,
 		.responder_resources = given->responder_resources,
 		.initiator_depth = given->initiator_depth,
-		.retry_count = VB_MIN(given->retry_count, MAX_RETRIES),
-		.rnr_retry_count = VB_MIN(given->rnr_retry_count, MAX_RETRIES),
+		.retry_count = given->retry_count,
+		.rnr_retry_count = given->rnr_retry_count,
 		.flow_control = given->flow_control,
 		.srq = given->srq,
 		.ece = { .vendor_id = ece->vendor_id, .options = ece->attr_mod },
@@ -37,9 +36,11 @@ int vb_ucm_connect(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_connect *given = &command->connect;
 	struct vb_conn_params params = params_from(command->id, &given->conn_param, &given->ece);
+	int error = vb_ucm_reserve_events(command->id, EVENTS_OF_A_CONNECTION);
 
-	return given->conn_param.valid ? vb_endpoint_connect(command->id->endpoint, &params)
-				       : -EINVAL;
+	if (!given->conn_param.valid)
+		return -EINVAL;
+	return error ? error : vb_endpoint_connect(command->id->endpoint, &params);
 }
 
 /* Without parameters, it is the active side's answer to the reply. A failure rejects the peer. */
@@ -50,10 +51,12 @@ int vb_ucm_accept(struct vb_ucm_command *command)
 	struct vb_endpoint *endpoint = command->id->endpoint;
 	int error;
 
-	if (given->conn_param.valid)
-		error = vb_endpoint_accept(endpoint, &params);
-	else
+	if (!given->conn_param.valid)
 		error = vb_endpoint_confirm(endpoint, NULL, 0);
+	else if (vb_ucm_reserve_events(command->id, EVENTS_OF_A_CONNECTION))
+		error = -ENOMEM;
+	else
+		error = vb_endpoint_accept(endpoint, &params);
 	if (error)
 		vb_endpoint_reject(endpoint, 0, NULL, 0);
 	else if (given->conn_param.valid)
@@ -64,9 +67,9 @@ int vb_ucm_accept(struct vb_ucm_command *command)
 int vb_ucm_reject(struct vb_ucm_command *command)
 {
 	const struct rdma_ucm_reject *given = &command->reject;
-	int reason = given->reason == REJECT_CONSUMER ? 0 : given->reason;
+	int reason = given->reason == VB_CM_REJ_CONSUMER ? 0 : given->reason;
 
-	if (reason && reason != REJECT_VENDOR_OPTION)
+	if (reason && reason != VB_CM_REJ_VENDOR_OPTION)
 		return -EINVAL;
 	return vb_endpoint_reject(command->id->endpoint, reason, given->private_data,
 				  given->private_data_len);

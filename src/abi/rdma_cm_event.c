@@ -11,17 +11,41 @@ static void update_readable(struct vb_ucm_channel *channel)
 	vb_file_set_readable(&channel->file, !vb_list_empty(&channel->events));
 }
 
+int vb_ucm_reserve_events(struct vb_ucm_id *id, uint32_t count)
+{
+	for (; id->reserve_count < count; id->reserve_count++) {
+		struct vb_ucm_event *event = vb_alloc(sizeof(*event));
+
+		if (!event)
+			return -ENOMEM;
+		vb_list_append(&id->reserve, &event->in_id);
+	}
+	return 0;
+}
+
+static struct vb_ucm_event *take_reserved(struct vb_ucm_id *id)
+{
+	id->reserve_count--;
+	return vb_container_of(vb_list_pop(&id->reserve), struct vb_ucm_event, in_id);
+}
+
+void vb_ucm_free_reserve(struct vb_ucm_id *id)
+{
+	while (id->reserve_count)
+		vb_free(take_reserved(id));
+}
+
 static struct vb_ucm_event *queue_event(struct vb_ucm_id *id, enum vb_ucm_event_type type,
 					int status)
 {
-	struct vb_ucm_event *event = vb_alloc(sizeof(*event));
+	struct vb_ucm_event *event;
 
-	if (!event && vb_list_linked(&id->spare.in_id)) {
+	/* No command leads to a removal of the device, or to the loss of a membership. */
+	if (vb_ucm_reserve_events(id, 1)) {
 		vb_warn("out of memory: an rdma_cm event is lost");
 		return NULL;
 	}
-	if (!event)
-		event = memset(&id->spare, 0, sizeof(id->spare));
+	event = take_reserved(id);
 	event->id = id;
 	event->body.uid = id->uid;
 	event->body.id = id->by_handle.key;
@@ -43,8 +67,7 @@ static void event_free(struct vb_ucm_event *event)
 {
 	vb_list_remove(&event->in_channel);
 	vb_list_remove(&event->in_id);
-	if (event != &event->id->spare)
-		vb_free(event);
+	vb_free(event);
 }
 
 void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group)
@@ -113,9 +136,11 @@ static struct vb_ucm_event *report(struct vb_ucm_id *id, enum vb_ucm_event_type 
 
 static void report_request(struct vb_ucm_id *listener, const struct vb_conn_event *from)
 {
-	struct vb_ucm_event *event = report(listener, VB_EVENT_CONNECT_REQUEST, 0, from);
 	struct vb_endpoint *request = from->request->owner;
+	struct vb_ucm_event *event = NULL;
 
+	if (!vb_ucm_reserve_events(listener, 1))
+		event = report(listener, VB_EVENT_CONNECT_REQUEST, 0, from);
 	if (event)
 		event->request = request;
 	else
@@ -257,9 +282,9 @@ int vb_ucm_write_event(struct vb_ucm_command *command)
 
 	if (written->event != VB_EVENT_USER && written->event != VB_EVENT_INTERNAL)
 		return -EINVAL;
-	event = queue_event(command->id, written->event, (int)written->status);
-	if (!event)
+	if (vb_ucm_reserve_events(command->id, command->id->reserve_count + 1))
 		return -ENOMEM;
+	event = queue_event(command->id, written->event, (int)written->status);
 	memcpy(&event->body.param, &written->argument, sizeof(written->argument));
 	return 0;
 }

@@ -12,6 +12,7 @@ void vb_ucm_group_destroy(struct vb_ucm_group *group)
 	vb_ucm_drop_events(group->id, group);
 	vb_hash_remove(&groups, &group->by_handle);
 	vb_list_remove(&group->node);
+	group->id->group_count--;
 	vb_free(group);
 }
 
@@ -34,6 +35,9 @@ static int join(struct vb_ucm_command *command, const void *given, bool send_onl
 	union vb_address address;
 	int error = group_address(&address, given);
 
+	/* The earlier joins may all be unanswered still. */
+	if (!error)
+		error = vb_ucm_reserve_events(command->id, command->id->group_count + 1);
 	if (error)
 		return error;
 	group = vb_alloc(sizeof(*group));
@@ -45,6 +49,7 @@ static int join(struct vb_ucm_command *command, const void *given, bool send_onl
 		return error;
 	}
 	group->id = command->id;
+	group->id->group_count++;
 	group->uid = uid;
 	vb_list_append(&group->id->groups, &group->node);
 	reply.id = vb_ucm_new_handle(&groups, &group->by_handle);

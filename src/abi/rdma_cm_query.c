@@ -4,6 +4,7 @@
 
 #include "abi/marshal.h"
 #include "abi/rdma_cm.h"
+#include "wire/cm.h"
 
 #define EXACTLY 2 /* the selector of a path's MTU, rate or lifetime */
 #define SELECTOR_SHIFT 6
@@ -60,7 +61,7 @@ static struct vb_path path_of(const struct vb_endpoint *endpoint)
 
 static uint64_t service_id_of(const struct vb_endpoint *endpoint, const union vb_address *address)
 {
-	return (uint64_t)endpoint->space << 16 | vb_address_port(address);
+	return vb_cm_ip_service(endpoint->space, vb_address_port(address));
 }
 
 int vb_ucm_query_route(struct vb_ucm_command *command)

@@ -1,11 +1,12 @@
 #include "adapter/cm_host.h"
 
 #include "adapter/subnet_slot.h"
+#include "base/log.h"
+#include "base/storage.h"
 #include "base/sys.h"
 #include "cm/protocol.h"
 #include "fabric/fabric.h"
 
-#include <linux/memfd.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -20,8 +21,12 @@ static struct {
 	struct vb_adapter *adapter;
 	int ledger_fd;
 	unsigned int unconfirmed; /* messages that the hub may not have read */
-	/* Connections that have gone through the hub lately, by the low bits of their ID. */
-	uint32_t detoured[4096];
+	/* How connections have spoken lately, by the low bits of their ID. */
+	struct habit {
+		uint32_t id;
+		uint16_t last_kind;
+		bool detoured; /* through the hub */
+	} habits[4096];
 } host;
 
 static struct vb_message message_of(enum vb_cm_hub_type type, const void *body, size_t len)
@@ -59,26 +64,28 @@ static bool is_roce(void)
 
 /*
  * Processes whose QPs are connected share a ring, which saves their CMs waking the hub. What takes
- * the ring can overtake what took the hub, so a connection never goes back to it.
+ * the ring can overtake what took the hub, so a connection never goes back to it. A repeat takes
+ * the hub, since the peer may have had no room to open the ring.
  */
 static bool send_directly(const struct vb_cm_datagram *datagram)
 {
 	struct vb_cm_message message;
-	uint32_t *detoured;
+	struct habit *habit;
 
 	if (!is_roce() || vb_cm_decode(&message, datagram->mad))
 		return false;
 	if (message.kind != VB_CM_REP && message.kind != VB_CM_RTU && message.kind != VB_CM_DREQ &&
 	    message.kind != VB_CM_DREP)
 		return false;
-	detoured = &host.detoured[message.local_id % VB_COUNT(host.detoured)];
-	if (*detoured != message.local_id &&
-	    vb_fabric_reach(datagram->peer.gid) == VB_REACH_FABRIC &&
-	    !vb_adapter_send_note(host.adapter, vb_cm_owner_of(message.remote_id), datagram,
-				  sizeof(*datagram)))
-		return true;
-	*detoured = message.local_id;
-	return false;
+	habit = &host.habits[message.local_id % VB_COUNT(host.habits)];
+	if (habit->id != message.local_id)
+		*habit = (struct habit){ .id = message.local_id };
+	habit->detoured = habit->detoured || habit->last_kind == message.kind ||
+			  vb_fabric_reach(datagram->peer.gid) != VB_REACH_FABRIC ||
+			  vb_adapter_send_note(host.adapter, vb_cm_owner_of(message.remote_id),
+					       datagram, sizeof(*datagram));
+	habit->last_kind = message.kind;
+	return !habit->detoured;
 }
 
 /*
@@ -99,7 +106,6 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	static const uint8_t unset[VB_GID_LEN];
 	struct vb_cm_datagram datagram = { .peer = *to, .qpn = qpn };
 
-	(void)port;
 	if (!memcmp(to->local_gid, unset, VB_GID_LEN) && to->gid_index < VB_MAX_GIDS)
 		memcpy(datagram.peer.local_gid, device_port()->gids[to->gid_index].gid.raw,
 		       VB_GID_LEN);
@@ -124,7 +130,6 @@ static void take_datagram(const struct vb_cm_datagram *datagram)
 
 static void receive(struct vb_fabric_service *service, struct vb_message *message)
 {
-	(void)service;
 	if (message->type == VB_CM_HUB_DATAGRAM && message->len == sizeof(struct vb_cm_datagram))
 		take_datagram(message->body);
 	else if (message->type == VB_CM_HUB_GONE && message->len == sizeof(uint32_t))
@@ -137,7 +142,6 @@ static void take_note(struct vb_adapter *adapter, uint32_t from, const void *not
 	struct vb_cm_datagram datagram;
 	struct vb_cm_message message;
 
-	(void)adapter;
 	if (len != sizeof(datagram))
 		return;
 	memcpy(&datagram, note, sizeof(datagram));
@@ -160,13 +164,11 @@ static int send_claim(enum vb_cm_hub_type type, const struct vb_mad_agent *agent
 
 static int claim_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
 {
-	(void)port;
 	return send_claim(VB_CM_HUB_CLAIM_AGENT, agent);
 }
 
 static void release_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
 {
-	(void)port;
 	send_claim(VB_CM_HUB_RELEASE_AGENT, agent);
 }
 
@@ -189,7 +191,6 @@ static int join(struct vb_cm *cm)
 {
 	int err;
 
-	(void)cm;
 	if (host.port.owner)
 		return 0;
 	err = vb_adapter_join(host.adapter);
@@ -207,23 +208,40 @@ static void close_ledger(struct vb_cm_ledger *ledger)
 	vb_close(&host.ledger_fd);
 }
 
+/* The limit on file sizes holds for memory files too. Returns the capacity. */
+static int create_ledger_file(void)
+{
+	for (int capacity = VB_CM_MAX_CONNECTIONS; capacity; capacity /= 2) {
+		int fd = vb_memory_file("verbatim-connections",
+					offsetof(struct vb_cm_ledger, records) +
+						capacity * sizeof(struct vb_cm_record));
+
+		if (fd == -EFBIG)
+			continue;
+		if (fd < 0)
+			return fd;
+		host.ledger_fd = fd;
+		return capacity;
+	}
+	vb_warn("the file size limit (ulimit -f) leaves no room to list connections");
+	return -EFBIG;
+}
+
 static int open_ledger(struct vb_cm *cm)
 {
+	int capacity = create_ledger_file();
 	struct vb_cm_ledger *ledger;
 	int err;
 
-	err = (int)vb_sys(SYS_memfd_create, "verbatim-connections", MFD_CLOEXEC);
-	if (err < 0)
-		return err;
-	host.ledger_fd = err;
-	err = (int)vb_sys(SYS_ftruncate, host.ledger_fd, sizeof(*ledger));
+	if (capacity < 0)
+		return capacity;
 	ledger = mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED, host.ledger_fd, 0);
 	if (ledger == MAP_FAILED) {
 		close_ledger(NULL);
 		return -ENOMEM;
 	}
-	if (!err)
-		err = say_hello();
+	ledger->capacity = (uint32_t)capacity;
+	err = say_hello();
 	if (err)
 		close_ledger(ledger);
 	else
@@ -235,7 +253,6 @@ static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
 {
 	int port = ask(VB_CM_HUB_BIND, binding, sizeof(*binding));
 
-	(void)cm;
 	if (port < 0)
 		return port;
 	binding->service_id |= (uint16_t)port;
@@ -245,25 +262,36 @@ static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
 /* A listener's port must be free for other processes by the time it has been destroyed. */
 static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
 {
-	(void)cm;
 	(binding->listening ? ask : tell)(VB_CM_HUB_UNBIND, binding, sizeof(*binding));
 }
 
 static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
 {
-	(void)cm;
 	return ask(VB_CM_HUB_LEND_PORTS, kept, sizeof(*kept));
 }
 
 static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
 {
-	(void)cm;
 	return !is_roce() || vb_fabric_reach(peer->gid) == VB_REACH_FABRIC;
+}
+
+static void unanswered(struct vb_cm *cm, const struct vb_mad_addr *peer)
+{
+	static uint8_t last_named[VB_GID_LEN];
+	char text[VB_ADDRESS_TEXT_LEN];
+	union vb_address address;
+
+	if (is_in_fabric(cm, peer) || !memcmp(last_named, peer->gid, VB_GID_LEN))
+		return;
+	memcpy(last_named, peer->gid, VB_GID_LEN);
+	vb_address_from_gid(&address, peer->gid);
+	vb_warn("no answer from %s on UDP port 4791: a verbatim there needs --netdev too, and RoCE "
+		"cannot cross NAT or a published port, which --device iwarp can",
+		vb_address_text(&address, text));
 }
 
 static void look_for(struct vb_cm *cm, const struct vb_cm_set *owners)
 {
-	(void)cm;
 	tell(VB_CM_HUB_LOOK_FOR, owners, sizeof(*owners));
 }
 
@@ -272,28 +300,26 @@ static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv
 {
 	struct vb_message question = message_of(VB_CM_HUB_LOCATE, target, sizeof(*target));
 	struct vb_fabric_reply reply = { .body = gid->raw, .capacity = sizeof(gid->raw) };
+	int reach;
 
-	(void)cm;
-	if (is_roce())
-		return vb_fabric_reach(gid->raw) == VB_REACH_NONE ? -EHOSTUNREACH : 0;
-	return vb_fabric_call(&question, &reply);
+	if (!is_roce())
+		return vb_fabric_call(&question, &reply);
+	reach = vb_fabric_reach(gid->raw);
+	return reach == VB_REACH_NONE ? -EHOSTUNREACH : VB_MIN(reach, 0);
 }
 
 static int hold_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
 {
-	(void)cm;
 	return ask(VB_CM_HUB_HOLD_MEMBERSHIP, membership, sizeof(*membership));
 }
 
 static void drop_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
 {
-	(void)cm;
 	tell(VB_CM_HUB_DROP_MEMBERSHIP, membership, sizeof(*membership));
 }
 
 static void rejoined(struct vb_fabric_service *service)
 {
-	(void)service;
 	if (!host.port.owner)
 		return;
 	say_hello();
@@ -307,7 +333,6 @@ static void forked(struct vb_fabric_service *service)
 {
 	struct vb_cm_ledger *ledger = host.cm.ledger;
 
-	(void)service;
 	host.port.owner = 0;
 	vb_cm_disown(&host.cm);
 	close_ledger(ledger);
@@ -325,6 +350,7 @@ void vb_cm_attach(struct vb_adapter *adapter)
 						   .lend_ports = lend_ports,
 						   .is_in_fabric = is_in_fabric,
 						   .look_for = look_for,
+						   .unanswered = unanswered,
 						   .locate = locate,
 						   .hold_membership = hold_membership,
 						   .drop_membership = drop_membership };

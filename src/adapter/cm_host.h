@@ -4,8 +4,7 @@
 
 #include "adapter/adapter.h"
 
-/* Sets the device's connector; once in a process, after the link layer is set. It starts nothing.
- */
+/* Sets the device's connector, and starts nothing. Call it once, after the link layer is set. */
 void vb_cm_attach(struct vb_adapter *adapter);
 
 /* Whether something in the fabric listens on the port: 1, 0 or a negative errno. */

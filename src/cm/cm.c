@@ -204,6 +204,18 @@ struct vb_cm_conn *vb_cm_conn_create(struct vb_cm *cm, enum vb_port_space space,
 	return conn;
 }
 
+static int refuse_at_limit(struct vb_cm *cm)
+{
+	uint32_t capacity = cm->ledger->capacity;
+
+	if (!cm->warned_of_limit)
+		vb_warn("this process has %u connections, the most that %s", capacity,
+			capacity < VB_CM_MAX_CONNECTIONS ? "its file size limit (ulimit -f) allows"
+							 : "it can have");
+	cm->warned_of_limit = true;
+	return -ENOMEM;
+}
+
 int vb_cm_conn_enrol(struct vb_cm_conn *conn)
 {
 	struct vb_cm *cm = conn->cm;
@@ -211,7 +223,7 @@ int vb_cm_conn_enrol(struct vb_cm_conn *conn)
 
 	conn->ledger_entry = vb_cm_ledger_open(cm->ledger);
 	if (!conn->ledger_entry)
-		return -ENOMEM;
+		return refuse_at_limit(cm);
 	do
 		id = (uint32_t)cm->port->owner << VB_CM_OWNER_SHIFT | (++cm->last_id & ID_MASK);
 	while (!id || vb_hash_find(&cm->by_id, id));

@@ -33,6 +33,12 @@ static inline uint32_t vb_cm_owner_of(uint32_t communication_id)
 	return communication_id >> VB_CM_OWNER_SHIFT;
 }
 
+/* The MAD layer writes the upper half of a request's TID, whatever the program puts there. */
+static inline uint32_t vb_cm_owner_of_tid(uint64_t tid)
+{
+	return (uint32_t)(tid >> 48);
+}
+
 /* The datagrams that are the connection manager's, in every process. */
 extern const struct vb_mad_filter vb_cm_filter;
 
@@ -68,6 +74,9 @@ struct vb_cm_host {
 	/* Asks for vb_cm_owner_gone() for each of these that dies, or has, with no goodbye. */
 	void (*look_for)(struct vb_cm *cm, const struct vb_cm_set *owners);
 
+	/* Optional. A request has timed out with no sign of life. */
+	void (*unanswered)(struct vb_cm *cm, const struct vb_mad_addr *peer);
+
 	/* `gid` comes as the best guess, and leaves as the port to ask for the target. */
 	int (*locate)(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid);
 
@@ -102,6 +111,7 @@ struct vb_cm {
 	uint16_t next_port;
 	uint16_t ports_left;
 	uint32_t borrowers[VB_CM_PORT_BLOCKS];
+	bool warned_of_limit;
 };
 
 /* Makes itself the device's connector. It starts nothing before its first use. */

@@ -8,7 +8,6 @@
 #define VB_CM_RESPONSE_TIME 18 /* 1.1 s */
 #define VB_CM_MAX_RETRIES 15
 
-#define VB_CM_UDP_QKEY 0x01234567
 #define VB_CM_IPOIB_QKEY 0x00000b1b
 
 /* A question to the subnet administrator. */
@@ -28,6 +27,7 @@ struct vb_cm_conn {
 	struct vb_cm_record record;
 	struct vb_cm_record *ledger_entry;
 	uint64_t remote_guid;
+	uint64_t request_tid; /* of the request that a passive one came from */
 	struct vb_hash_node by_id;
 	struct vb_hash_node by_remote_id;
 	struct vb_hash_node by_remote_qpn;

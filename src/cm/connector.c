@@ -1,6 +1,8 @@
 /* The calls of a connection's owner: each builds its message and hands it to the state machine. */
 #include "cm/conn.h"
 
+#include "base/random.h"
+
 #include <string.h>
 
 static int create(struct vb_connector *connector, enum vb_port_space space,
@@ -68,7 +70,8 @@ static int connect_to_peer(struct vb_conn *base, const struct vb_conn_params *pa
 	conn->record.peer = vb_cm_mad_address(conn);
 	request.local_id = conn->record.local_id;
 	request.service_id = conn->record.service_id = vb_cm_remote_service(conn);
-	request.tid = conn->record.tid = (uint64_t)conn->cm->agent.id << 32 | request.local_id;
+	/* It tells this request from that of an earlier process with the same owner and ID. */
+	request.tid = conn->record.tid = (uint64_t)conn->cm->agent.id << 32 | vb_random32();
 	vb_cm_make_offer(conn, params, &request);
 	return vb_cm_step(conn, input, &request);
 }

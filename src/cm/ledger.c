@@ -9,8 +9,7 @@ struct vb_cm_record *vb_cm_ledger_open(struct vb_cm_ledger *ledger)
 	struct vb_cm_record *entry;
 
 	if (!ledger->first_free)
-		return ledger->used < VB_CM_MAX_CONNECTIONS ? &ledger->records[ledger->used++]
-							    : NULL;
+		return ledger->used < ledger->capacity ? &ledger->records[ledger->used++] : NULL;
 	entry = &ledger->records[ledger->first_free - 1];
 	ledger->first_free = entry->next_free;
 	return entry;

@@ -39,8 +39,9 @@ struct vb_cm_record {
 	uint32_t next_free; /* the ledger's own */
 };
 
-/* Zeroed, it is empty. Only the part in use is ever touched. */
+/* Zeroed but for its capacity, it is empty. Only the part in use is ever touched. */
 struct vb_cm_ledger {
+	uint32_t capacity; /* the records that there is memory for */
 	uint32_t used;
 	uint32_t first_free; /* an index plus one */
 	struct vb_cm_record records[VB_CM_MAX_CONNECTIONS];

@@ -50,7 +50,6 @@ void vb_cm_refuse(struct vb_cm *cm, const struct vb_mad_addr *to,
 /* A message that cannot be sent counts as lost: whoever waits for it asks again. */
 static void repeat(struct vb_cm_conn *conn, const struct vb_cm_message *cause)
 {
-	(void)cause;
 	vb_mad_post(&conn->cm->agent, &conn->record.peer, conn->sent, sizeof(conn->sent));
 }
 
@@ -129,7 +128,6 @@ static void take_rtu(struct vb_cm_conn *conn, const struct vb_cm_message *rtu)
 
 static void take_data_as_rtu(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 {
-	(void)none;
 	publish(conn);
 	vb_cm_raise_later(conn, VB_CONN_ESTABLISHED, 0);
 }
@@ -172,7 +170,10 @@ static void take_sidr_rep(struct vb_cm_conn *conn, const struct vb_cm_message *r
 
 static void time_out(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 {
-	(void)none;
+	struct vb_cm *cm = conn->cm;
+
+	if (!conn->passive && !conn->patient && cm->host->unanswered)
+		cm->host->unanswered(cm, &conn->record.peer);
 	raise_event(conn, &(struct vb_conn_event){ .type = VB_CONN_FAILED, .status = -ETIMEDOUT });
 }
 
@@ -191,7 +192,6 @@ static void give_up(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 /* The peer's REP names a QP of another of our connections, and has been refused. */
 static void fail_as_stale(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 {
-	(void)none;
 	take_rejection(conn, &(struct vb_cm_message){ .kind = VB_CM_REJ,
 						      .reason = VB_CM_REJ_STALE_CONNECTION });
 }
@@ -201,7 +201,6 @@ static void close_as_stale(struct vb_cm_conn *conn, const struct vb_cm_message *
 {
 	struct vb_cm_message dreq;
 
-	(void)none;
 	conn->close_status = -ECONNRESET;
 	vb_cm_goodbye(&dreq, &conn->record);
 	send_until_answered(conn, &dreq);
@@ -273,7 +272,6 @@ static void take_crossing_dreq(struct vb_cm_conn *conn, const struct vb_cm_messa
 
 static void leave_timewait(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 {
-	(void)none;
 	vb_cm_conn_forget(conn);
 	if (conn->orphaned)
 		vb_cm_conn_free(conn);
@@ -290,7 +288,6 @@ static void say_goodbye(struct vb_cm_conn *conn, const struct vb_cm_message *goo
 
 static void say_no_more(struct vb_cm_conn *conn, const struct vb_cm_message *message)
 {
-	(void)message;
 	publish(conn);
 }
 

@@ -80,7 +80,6 @@ static int hold(struct group *group)
 	struct vb_mcmember member = member_of(group);
 	int err;
 
-	group->membership.handle = ++cm->last_handle;
 	group->membership.administrator = vb_sa_address(cm);
 	vb_mcmember_encode(&member, vb_sa_request(group->membership.leave, VB_MAD_DELETE,
 						  VB_SA_MCMEMBER_RECORD, MEMBER_COMPONENTS));
@@ -168,6 +167,7 @@ int vb_cm_conn_join(struct vb_conn *base, const union vb_address *address, bool 
 		return -ENOMEM;
 	group->conn = conn;
 	group->name = name;
+	group->membership.handle = ++conn->cm->last_handle;
 	group->qkey = vb_cm_default_qkey(conn);
 	group->join_state = send_only ? VB_JOIN_SEND_ONLY_FULL : VB_JOIN_FULL;
 	group->report.run = report;

@@ -114,14 +114,14 @@ int vb_cm_conn_bind(struct vb_conn *base, const union vb_address *address)
 {
 	struct vb_cm_conn *conn = vb_cm_conn_of(base);
 	struct vb_cm_binding binding = binding_for(conn, address);
-	int err;
+	int err = 0;
 
 	if (conn->bound || conn->record.state != VB_CM_IDLE)
 		return -EINVAL;
-	if (!base->options.outgoing && !vb_address_is_wildcard(address) &&
-	    !vb_address_is_local(address))
-		return -EADDRNOTAVAIL;
-	err = vb_cm_prepare(conn->cm);
+	if (!base->options.outgoing && !vb_address_is_wildcard(address))
+		err = vb_address_check_local(address);
+	if (!err)
+		err = vb_cm_prepare(conn->cm);
 	if (err)
 		return err;
 	if (base->options.outgoing && !vb_address_port(address))

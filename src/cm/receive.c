@@ -115,7 +115,7 @@ static struct vb_cm_conn *create_passive(struct vb_cm_conn *listener,
 	conn->base.service_id = listener->base.service_id;
 	conn->base.options = listener->base.options;
 	conn->record.state = request->kind == VB_CM_REQ ? VB_CM_REQ_RECEIVED : VB_CM_SIDR_RECEIVED;
-	conn->record.tid = request->tid;
+	conn->record.tid = conn->request_tid = request->tid;
 	conn->record.service_id = request->service_id;
 	conn->record.peer = *from;
 	take_addresses(conn, request);
@@ -144,10 +144,22 @@ static bool announce(struct vb_cm_conn *listener, struct vb_cm_conn *conn,
 	return true;
 }
 
+/* The connection that a request repeats. One that is over gives way if its peer's ID is reused. */
+static struct vb_cm_conn *repeated_by(struct vb_cm *cm, const struct vb_cm_message *request,
+				      const struct vb_mad_addr *from)
+{
+	struct vb_cm_conn *conn = by_remote_id(cm, request->ca_guid, request->local_id, from);
+
+	if (!conn || conn->record.state != VB_CM_TIMEWAIT || conn->request_tid == request->tid)
+		return conn;
+	vb_hash_remove(&cm->by_remote_id, &conn->by_remote_id);
+	return NULL;
+}
+
 bool vb_cm_take_request(struct vb_cm *cm, const struct vb_cm_message *request,
 			const struct vb_mad_addr *from)
 {
-	struct vb_cm_conn *conn = by_remote_id(cm, request->ca_guid, request->local_id, from);
+	struct vb_cm_conn *conn = repeated_by(cm, request, from);
 	enum vb_cm_reject_reason fault;
 	struct vb_cm_conn *listener;
 	struct vb_cm_target target;

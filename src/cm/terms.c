@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#define MAX_RETRY_COUNT 7
 #define MAX_TIME 31
 /* The times that a peer names are kept between 17 ms and 69 s. */
 #define SHORTEST_WAIT 12
@@ -50,7 +49,7 @@ static void describe_qp(struct vb_cm_conn *conn, const struct vb_conn_params *pa
 	message->responder_resources = params->responder_resources;
 	message->initiator_depth = params->initiator_depth;
 	message->flow_control = params->flow_control;
-	message->rnr_retry_count = VB_MIN(params->rnr_retry_count, MAX_RETRY_COUNT);
+	message->rnr_retry_count = VB_MIN(params->rnr_retry_count, VB_CM_MAX_RETRY_COUNT);
 	message->srq = params->srq;
 	message->vendor_id = params->ece.vendor_id;
 	message->ece_options = params->ece.options;
@@ -93,7 +92,7 @@ void vb_cm_make_offer(struct vb_cm_conn *conn, const struct vb_conn_params *para
 		return;
 	describe_qp(conn, params, req);
 	describe_path(conn, &req->path);
-	conn->qp.retry_count = VB_MIN(params->retry_count, MAX_RETRY_COUNT);
+	conn->qp.retry_count = VB_MIN(params->retry_count, VB_CM_MAX_RETRY_COUNT);
 	req->retry_count = conn->qp.retry_count;
 	req->mtu = conn->base.path.mtu;
 	req->local_response_time = req->remote_response_time = VB_CM_RESPONSE_TIME;

@@ -198,8 +198,10 @@ int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *addre
 
 int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address)
 {
-	if (!vb_address_is_wildcard(address) && !vb_address_is_local(address))
-		return -EADDRNOTAVAIL;
+	int error = vb_address_is_wildcard(address) ? 0 : vb_address_check_local(address);
+
+	if (error)
+		return error;
 	endpoint->options.outgoing = true;
 	return vb_endpoint_bind(endpoint, address);
 }

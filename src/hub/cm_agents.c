@@ -1,8 +1,6 @@
 /* Which process serves which class and method on a port. */
 #include "hub/cm_internal.h"
 
-#include "base/alloc.h"
-
 struct agent {
 	struct vb_cm_agent_claim claim;
 	struct vb_hub_cm_client *client;
@@ -13,9 +11,8 @@ static struct vb_list agents = VB_LIST_INIT(agents);
 
 static void drop(struct agent *agent)
 {
-	agent->client->claim_count--;
 	vb_list_remove(&agent->link);
-	vb_free(agent);
+	vb_hub_cm_free_claim(agent->client, agent);
 }
 
 int vb_hub_cm_release_agent(struct vb_hub_cm_client *client, const void *body)
@@ -52,12 +49,11 @@ int vb_hub_cm_claim_agent(struct vb_hub_cm_client *client, const void *body)
 	vb_hub_cm_release_agent(client, claim);
 	if (is_taken(client, &claim->filter))
 		return -EADDRINUSE;
-	agent = client->claim_count < VB_HUB_CM_MAX_CLAIMS ? vb_alloc(sizeof(*agent)) : NULL;
+	agent = vb_hub_cm_new_claim(client, sizeof(*agent));
 	if (!agent)
 		return -ENOMEM;
 	agent->claim = *claim;
 	agent->client = client;
-	client->claim_count++;
 	vb_list_append(&agents, &agent->link);
 	return 0;
 }

@@ -9,7 +9,7 @@
 /* Goodbyes are sent once, so they go no faster than sockets and mailboxes take them. */
 #define BURST 128
 #define BURST_PAUSE VB_MILLISECOND
-#define CROWDED_MAILBOX (1u << 20)
+#define CROWDED_MAILBOX (4u << 20) /* more than a flood of requests can fill */
 #define LOOKS_PER_BURST 16384
 #define RECHECK_PAUSE (50 * VB_MILLISECOND)
 

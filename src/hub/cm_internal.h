@@ -13,12 +13,13 @@ struct vb_hub_cm_client {
 	uint64_t namespace;
 	int ledger_fd;
 	struct vb_list bindings;
+	struct vb_list memberships;
 	uint32_t claim_count; /* bindings, agents and memberships */
 	struct vb_cm_set port_blocks;
 	struct vb_cm_set missed; /* its peers under an earlier hub, until they are back or dead */
+	/* The requests let through since its mailbox became crowded, by a hash of their sender. */
+	uint8_t rationed[256];
 };
-
-#define VB_HUB_CM_MAX_CLAIMS 65536
 
 static inline struct vb_hub_cm_client *vb_hub_cm_client(const struct vb_hub_member *member)
 {
@@ -47,6 +48,11 @@ struct vb_hub_arrival {
 	bool from_network;
 	struct vb_cm_datagram datagram;
 };
+
+/* cm_service.c */
+/* Zeroed memory that counts toward the client's limit, or NULL. */
+void *vb_hub_cm_new_claim(struct vb_hub_cm_client *client, size_t size);
+void vb_hub_cm_free_claim(struct vb_hub_cm_client *client, void *claim);
 
 /* cm_router.c */
 void vb_hub_cm_send(uint64_t port_guid, const struct vb_hub_cm_client *sender,

@@ -1,7 +1,6 @@
 /* The port space that the processes of a host share. */
 #include "hub/cm_internal.h"
 
-#include "base/alloc.h"
 #include "base/random.h"
 
 struct claim {
@@ -111,15 +110,11 @@ static void count_in_block(uint64_t service_id, int change)
 
 static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service_id)
 {
-	struct claim *claim;
+	struct claim *claim = vb_hub_cm_new_claim(client, sizeof(*claim));
 
-	if (client->claim_count == VB_HUB_CM_MAX_CLAIMS)
-		return NULL;
-	claim = vb_alloc(sizeof(*claim));
 	if (!claim)
 		return NULL;
 	claim->client = client;
-	client->claim_count++;
 	count_in_block(service_id, 1);
 	vb_hash_insert(&claims, &claim->by_service, service_id);
 	vb_list_append(&client->bindings, &claim->link);
@@ -155,11 +150,10 @@ static void drop(struct claim *claim)
 	if (claim->binding.listening)
 		*former_listener_of(service_id) =
 			(struct former_listener){ service_id, claim->client->member->id };
-	claim->client->claim_count--;
 	count_in_block(service_id, -1);
 	vb_hash_remove(&claims, &claim->by_service);
 	vb_list_remove(&claim->link);
-	vb_free(claim);
+	vb_hub_cm_free_claim(claim->client, claim);
 }
 
 int vb_hub_cm_unbind(struct vb_hub_cm_client *client, const void *body)

@@ -2,9 +2,12 @@
 #include "hub/cm_internal.h"
 
 #include "base/bytes.h"
+#include "hub/internal.h"
 
 #define QKEY_OF_OWN_QP 0x80000000u /* a sender with this bit uses its QP's Q_Key */
 #define ROUTE_BITS 14
+#define CROWDED_MAILBOX (2u << 20)
+#define RATION 16
 
 /*
  * Where recent requests went. Their repeats and cancellations do not name the receiver's ID, and
@@ -12,18 +15,20 @@
  */
 static struct route {
 	uint64_t key;
+	uint64_t tid; /* a later process may use the same ID, for another listener */
 	uint16_t member;
 } routes[1 << ROUTE_BITS];
 
 static void deliver(const struct vb_hub_arrival *arrival);
 
-static uint64_t route_key(const struct vb_hub_arrival *arrival, uint32_t sender_id)
+/* The upper bits are the well-mixed ones. */
+static uint64_t key_of(const struct vb_hub_arrival *arrival, uint32_t number)
 {
 	const struct vb_mad_addr *from = &arrival->datagram.peer;
 	uint64_t sender =
 		from->has_grh ? vb_be64(from->gid) * 31 + vb_be64(from->gid + 8) : from->lid;
 
-	return (sender * 0x9e3779b97f4a7c15 + sender_id) * 0x9e3779b97f4a7c15;
+	return (sender * 0x9e3779b97f4a7c15 + number) * 0x9e3779b97f4a7c15;
 }
 
 static struct route *route_at(uint64_t key)
@@ -59,6 +64,25 @@ static void forward(const struct vb_hub_cm_client *client, const struct vb_hub_a
 							  .type = VB_CM_HUB_DATAGRAM,
 							  .body = &arrival->datagram,
 							  .len = sizeof(arrival->datagram) });
+}
+
+/*
+ * Once a listener is far behind, each sender gets only a few more requests through. The rest of the
+ * mailbox is for other senders, and for messages that are not repeated.
+ */
+static void forward_request(struct vb_hub_cm_client *client, const struct vb_hub_arrival *arrival,
+			    const struct vb_cm_message *request)
+{
+	uint32_t owner = arrival->from_network ? 0 : vb_cm_owner_of_tid(request->tid);
+	uint8_t *count = &client->rationed[(uint8_t)((key_of(arrival, 0) >> 56) + owner)];
+
+	if (vb_hub_client_of(client->member)->mailbox.backlog_cost < CROWDED_MAILBOX)
+		memset(client->rationed, 0, sizeof(client->rationed));
+	else if (*count == RATION)
+		return;
+	else
+		++*count;
+	forward(client, arrival);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): an answer is delivered too, but never gets an answer itself. */
@@ -110,30 +134,33 @@ static void answer_for_nobody(const struct vb_hub_arrival *arrival)
 static struct vb_hub_cm_client *route_request(const struct vb_hub_arrival *arrival,
 					      const struct vb_cm_message *request)
 {
-	uint64_t key = route_key(arrival, request->local_id);
+	uint64_t key = key_of(arrival, request->local_id);
 	struct route *route = route_at(key);
 	struct vb_hub_cm_client *client = NULL;
 	struct vb_cm_target target;
 
-	if (route->key == key)
+	if (route->key == key && (route->tid == request->tid || request->kind == VB_CM_REJ))
 		client = client_on_port(route->member, arrival);
 	if (client || request->kind == VB_CM_REJ)
 		return client;
 	vb_cm_target_of(&target, request);
 	client = vb_hub_cm_find_listener(&target, arrival);
 	if (client)
-		*route = (struct route){ .key = key, .member = client->member->id };
+		*route = (struct route){ .key = key,
+					 .tid = request->tid,
+					 .member = client->member->id };
 	return client;
 }
 
 /* A cancellation whose request we have forgotten: whoever has it will recognise it. */
-static void forward_to_listeners(const struct vb_hub_arrival *arrival)
+static void forward_to_listeners(const struct vb_hub_arrival *arrival,
+				 const struct vb_cm_message *rej)
 {
 	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link) {
-		const struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+		struct vb_hub_cm_client *client = vb_hub_cm_client(member);
 
 		if (vb_hub_cm_fit(client, arrival) && !vb_list_empty(&client->bindings))
-			forward(client, arrival);
+			forward_request(client, arrival, rej);
 	}
 }
 
@@ -154,10 +181,12 @@ static void deliver(const struct vb_hub_arrival *arrival)
 		 message.kind == VB_CM_REJ)
 		client = route_request(arrival, &message);
 
-	if (client)
+	if (client && message.kind)
+		forward_request(client, arrival, &message);
+	else if (client)
 		forward(client, arrival);
 	else if (message.kind == VB_CM_REJ)
-		forward_to_listeners(arrival);
+		forward_to_listeners(arrival, &message);
 	else
 		answer_for_nobody(arrival);
 }

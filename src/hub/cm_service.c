@@ -2,14 +2,34 @@
 #include "hub/cm_internal.h"
 
 #include "base/alloc.h"
+#include "base/loop.h"
 #include "base/sys.h"
 
 #include <linux/fcntl.h>
 #include <string.h>
 
+#define MAX_CLAIMS 65536
+
+void *vb_hub_cm_new_claim(struct vb_hub_cm_client *client, size_t size)
+{
+	void *claim = client->claim_count < MAX_CLAIMS ? vb_alloc(size) : NULL;
+
+	client->claim_count += claim != NULL;
+	return claim;
+}
+
+void vb_hub_cm_free_claim(struct vb_hub_cm_client *client, void *claim)
+{
+	client->claim_count--;
+	vb_free(claim);
+}
+
 static int take_datagram(struct vb_hub_cm_client *client, const void *body)
 {
 	vb_hub_cm_send(vb_hub_cm_port(client), client, body);
+	/* The subnet defers its deliveries, and the client's next message must not overtake this.
+	 */
+	vb_work_run(false);
 	return 0;
 }
 
@@ -44,6 +64,7 @@ static struct vb_hub_cm_client *client_for(struct vb_hub_member *member)
 	client->member = member;
 	client->ledger_fd = -1;
 	vb_list_init(&client->bindings);
+	vb_list_init(&client->memberships);
 	member->state[VB_SERVICE_CM] = client;
 	return client;
 }

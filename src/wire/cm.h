@@ -9,6 +9,8 @@
 #define VB_CM_REJECT_INFO_LEN 72
 #define VB_CM_IP_HEADER_LEN 36
 #define VB_CM_PERMISSIVE_LID 0xffff
+#define VB_CM_MAX_RETRY_COUNT 7	  /* of a QP, and of its RNR retries */
+#define VB_CM_UDP_QKEY 0x01234567 /* of every QP in rdma_cm's UDP port space */
 
 /* The MAD's attribute. */
 enum vb_cm_kind {
@@ -47,13 +49,13 @@ enum vb_cm_reject_reason {
 	VB_CM_REJ_STALE_CONNECTION = 10,
 	VB_CM_REJ_INVALID_MTU = 26,
 	VB_CM_REJ_CONSUMER = 28,
+	VB_CM_REJ_VENDOR_OPTION = 35,
 };
 
 enum vb_sidr_status {
 	VB_SIDR_SUCCESS,
 	VB_SIDR_UNSUPPORTED,
 	VB_SIDR_REJECTED,
-	VB_SIDR_NO_QP,
 };
 
 /* A path as the author of the REQ sees it. */

@@ -50,7 +50,6 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	struct cm_node *from = vb_container_of(port, struct cm_node, port);
 	unsigned int position = cm_sim.sent++;
 
-	(void)qpn;
 	if (from->cm.ledger)
 		cm_sim.ledger_state = from->cm.ledger->records[0].state;
 	if (position < CM_SIM_LOG_LEN)
@@ -76,7 +75,6 @@ static void arrive(struct sim_node *node, struct sim_node *from, const uint8_t *
 
 static int join(struct vb_cm *cm)
 {
-	(void)cm;
 	return 0;
 }
 
@@ -85,6 +83,7 @@ static int open_ledger(struct vb_cm *cm)
 	static struct vb_cm_ledger ledgers[CM_SIM_NODES];
 
 	cm->ledger = &ledgers[node_of(cm) - cm_sim.nodes];
+	cm->ledger->capacity = VB_CM_MAX_CONNECTIONS;
 	cm->ledger->used = cm->ledger->first_free = 0;
 	return 0;
 }
@@ -92,15 +91,11 @@ static int open_ledger(struct vb_cm *cm)
 /* Each node is a host with one process, so there is nobody to share with. */
 static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
 {
-	(void)cm;
-	(void)binding;
 	return 0;
 }
 
 static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
 {
-	(void)cm;
-	(void)binding;
 }
 
 static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
@@ -115,7 +110,6 @@ static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
 
 static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid)
 {
-	(void)cm;
 	if (vb_cm_is_ip_service(target->service_id))
 		memcpy(gid->raw, target->address, VB_GID_LEN);
 	return sim_find_node(cm_sim.sim, gid->raw) ? 0 : -EHOSTUNREACH;
@@ -123,14 +117,12 @@ static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv
 
 static int hold_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
 {
-	(void)membership;
 	node_of(cm)->memberships++;
 	return 0;
 }
 
 static void drop_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
 {
-	(void)membership;
 	node_of(cm)->memberships--;
 }
 

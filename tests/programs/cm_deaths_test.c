@@ -1,29 +1,26 @@
 /* devices: roce wire ib */
-/* What the hub does for the connection managers of separate processes, seen through librdmacm. */
+/* What the peers of a process that dies are told, also when the hub is slow or dies too. */
 #include <arpa/inet.h>
-#include <errno.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
+
+#include "programs/support/hub.h"
 
 enum {
 	PATIENCE_MS = 60000,
 	AT_ONCE = 100,
 	MANY = 2000,
 	MORE_THAN_A_MAILBOX = 26000,
-	MORE_THAN_ALL_PORTS = 29000,
 	REJECT_TIMEOUT = 4,
-	REJECT_NO_SERVICE = 8,
 	REJECT_CONSUMER = 28
 };
 
@@ -173,7 +170,6 @@ static void stop_child(void)
 
 static int start(void **state)
 {
-	(void)state;
 	test_port++; /* the last test's requests may still be on their way */
 	channel = rdma_create_event_channel();
 	return channel ? pipe(steps) : -1;
@@ -181,7 +177,6 @@ static int start(void **state)
 
 static int stop(void **state)
 {
-	(void)state;
 	if (child)
 		kill_child();
 	while (id_count)
@@ -190,29 +185,8 @@ static int stop(void **state)
 	return close(steps[0]) || close(steps[1]);
 }
 
-static int bind_error(enum rdma_port_space space, const char *host)
-{
-	return rdma_bind_addr(new_id(space), address_of(host, test_port)) ? errno : 0;
-}
-
-static void processes_share_one_port_space(void **state)
-{
-	(void)state;
-	start_child(start_listening);
-	await_step();
-	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.1"), EADDRINUSE);
-	assert_int_equal(bind_error(RDMA_PS_TCP, "0.0.0.0"), EADDRINUSE);
-	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.2"), 0);
-	assert_int_equal(bind_error(RDMA_PS_UDP, "127.0.0.1"), 0);
-	kill_child();
-	send_request();
-	expect_rejection(REJECT_NO_SERVICE);
-	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.1"), 0);
-}
-
 static void a_dead_clients_request_is_withdrawn_although_the_listener_is_gone(void **state)
 {
-	(void)state;
 	start_listening();
 	start_child(send_request);
 	await_step();
@@ -232,7 +206,6 @@ static void wait_for_reply(void)
 
 static void a_dead_client_rejects_the_reply(void **state)
 {
-	(void)state;
 	start_listening();
 	start_child(wait_for_reply);
 	accept_request();
@@ -250,7 +223,6 @@ static void sit_on_request(void)
 
 static void a_dead_server_rejects_the_request(void **state)
 {
-	(void)state;
 	start_child(sit_on_request);
 	await_step();
 	send_request();
@@ -268,7 +240,6 @@ static void sit_on_disconnect(void)
 
 static void a_dead_peer_releases_its_held_drep(void **state)
 {
-	(void)state;
 	start_listening();
 	start_child(sit_on_disconnect);
 	accept_request();
@@ -325,38 +296,10 @@ static void expect_all_closed(void)
 
 static void every_connection_of_a_dead_process_had_its_own_port_and_is_closed(void **state)
 {
-	(void)state;
 	/* It takes seconds, and goodbyes go the same way with and without --wire. */
 	serve(connect_many, getenv("VERBATIM_WIRE") ? MANY : MORE_THAN_A_MAILBOX);
 	kill_child();
 	expect_all_closed();
-}
-
-/* The test has a PID namespace of its own, or it could not tell its hub from others. */
-static pid_t find_hub(void)
-{
-	for (pid_t pid = 1; pid < getpid() + 1000; pid++) {
-		char path[32], name[32] = "", state = 0;
-		FILE *file;
-
-		(void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-		file = fopen(path, "r");
-		if (!file)
-			continue;
-		if (fscanf(file, "%*s %31s %c", name, &state) != 2)
-			state = 'Z';
-		(void)fclose(file);
-		if (state != 'Z' && !strcmp(name, "(verbatim-hub)"))
-			return pid;
-	}
-	fail_msg("there is no hub");
-	abort();
-}
-
-static void need_own_hub(void)
-{
-	if (!getenv("HOST_ADDR"))
-		skip();
 }
 
 static void connect_many_and_exit(void)
@@ -372,11 +315,10 @@ static void goodbyes_survive_an_exit_while_the_hub_is_slow(void **state)
 {
 	pid_t hub;
 
-	(void)state;
-	need_own_hub();
+	hub_must_be_ours();
 	serve(connect_many_and_exit, MANY);
 	assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
-	hub = find_hub();
+	hub = hub_find();
 	kill(hub, SIGSTOP);
 	kill(child, SIGCONT);
 	poll(NULL, 0, 200);
@@ -386,11 +328,10 @@ static void goodbyes_survive_an_exit_while_the_hub_is_slow(void **state)
 
 static void a_peer_that_dies_unknown_to_a_new_hub_is_noticed(void **state)
 {
-	(void)state;
-	need_own_hub();
+	hub_must_be_ours();
 	serve(connect_many, 2);
 	stop_child();
-	kill(find_hub(), SIGKILL);
+	kill(hub_find(), SIGKILL);
 	/* Stopped is not dead, and the new hub does not answer in its place. */
 	assert_int_equal(poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 1200), 0);
 	assert_int_equal(rdma_disconnect(ids[1]), 0);
@@ -401,79 +342,15 @@ static void a_peer_that_dies_unknown_to_a_new_hub_is_noticed(void **state)
 
 static void a_request_whose_sender_dies_with_the_hub_is_rejected(void **state)
 {
-	(void)state;
-	need_own_hub();
+	hub_must_be_ours();
 	start_listening();
 	start_child(send_request);
 	await_step();
 	stop_child();
 	accept_request();
-	kill(find_hub(), SIGKILL);
+	kill(hub_find(), SIGKILL);
 	kill_child();
 	expect_event(RDMA_CM_EVENT_REJECTED);
-}
-
-static void avoid_parents_ports(void)
-{
-	uint16_t taken = rdma_get_src_port(ids[0]);
-
-	for (int i = 0; i < MORE_THAN_ALL_PORTS; i++) {
-		assert_int_not_equal(rdma_get_src_port(aim()), taken);
-		destroy_last_id();
-	}
-}
-
-static void a_source_port_in_use_is_not_lent_again(void **state)
-{
-	(void)state;
-	aim();
-	start_child(avoid_parents_ports);
-	await_step();
-}
-
-/* As a client with a bug might: it never looks at the answers. */
-static void flood(void)
-{
-	struct rdma_event_channel *ignored = rdma_create_event_channel();
-
-	for (int i = 0;; i++) {
-		struct rdma_cm_id *id = find_route();
-
-		assert_int_equal(rdma_migrate_id(id, ignored), 0);
-		connect_id(id);
-		if (i == MANY)
-			child_reaches_step();
-		/* Its repeats keep the flood up. */
-		while (id_count == MORE_THAN_A_MAILBOX)
-			pause();
-	}
-}
-
-static void a_flood_of_requests_does_not_starve_another_client(void **state)
-{
-	enum {
-		BACKLOG = 4
-	};
-	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP);
-	uint16_t own_port;
-
-	(void)state;
-	assert_int_equal(rdma_bind_addr(listener, address_of("127.0.0.1", test_port)), 0);
-	assert_int_equal(rdma_listen(listener, BACKLOG), 0);
-	start_child(flood);
-	await_step();
-	channel = rdma_create_event_channel();
-	send_request();
-	own_port = rdma_get_src_port(ids[1]);
-	/* A bind waits for the hub, so our request has been delivered when it returns. */
-	assert_int_equal(bind_error(RDMA_PS_UDP, "127.0.0.1"), 0);
-	destroy_last_id();
-	assert_int_equal(rdma_migrate_id(ids[1], listener->channel), 0);
-	rdma_destroy_event_channel(channel);
-	channel = listener->channel;
-	for (int served = 0;
-	     rdma_get_dst_port(expect_event(RDMA_CM_EVENT_CONNECT_REQUEST)) != own_port; served++)
-		assert_in_range(served, 0, 4 * BACKLOG);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -481,15 +358,12 @@ static void a_flood_of_requests_does_not_starve_another_client(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(processes_share_one_port_space),
 		TEST(a_dead_clients_request_is_withdrawn_although_the_listener_is_gone),
 		TEST(a_dead_client_rejects_the_reply),
 		TEST(a_dead_server_rejects_the_request),
 		TEST(a_dead_peer_releases_its_held_drep),
 		TEST(every_connection_of_a_dead_process_had_its_own_port_and_is_closed),
 		TEST(goodbyes_survive_an_exit_while_the_hub_is_slow),
-		TEST(a_source_port_in_use_is_not_lent_again),
-		TEST(a_flood_of_requests_does_not_starve_another_client),
 		TEST(a_peer_that_dies_unknown_to_a_new_hub_is_noticed),
 		TEST(a_request_whose_sender_dies_with_the_hub_is_rejected),
 	};
