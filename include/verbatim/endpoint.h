@@ -20,6 +20,7 @@ extern "C" {
 
 struct verbatim_endpoint;
 
+/* Later versions may add states, at the end. */
 enum verbatim_state {
 	VERBATIM_STATE_IDLE,
 	VERBATIM_STATE_BOUND,
@@ -58,6 +59,7 @@ struct verbatim_params {
 	uint8_t retry_count;	     /* 0 to 7; the active side's holds for both */
 	uint8_t rnr_retry_count;     /* for the peer's sends: 0 to 6, or 7 for no limit */
 	unsigned int flags;
+	uint32_t reserved[8]; /* must be zero */
 };
 
 /* No private data, the deepest reads that the device allows, and the most retries. */
@@ -94,6 +96,8 @@ struct verbatim_info {
 	struct verbatim_data ready_data;      /* of the active side's accept */
 	struct verbatim_data reject_data;     /* with VERBATIM_REJECTED */
 	struct verbatim_data disconnect_data; /* of the peer's disconnect */
+
+	uint32_t reserved[32]; /* set to zero */
 };
 
 /*

@@ -15,12 +15,20 @@ static void keep_data(struct verbatim_data *data, const struct vb_conn_params *p
 		memcpy(data->bytes, peer->private_data, data->length);
 }
 
+/* Its peer gave up while it waited, so the program need never hear of it. */
+static void drop_request(struct vb_endpoint *request, const struct vb_conn_event *event)
+{
+	vb_endpoint_destroy(request);
+}
+
 static void on_event(struct vb_endpoint *core, const struct vb_conn_event *event)
 {
 	struct verbatim_endpoint *endpoint = core->owner;
 
 	switch (event->type) {
-	case VB_CONN_REQUEST: /* At once, or a burst fills the backlog while endpoints stand by. */
+	case VB_CONN_REQUEST:
+		((struct vb_endpoint *)event->request->owner)->handler = drop_request;
+		/* At once, or a burst fills the backlog while endpoints stand by. */
 		vb_native_serve_takers(endpoint);
 		break;
 	case VB_CONN_ESTABLISHED:

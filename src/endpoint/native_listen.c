@@ -47,15 +47,12 @@ void vb_native_serve_takers(struct verbatim_endpoint *listener)
 			vb_list_first(&listener->takers, struct vb_request, node);
 		struct verbatim_endpoint *endpoint;
 
-		/* Its peer gave up while it waited, so the program need never hear of it. */
-		if (request->state != VB_EP_REQUESTED) {
-			vb_endpoint_destroy(request);
-		} else if (taker) {
-			endpoint = taker->object;
-			vb_endpoint_take(request);
-			vb_native_adopt(endpoint, request);
-			vb_native_finish(&endpoint->taking, 0);
-		}
+		if (!taker)
+			return;
+		endpoint = taker->object;
+		vb_endpoint_take(request);
+		vb_native_adopt(endpoint, request);
+		vb_native_finish(&endpoint->taking, 0);
 	}
 }
 

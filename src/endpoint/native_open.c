@@ -4,8 +4,8 @@
 #include "base/timer.h"
 #include "endpoint/native.h"
 #include "verbs/qp.h"
+#include "wire/cm.h"
 
-#define MAX_RETRIES 7
 #define PATH_TIMEOUT (5 * VB_SECOND)
 
 VB_EXPORT struct verbatim_params verbatim_params_for(const struct ibv_qp *qp)
@@ -17,18 +17,22 @@ VB_EXPORT struct verbatim_params verbatim_params_for(const struct ibv_qp *qp)
 		.qp_num = qp->qp_num,
 		.responder_resources = reads ? limits->max_qp_rd_atom : 0,
 		.initiator_depth = reads ? limits->max_qp_init_rd_atom : 0,
-		.retry_count = MAX_RETRIES,
-		.rnr_retry_count = MAX_RETRIES,
+		.retry_count = VB_CM_MAX_RETRY_COUNT,
+		.rnr_retry_count = VB_CM_MAX_RETRY_COUNT,
 	};
 }
 
 static bool is_valid(const struct verbatim_params *params, const struct ibv_device_attr *limits)
 {
-	return params && params->private_data_len <= VB_MAX_PRIVATE_DATA &&
+	static const struct verbatim_params zero;
+
+	return params && !memcmp(params->reserved, zero.reserved, sizeof(zero.reserved)) &&
+	       params->private_data_len <= VB_MAX_PRIVATE_DATA &&
 	       (params->private_data || !params->private_data_len) &&
 	       params->responder_resources <= limits->max_qp_rd_atom &&
 	       params->initiator_depth <= limits->max_qp_init_rd_atom &&
-	       params->retry_count <= MAX_RETRIES && params->rnr_retry_count <= MAX_RETRIES &&
+	       params->retry_count <= VB_CM_MAX_RETRY_COUNT &&
+	       params->rnr_retry_count <= VB_CM_MAX_RETRY_COUNT &&
 	       !(params->flags & ~VERBATIM_STOP_AT_REPLY);
 }
 

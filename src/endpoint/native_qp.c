@@ -1,9 +1,7 @@
 /* The QP changes that a native endpoint makes for the program. */
 #include "endpoint/native.h"
 #include "verbs/qp.h"
-
-/* The one that rdma_cm gives every QP of its UDP port space. */
-#define DATAGRAM_QKEY 0x01234567
+#include "wire/cm.h"
 
 struct vb_qp *vb_native_find_qp(const struct verbatim_endpoint *endpoint, uint32_t qpn)
 {
@@ -20,7 +18,7 @@ static int initialise(struct vb_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
 				    .port_num = VB_PORT,
-				    .qkey = DATAGRAM_QKEY };
+				    .qkey = VB_CM_UDP_QKEY };
 	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	int error;
 

@@ -335,14 +335,15 @@ static void bad_arguments_are_refused_at_once(void **state)
 	struct peers *peers = *state;
 	struct peer *client = &peers->client;
 	const struct verbatim_params good = client->params;
-	struct verbatim_params bad[] = { good, good, good, good, good };
-	const int statuses[] = { VERBATIM_UNKNOWN_QP, -EINVAL, -EINVAL, -EINVAL, -EINVAL };
+	struct verbatim_params bad[] = { good, good, good, good, good, good };
+	const int statuses[] = { VERBATIM_UNKNOWN_QP, -EINVAL, -EINVAL, -EINVAL, -EINVAL, -EINVAL };
 
 	bad[0].qp_num ^= 0x1555;
 	bad[1].private_data_len = 1;
 	bad[2].initiator_depth++;
 	bad[3].retry_count = 8;
 	bad[4].flags = 0x80;
+	bad[5].reserved[7] = 1;
 	for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++) {
 		client->params = bad[i];
 		assert_status(start_connect(peers, client), statuses[i]);

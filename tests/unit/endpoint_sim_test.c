@@ -254,6 +254,21 @@ static void a_request_whose_peer_gave_up_is_passed_over(void **state)
 	assert_status(status_of(server), VERBATIM_PENDING);
 }
 
+static void a_request_whose_peer_gave_up_leaves_the_backlog(void **state)
+{
+	verbatim_endpoint_reset(far.listener);
+	assert_ok(verbatim_bind_service(far.listener, SERVICE_ID));
+	assert_ok(verbatim_listen(far.listener, 1));
+	assert_ok(start_connect());
+	deliver();
+	peer_destroy(client);
+	peer_create(&near, client, IBV_QPT_RC);
+	assert_ok(start_connect());
+	deliver();
+	assert_ok(verbatim_get_request(far.listener, server->endpoint, &server->request));
+	assert_ok(status_of(server));
+}
+
 /* Returns whether both ends came up. Either way, nothing may be left pending. */
 static bool try_to_connect(void)
 {
@@ -327,6 +342,7 @@ int main(void)
 		FROM(listening, an_unknown_gid_has_no_path),
 		FROM(listening, a_dreq_that_overtakes_the_rtu_finishes_the_accept),
 		FROM(listening, a_request_whose_peer_gave_up_is_passed_over),
+		FROM(listening, a_request_whose_peer_gave_up_leaves_the_backlog),
 		cmocka_unit_test(each_allocation_of_a_connect_may_fail),
 		cmocka_unit_test(any_two_losses_are_survived),
 	};
