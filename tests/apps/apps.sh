@@ -14,15 +14,27 @@ use_conda() {
 }
 
 ucx_tests() {
-	local test
+	local test program=(ucx_perftest)
 	export UCX_TLS=rc_verbs,ud_verbs
+	# Where UCX has this setting, its default fence needs a key that only an mlx5 has.
+	! ucx_info -c | grep '^UCX_FENCE_MODE=' >/dev/null || export UCX_FENCE_MODE=weak
+	[[ $(ucx_perftest -h 2>&1) != *'enable MPI mode'* ]] || program+=(-P 0)
 	for test in tag_lat 'tag_bw -s 300000' ucp_put_lat 'ucp_put_bw -s 65536' 'ucp_get -s 65536' \
 		ucp_add ucp_fadd ucp_swap ucp_cswap ucp_am_lat stream_bw; do
 		# shellcheck disable=SC2086
-		pair tcp 13337 ucx_perftest --- ucx_perftest "$ADDR" -n 100 -w 10 -t $test
+		pair tcp 13337 "${program[@]}" --- "${program[@]}" "$ADDR" -n 100 -w 10 -t $test
 		expect client '^Final: +100 '
 		reject client 'ERROR|WARN'
 	done
+}
+
+# On a disconnect, libfabric's rdm endpoints destroy their QP before they drain its CQ. An end that
+# is descheduled just then loses the closing message, as it would on hardware, and is run again.
+fi_pingpong_twins() {
+	local twins=(twins tcp 47592 --explain -- fi_pingpong "$@")
+	(trap end_test EXIT && "${twins[@]}") && return
+	grep -q 'never polled' server.log client.log || fail "fi_pingpong $*"
+	"${twins[@]}"
 }
 
 # libfabric_tests ENDPOINT_TYPE...
@@ -31,7 +43,7 @@ libfabric_tests() {
 	for type; do
 		for size in 64 1024 65536; do
 			[[ $type != dgram ]] || ((size <= 1024)) || continue
-			twins tcp 47592 fi_pingpong -p verbs -e "$type" -I 50 -S "$size" -c
+			fi_pingpong_twins -p verbs -e "$type" -I 50 -S "$size" -c
 			expect client ' 50 +=50 '
 		done
 	done

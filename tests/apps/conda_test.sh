@@ -17,6 +17,5 @@ if [[ $CONFIG != iwarp ]]; then
 	twins tcp 18515 ibv_rc_pingpong -g 0 -n 100 -c -e
 	pair rdma 7174 udaddy --- udaddy -s "$ADDR"
 	libfabric_tests dgram
-	# UCX 1.22's default fence reads with the key that it itself calls invalid, 0xff.
-	UCX_FENCE_MODE=weak ucx_tests
+	ucx_tests
 fi

@@ -17,7 +17,7 @@ if [[ $CONFIG == ib ]]; then
 	stop server
 fi
 
-preload=$(dpkg --listfiles librdmacm1 | grep -m1 'librspreload\.so')
+preload=$(cc -print-file-name=rsocket/librspreload.so.1)
 cc -o tcp_copy "$TOP/tests/apps/tcp_copy.c"
 head -c 2000000 /dev/urandom >original
 LD_PRELOAD=$preload start server sh -c "exec ./tcp_copy receive $ADDR 7479 >copy"
