@@ -140,9 +140,7 @@ static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS])
 	options.interface_index = netdev->index;
 	netdev->keeper[0] = fds[VB_NETWORK_KEEPER_IN];
 	netdev->keeper[1] = fds[VB_NETWORK_KEEPER_OUT];
-	int err = fds[VB_NETWORK_IPV4] < 0
-			  ? -EMFILE
-			  : vb_udp_open(&netdev->ipv4, fds[VB_NETWORK_IPV4], &options, sink);
+	int err = vb_udp_open(&netdev->ipv4, fds[VB_NETWORK_IPV4], &options, sink);
 	if (err)
 		vb_close(&fds[VB_NETWORK_IPV6]);
 	else if (fds[VB_NETWORK_IPV6] >= 0)

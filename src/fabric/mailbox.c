@@ -65,7 +65,7 @@ static void collect_fds(struct vb_message *message, struct msghdr *header)
 	memcpy(message->fds, CMSG_DATA(part), message->fd_count * sizeof(int));
 }
 
-/* A process that is out of descriptors gets the message without them; its handler will notice. */
+/* Out of descriptors, a process gets a message without them: a reply fails, and a handler checks. */
 static int receive(int fd, struct vb_message *message, struct iovec body, int flags)
 {
 	struct frame frame = { 0 };
@@ -93,6 +93,10 @@ static int receive(int fd, struct vb_message *message, struct iovec body, int fl
 	    frame.service >= VB_SERVICE_COUNT) {
 		vb_message_close_fds(message);
 		return len ? -EPROTO : -ECONNRESET;
+	}
+	if (message->is_reply && header.msg_flags & MSG_CTRUNC) {
+		vb_message_close_fds(message);
+		message->status = -EMFILE;
 	}
 	message->len = (size_t)len - sizeof(frame);
 	return 0;

@@ -142,5 +142,5 @@ int vb_place_start_hub(const struct vb_place *place, int seat)
 		vb_warn("cannot find " HUB_PROGRAM " beside the library, or may not run it");
 	}
 	vb_free(launch);
-	return err;
+	return err == -EAGAIN ? -ENOMEM : err; /* too many processes: waiting will not help */
 }
