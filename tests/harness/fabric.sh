@@ -47,3 +47,20 @@ new_host() {
 	enter=(nsenter "--net=/proc/${job_pid[$1]}/ns/net")
 	"${enter[@]}" ip link set lo up
 }
+
+# two_hosts: the hosts `left` and `right`, whose eth0 are joined, as 10.5.0.1 and 2 and fd05::1 and 2.
+two_hosts() {
+	local host number=0
+	new_host left
+	new_host right
+	ip link add eth0 netns "${job_pid[left]}" type veth peer name eth0 netns "${job_pid[right]}"
+	for host in left right; do
+		number=$((number + 1))
+		nsenter "--net=/proc/${job_pid[$host]}/ns/net" ip -batch - <<-END
+			link set eth0 up
+			address add 10.5.0.$number/24 dev eth0
+			address add fd05::$number/64 dev eth0 nodad
+			route add default dev eth0
+		END
+	done
+}

@@ -8,19 +8,7 @@
 . "$HARNESS/fabric.sh"
 
 left=() right=()
-new_host left
-new_host right
-ip link add eth0 netns "${job_pid[left]}" type veth peer name eth0 netns "${job_pid[right]}"
-plug() {
-	"${@:2}" ip -batch - <<-END
-		link set eth0 up
-		address add 10.5.0.$1/24 dev eth0
-		address add fd05::$1/64 dev eth0 nodad
-		route add default dev eth0
-	END
-}
-plug 1 "${left[@]}"
-plug 2 "${right[@]}"
+two_hosts
 right_root=("${right[@]}")
 as_user left 1001
 as_user right 1002
