@@ -97,7 +97,8 @@ ping_from remote 10.8.0.1 9000 VERBATIM_DEVICE=iwarp
 serve remote VERBATIM_DEVICE=iwarp
 ping_from client 10.8.0.2 7174 VERBATIM_DEVICE=iwarp
 
-echo "RoCE does neither. Both attempts run at once, since each takes a connection's full timeout."
+echo "RoCE does neither, and both ends say why."
+# The two attempts run at once, since each takes a connection's full timeout.
 serve server VERBATIM_NETDEV=auto
 start distant --netdev auto -- "${remote[@]}" rping -s -C 1
 await_listener 7174 "${remote[@]}"
@@ -105,5 +106,7 @@ run_failing inward --netdev auto -- "${remote[@]}" rping -c -a 10.8.0.1 -C 1 &
 inward=$!
 run_failing outward --netdev auto -- "${client[@]}" rping -c -a 10.8.0.2 -C 1
 wait "$inward"
-expect inward UNREACHABLE
-expect outward UNREACHABLE
+expect inward 'no answer from 10.8.0.1 .*cannot cross NAT'
+expect outward 'no answer from 10.8.0.2 .*cannot cross NAT'
+await_output serving NAT
+await_output distant NAT
