@@ -292,9 +292,20 @@ static void obtain_grant(void)
 	memset(region, 0, sizeof(region));
 }
 
-static void direct_copies_are_counted_and_spare_a_polling_peer(void **state)
+/* qemu-user does not pass the call on to the kernel. There, only the refusal can be tested. */
+static void obtain_usable_grant(void)
 {
 	obtain_grant();
+	if (vb_sys(SYS_process_vm_writev, getpid()) != -ENOSYS)
+		return;
+	assert_false(write_directly(0, 8));
+	assert_true(a.shm->direct.denied && all_zero(region, sizeof(region)));
+	skip();
+}
+
+static void direct_copies_are_counted_and_spare_a_polling_peer(void **state)
+{
+	obtain_usable_grant();
 	assert_true(write_directly(sizeof(region) - 16, 16));
 	assert_memory_equal(region + sizeof(region) - 16, "0123456789abcdef", 16);
 	assert_false(write_directly(sizeof(region) - 15, 16));
@@ -314,7 +325,7 @@ static void revoking_disarms_a_stopped_initiator(void **state)
 {
 	struct vb_shm_control *initiator = &memory->halves[0].control;
 
-	obtain_grant();
+	obtain_usable_grant();
 	assert_true(write_directly(0, 16));
 	initiator->copy_serial++;
 	vb_shm_revoke(b.shm, NULL, 0);
@@ -341,7 +352,7 @@ static void a_peer_that_claims_to_be_copying_cannot_stall_us_by_asking(void **st
 /* Here the PID lives on, as it would if a stranger had it by now. */
 static void a_dead_peers_grant_is_not_used(void **state)
 {
-	obtain_grant();
+	obtain_usable_grant();
 	assert_true(write_directly(0, 8));
 	gone(&b.owner);
 	usleep(30000);
