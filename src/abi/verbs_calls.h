@@ -7,7 +7,7 @@
 
 #include "abi/lab.h"
 #include "base/lock.h"
-#include "verbs/device.h"
+#include "verbs/object.h"
 
 /* Evaluates a call into the core, under the lock, to its negative errno. */
 #define VB_LOCKED(call)                                                                            \
@@ -26,10 +26,18 @@
 	})
 #define VB_FAULT(name) vb_fault_for_call(VB_CALL_##name, NULL)
 
-/* VB_LOCKED for the calls that `fail call=` can name. */
-#define VB_CALL(name, call) VB_LOCKED(VB_UNLESS(VB_FAULT(name), call))
-#define VB_QP_CALL(name, qp, call)                                                                 \
-	VB_LOCKED(VB_UNLESS(vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp)), call))
+/* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
+#define VB_ON(context, call)                                                                       \
+	VB_LOCKED(vb_unlikely(vb_context_of(context)->closed) ? -EBADF : (call))
+/* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
+#define VB_ENDING(owner, call)                                                                     \
+	VB_LOCKED((owner)->object.reclaimed ? vb_object_bury(&(owner)->object) : (call))
+
+/* The same for the calls that `fail call=` can name. */
+#define VB_CALL(name, context, call) VB_ON(context, VB_UNLESS(VB_FAULT(name), call))
+#define VB_DESTROY(name, owner, destroy) VB_ENDING(owner, VB_UNLESS(VB_FAULT(name), destroy(owner)))
+#define VB_QP_FAULT(name, qp) vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp))
+#define VB_QP_CALL(name, qp, call) VB_ON((qp)->context, VB_UNLESS(VB_QP_FAULT(name, qp), call))
 
 static inline bool vb_failed(int err)
 {

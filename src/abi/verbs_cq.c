@@ -10,7 +10,7 @@ VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 {
 	struct vb_channel *channel = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_create_comp_channel,
+	return VB_CREATED(VB_CALL(ibv_create_comp_channel, context,
 				  vb_channel_create(vb_context_of(context), &channel)),
 			  channel);
 }
@@ -18,7 +18,7 @@ VB_EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 VB_EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
 	return vb_errno_value(
-		VB_CALL(ibv_destroy_comp_channel, vb_channel_destroy(vb_channel_of(channel))));
+		VB_DESTROY(ibv_destroy_comp_channel, vb_channel_of(channel), vb_channel_destroy));
 }
 
 VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -28,18 +28,19 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 						  (uint32_t)comp_vector };
 	struct vb_cq *cq = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), &init, &cq)),
-			  cq);
+	return VB_CREATED(
+		VB_CALL(ibv_create_cq, context, vb_cq_create(vb_context_of(context), &init, &cq)),
+		cq);
 }
 
 VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return vb_errno_value(VB_CALL(ibv_resize_cq, vb_cq_resize(vb_cq_of(cq), cqe)));
+	return vb_errno_value(VB_CALL(ibv_resize_cq, cq->context, vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return vb_errno_value(VB_CALL(ibv_destroy_cq, vb_cq_destroy(vb_cq_of(cq))));
+	return vb_errno_value(VB_DESTROY(ibv_destroy_cq, vb_cq_of(cq), vb_cq_destroy));
 }
 
 static int arm(struct vb_cq *cq, bool solicited_only)
@@ -51,7 +52,8 @@ static int arm(struct vb_cq *cq, bool solicited_only)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return vb_errno_value(VB_CALL(ibv_req_notify_cq, arm(vb_cq_of(cq), solicited_only)));
+	return vb_errno_value(
+		VB_CALL(ibv_req_notify_cq, cq->context, arm(vb_cq_of(cq), solicited_only)));
 }
 
 static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq_context)
@@ -75,7 +77,8 @@ static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq
 VB_EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq,
 			       void **cq_context)
 {
-	return vb_minus_one(VB_LOCKED(await_event(vb_channel_of(channel), cq, cq_context)));
+	return vb_minus_one(
+		VB_ON(channel->context, await_event(vb_channel_of(channel), cq, cq_context)));
 }
 
 VB_EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
@@ -151,6 +154,8 @@ static int poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc)
 		return 0;
 	count = vb_unlikely(vb_lab.verbs) ? take_in_lab(cq, capacity, wc)
 					  : take_many(cq, capacity, wc, false);
+	if (vb_unlikely(cq->closed))
+		count = -vb_errno_value(-EBADF);
 	end_poll(moved);
 	return count;
 }
@@ -169,7 +174,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 	if (!begin_poll(cq, &moved))
 		return ENOENT;
-	err = VB_UNLESS(poll_fault(cq), 0);
+	err = vb_unlikely(cq->closed) ? -EBADF : VB_UNLESS(poll_fault(cq), 0);
 	completion = err ? NULL : vb_cq_take(cq);
 	if (completion) {
 		VB_LAB_HOOK(vb_lab_polled(cq, completion));
@@ -232,7 +237,8 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	struct vb_cq *cq = NULL;
 	struct ibv_cq_ex *ex;
 
-	if (vb_failed(VB_CALL(ibv_create_cq, vb_cq_create(vb_context_of(context), init, &cq))))
+	if (vb_failed(VB_CALL(ibv_create_cq, context,
+			      vb_cq_create(vb_context_of(context), init, &cq))))
 		return NULL;
 	ex = &cq->ex;
 	ex->start_poll = start_poll;

@@ -67,7 +67,8 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context = NULL;
 
-	if (vb_failed(VB_CALL(ibv_open_device, open_device(vb_device_of(device), &context))))
+	if (vb_failed(VB_LOCKED(VB_UNLESS(VB_FAULT(ibv_open_device),
+					  open_device(vb_device_of(device), &context)))))
 		return NULL;
 	vb_install_cq_calls(&context->verbs);
 	vb_install_memory_calls(&context->verbs);
@@ -79,10 +80,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 VB_EXPORT int ibv_close_device(struct ibv_context *context)
 {
-	vb_lock();
-	vb_context_close(vb_context_of(context));
-	vb_unlock();
-	return 0;
+	return vb_minus_one(VB_ON(context, vb_context_close(vb_context_of(context))));
 }
 
 /* No hand-over: the thread that waits here is rarely the one that polls. */
@@ -97,7 +95,7 @@ static int await_event(struct vb_context *context, struct ibv_async_event *event
 
 VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return vb_minus_one(VB_LOCKED(await_event(vb_context_of(context), event)));
+	return vb_minus_one(VB_ON(context, await_event(vb_context_of(context), event)));
 }
 
 static struct vb_object *subject_of(const struct ibv_async_event *event)

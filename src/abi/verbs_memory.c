@@ -15,7 +15,8 @@ VB_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct vb_pd *pd = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_alloc_pd, vb_pd_create(vb_context_of(context), &pd)), pd);
+	return VB_CREATED(VB_CALL(ibv_alloc_pd, context, vb_pd_create(vb_context_of(context), &pd)),
+			  pd);
 }
 
 static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
@@ -23,25 +24,27 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
 	struct vb_pd *pd = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_pd_create_parent(vb_context_of(context), attr, &pd)), pd);
+	return VB_CREATED(VB_ON(context, vb_pd_create_parent(vb_context_of(context), attr, &pd)),
+			  pd);
 }
 
 VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return vb_errno_value(VB_CALL(ibv_dealloc_pd, vb_pd_destroy(vb_pd_of(pd))));
+	return vb_errno_value(VB_DESTROY(ibv_dealloc_pd, vb_pd_of(pd), vb_pd_destroy));
 }
 
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	struct vb_td *td = NULL;
-	int err = attr->comp_mask ? -EINVAL : VB_LOCKED(vb_td_create(vb_context_of(context), &td));
+	int err = attr->comp_mask ? -EINVAL
+				  : VB_ON(context, vb_td_create(vb_context_of(context), &td));
 
 	return VB_CREATED(err, td);
 }
 
 static int dealloc_td(struct ibv_td *td)
 {
-	return vb_errno_value(VB_LOCKED(vb_td_destroy(vb_td_of(td))));
+	return vb_errno_value(VB_ENDING(vb_td_of(td), vb_td_destroy(vb_td_of(td))));
 }
 
 /* The header's ibv_reg_mr picks any of the three exports below, by how it was compiled. */
@@ -51,7 +54,8 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, const struct vb_extent *extent)
 	int err = vb_extent_prepare(extent);
 
 	if (!err)
-		err = VB_CALL(ibv_reg_mr, vb_region_create(vb_pd_of(pd), extent, &region));
+		err = VB_CALL(ibv_reg_mr, pd->context,
+			      vb_region_create(vb_pd_of(pd), extent, &region));
 	return VB_CREATED(err, region);
 }
 
@@ -94,20 +98,21 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 		pd = mr->pd;
 	err = vb_extent_prepare(&extent);
 	if (!err)
-		err = VB_CALL(ibv_rereg_mr, vb_region_change(region, vb_pd_of(pd), &extent));
+		err = VB_CALL(ibv_rereg_mr, mr->context,
+			      vb_region_change(region, vb_pd_of(pd), &extent));
 	return vb_failed(err) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 
 VB_EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return vb_errno_value(VB_CALL(ibv_dereg_mr, vb_region_destroy(vb_region_of(mr))));
+	return vb_errno_value(VB_DESTROY(ibv_dereg_mr, vb_region_of(mr), vb_region_destroy));
 }
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	struct vb_region *region = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_region_create_null(vb_pd_of(pd), &region)), region);
+	return VB_CREATED(VB_ON(pd->context, vb_region_create_null(vb_pd_of(pd), &region)), region);
 }
 
 /* Without the flush flag the advice is only a hint, and missing pages are no error. */
@@ -122,8 +127,8 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 	for (uint32_t i = 0; i < count && !err; i++) {
 		void *address = NULL;
 
-		err = VB_LOCKED(
-			vb_region_advised_pages(vb_pd_of(pd), &list[i], writable, &address));
+		err = VB_ON(pd->context,
+			    vb_region_advised_pages(vb_pd_of(pd), &list[i], writable, &address));
 		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
 		    vb_pages_populate(address, list[i].length, writable) && flags)
 			err = -EFAULT;
@@ -135,8 +140,9 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct vb_window *window = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_alloc_mw, vb_window_create(vb_pd_of(pd), type, &window)),
-			  window);
+	return VB_CREATED(
+		VB_CALL(ibv_alloc_mw, pd->context, vb_window_create(vb_pd_of(pd), type, &window)),
+		window);
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -147,7 +153,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
-	return vb_errno_value(VB_CALL(ibv_dealloc_mw, vb_window_destroy(vb_window_of(mw))));
+	return vb_errno_value(VB_DESTROY(ibv_dealloc_mw, vb_window_of(mw), vb_window_destroy));
 }
 
 /* Adapters copy whole words, and refuse anything else. */
@@ -165,21 +171,22 @@ static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, si
 {
 	void *to = vb_dm_bytes(vb_dm_of(dm), offset, length);
 
-	return vb_errno_value(VB_LOCKED(copy_words(to, from, offset, length)));
+	return vb_errno_value(VB_ON(dm->context, copy_words(to, from, offset, length)));
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	const void *from = vb_dm_bytes(vb_dm_of(dm), offset, length);
 
-	return vb_errno_value(VB_LOCKED(copy_words(to, from, offset, length)));
+	return vb_errno_value(VB_ON(dm->context, copy_words(to, from, offset, length)));
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	struct vb_dm *dm = NULL;
 
-	if (vb_failed(VB_CALL(ibv_alloc_dm, vb_dm_create(vb_context_of(context), attr, &dm))))
+	if (vb_failed(VB_CALL(ibv_alloc_dm, context,
+			      vb_dm_create(vb_context_of(context), attr, &dm))))
 		return NULL;
 	dm->ibv.memcpy_to_dm = memcpy_to_dm;
 	dm->ibv.memcpy_from_dm = memcpy_from_dm;
@@ -188,15 +195,15 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 static int free_dm(struct ibv_dm *dm)
 {
-	return vb_errno_value(VB_LOCKED(vb_dm_destroy(vb_dm_of(dm))));
+	return vb_errno_value(VB_ENDING(vb_dm_of(dm), vb_dm_destroy(vb_dm_of(dm))));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 				size_t length, unsigned int access)
 {
 	struct vb_region *region = NULL;
-	int err = VB_LOCKED(vb_region_create_on_dm(vb_pd_of(pd), vb_dm_of(dm), offset, length,
-						   access, &region));
+	int err = VB_ON(pd->context, vb_region_create_on_dm(vb_pd_of(pd), vb_dm_of(dm), offset,
+							    length, access, &region));
 
 	return VB_CREATED(err, region);
 }

@@ -23,7 +23,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 {
 	struct vb_qp *qp = NULL;
 
-	if (vb_failed(VB_CALL(ibv_create_qp, create(vb_context_of(context), init, &qp))))
+	if (vb_failed(VB_CALL(ibv_create_qp, context, create(vb_context_of(context), init, &qp))))
 		return NULL;
 	qp->ex.wr_complete = wr_complete;
 	return &qp->ibv;
@@ -50,7 +50,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
 	struct vb_qp *qp = NULL;
 
-	return VB_CREATED(VB_LOCKED(vb_qp_open(vb_context_of(context), attr, &qp)), qp);
+	return VB_CREATED(VB_ON(context, vb_qp_open(vb_context_of(context), attr, &qp)), qp);
 }
 
 VB_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -79,7 +79,8 @@ VB_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode o
 
 VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return vb_errno_value(VB_QP_CALL(ibv_destroy_qp, qp, vb_qp_destroy(vb_qp_of(qp))));
+	return vb_errno_value(VB_ENDING(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(ibv_destroy_qp, qp),
+								vb_qp_destroy(vb_qp_of(qp)))));
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -118,7 +119,8 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 {
 	struct vb_ah *ah = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_create_ah, vb_ah_create(vb_pd_of(pd), attr, &ah)), ah);
+	return VB_CREATED(
+		VB_CALL(ibv_create_ah, pd->context, vb_ah_create(vb_pd_of(pd), attr, &ah)), ah);
 }
 
 VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -143,7 +145,7 @@ VB_EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc 
 
 VB_EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return vb_errno_value(VB_CALL(ibv_destroy_ah, vb_ah_destroy(vb_ah_of(ah))));
+	return vb_errno_value(VB_DESTROY(ibv_destroy_ah, vb_ah_of(ah), vb_ah_destroy));
 }
 
 void vb_install_qp_calls(struct verbs_context *verbs)

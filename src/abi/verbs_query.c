@@ -40,8 +40,8 @@ static int copy_device_attr(const struct vb_device *device, struct ibv_device_at
 
 VB_EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	return vb_errno_value(
-		VB_CALL(ibv_query_device, copy_device_attr(device_of(context), device_attr)));
+	return vb_errno_value(VB_CALL(ibv_query_device, context,
+				      copy_device_attr(device_of(context), device_attr)));
 }
 
 static uint32_t if_offered(const struct vb_device *device, enum ibv_qp_type type, uint32_t caps)
@@ -96,8 +96,8 @@ static int copy_port_attr(const struct vb_device *device, uint32_t port, void *a
 static int query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
 		      size_t size)
 {
-	return vb_errno_value(
-		VB_CALL(ibv_query_port, copy_port_attr(device_of(context), port_num, attr, size)));
+	return vb_errno_value(VB_CALL(ibv_query_port, context,
+				      copy_port_attr(device_of(context), port_num, attr, size)));
 }
 
 VB_EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,

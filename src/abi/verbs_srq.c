@@ -7,7 +7,8 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 	struct vb_srq *srq = NULL;
 
 	return VB_CREATED(
-		VB_CALL(ibv_create_srq, vb_srq_create(vb_context_of(context), init, &srq)), srq);
+		VB_CALL(ibv_create_srq, context, vb_srq_create(vb_context_of(context), init, &srq)),
+		srq);
 }
 
 VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
@@ -24,24 +25,25 @@ VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-	return vb_errno_value(
-		VB_CALL(ibv_modify_srq, vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
+	return vb_errno_value(VB_CALL(ibv_modify_srq, srq->context,
+				      vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
 }
 
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-	return vb_errno_value(VB_LOCKED(vb_srq_query(vb_srq_of(srq), srq_attr)));
+	return vb_errno_value(VB_ON(srq->context, vb_srq_query(vb_srq_of(srq), srq_attr)));
 }
 
 VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return vb_errno_value(VB_CALL(ibv_destroy_srq, vb_srq_destroy(vb_srq_of(srq))));
+	return vb_errno_value(VB_DESTROY(ibv_destroy_srq, vb_srq_of(srq), vb_srq_destroy));
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct ibv_recv_wr *refused = wr;
-	int err = VB_CALL(ibv_post_srq_recv, vb_srq_post(vb_srq_of(srq), wr, &refused));
+	int err =
+		VB_CALL(ibv_post_srq_recv, srq->context, vb_srq_post(vb_srq_of(srq), wr, &refused));
 
 	if (vb_unlikely(err) && bad_wr)
 		*bad_wr = refused;
@@ -60,13 +62,14 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 {
 	struct vb_xrcd *xrcd = NULL;
 
-	return VB_CREATED(VB_CALL(ibv_open_xrcd, vb_xrcd_open(vb_context_of(context), init, &xrcd)),
-			  xrcd);
+	return VB_CREATED(
+		VB_CALL(ibv_open_xrcd, context, vb_xrcd_open(vb_context_of(context), init, &xrcd)),
+		xrcd);
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return vb_errno_value(VB_LOCKED(vb_xrcd_close(vb_xrcd_of(xrcd))));
+	return vb_errno_value(VB_ENDING(vb_xrcd_of(xrcd), vb_xrcd_close(vb_xrcd_of(xrcd))));
 }
 
 void vb_install_srq_calls(struct verbs_context *verbs)

@@ -46,7 +46,7 @@ int vb_ah_destroy(struct vb_ah *ah)
 	vb_pd_of(ah->ibv.pd)->object.users--;
 	ah->object.context->device->in_use.ahs--;
 	vb_object_remove(&ah->object);
-	vb_free(ah);
+	vb_object_free(&ah->object, ah);
 	return 0;
 }
 

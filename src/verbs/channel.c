@@ -31,7 +31,7 @@ int vb_channel_destroy(struct vb_channel *channel)
 		return -EBUSY;
 	vb_flag_close(&channel->flag);
 	vb_object_remove(&channel->object);
-	vb_free(channel);
+	vb_object_free(&channel->object, channel);
 	return 0;
 }
 

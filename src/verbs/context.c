@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "verbs/lab.h"
 #include "verbs/transport.h"
 
@@ -32,13 +33,14 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
 		.abi_compat = vb_pointer(UINTPTR_MAX),
 	};
 	vb_list_init(&opened->objects);
+	vb_list_init(&opened->reclaimed);
 	vb_list_init(&opened->events);
 	vb_list_append(&device->contexts, &opened->node);
 	*context = opened;
 	return 0;
 }
 
-/* Objects of another context may still depend on some; those are left alive. */
+/* An XRC target that another context has opened is left alive. */
 static bool reclaim_unused(struct vb_context *context)
 {
 	struct vb_list pending = VB_LIST_INIT(pending);
@@ -53,6 +55,7 @@ static bool reclaim_unused(struct vb_context *context)
 		vb_list_append(&context->objects, node);
 		object->unacknowledged = 0;
 		if (!object->users) {
+			object->reclaimed = true;
 			object->type->reclaim(object);
 			any = true;
 		}
@@ -60,16 +63,48 @@ static bool reclaim_unused(struct vb_context *context)
 	return any;
 }
 
-void vb_context_close(struct vb_context *context)
+static void free_remains(struct vb_object *object)
+{
+	vb_list_remove(&object->node);
+	vb_free(object->remains[1]);
+	vb_free(object->remains[0]);
+}
+
+void vb_context_free(struct vb_context *context)
+{
+	vb_list_for_each_safe(object, &context->reclaimed, struct vb_object, node)
+		free_remains(object);
+	vb_events_discard(context);
+	vb_list_remove(&context->node);
+	vb_free(context);
+}
+
+static void free_if_unused(struct vb_context *context)
+{
+	if (vb_list_empty(&context->objects) && vb_list_empty(&context->reclaimed))
+		vb_context_free(context);
+}
+
+int vb_context_close(struct vb_context *context)
 {
 	if (vb_lab.check)
 		vb_check_leaks(context, "the device was closed");
 	while (reclaim_unused(context))
 		continue;
-	vb_list_remove(&context->node);
-	if (!vb_list_empty(&context->objects))
-		return;
-	vb_events_discard(context);
+	context->closed = true;
 	vb_flag_close(&context->event_flag);
-	vb_free(context);
+	vb_list_remove(&context->node);
+	vb_list_append(&context->device->closed_contexts, &context->node);
+	free_if_unused(context);
+	return 0;
+}
+
+int vb_object_bury(struct vb_object *object)
+{
+	struct vb_context *context = object->context;
+
+	vb_warn("the program destroys objects after ibv_close_device, which has destroyed them");
+	free_remains(object);
+	free_if_unused(context);
+	return 0;
 }

@@ -37,8 +37,11 @@ static int check_init(const struct vb_context *context, const struct ibv_cq_init
 	    init->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors ||
 	    init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
 		return -EINVAL;
+	if (init->channel && !vb_context_is(context, init->channel->context))
+		return -EINVAL;
 	if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
-	    (!init->parent_domain || !vb_pd_of(init->parent_domain)->parent.pd))
+	    (!init->parent_domain || !vb_context_is(context, init->parent_domain->context) ||
+	     !vb_pd_of(init->parent_domain)->parent.pd))
 		return -EINVAL;
 	if (init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMP_FIELDS) ||
 	    (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && init->flags & ~(uint32_t)KNOWN_FLAGS))
@@ -98,10 +101,12 @@ int vb_cq_destroy(struct vb_cq *cq)
 	vb_object_remove(&cq->object);
 	if (channel)
 		channel->refcnt = (int)--vb_channel_of(channel)->object.users;
+	set_count(cq, 0);
+	cq->closed = true;
 	vb_buffer_free(&cq->ring);
 	if (cq->parent_domain)
 		cq->parent_domain->object.users--;
-	vb_free(cq);
+	vb_object_free(&cq->object, cq);
 	return 0;
 }
 

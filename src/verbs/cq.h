@@ -39,6 +39,7 @@ struct vb_cq {
 	atomic_uint count; /* read without the lock, to skip a poll */
 	enum vb_arming arming;
 	bool timestamps, ignores_overrun, overrun;
+	bool closed; /* object.reclaimed, where a poll finds it in the cache */
 
 	uint32_t events; /* announced, and not yet fetched */
 	struct vb_list in_channel;

@@ -123,6 +123,7 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	device->port.attr = ethernet_port;
 	device->port.pkeys[0] = DEFAULT_PKEY;
 	vb_list_init(&device->contexts);
+	vb_list_init(&device->closed_contexts);
 	vb_list_init(&device->port_observers);
 	vb_list_init(&device->xrc_domains);
 	device->fork_hook.in_child = after_fork;
@@ -132,6 +133,8 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 
 void vb_device_fini(struct vb_device *device)
 {
+	vb_list_for_each_safe(context, &device->closed_contexts, struct vb_context, node)
+		vb_context_free(context);
 	vb_fork_hook_remove(&device->fork_hook);
 	vb_hash_clear(&device->qps);
 	vb_hash_clear(&device->xrc_srqs);

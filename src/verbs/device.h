@@ -64,7 +64,7 @@ struct vb_device {
 	struct vb_keys keys;
 
 	struct vb_hash qps; /* by number */
-	struct vb_list contexts;
+	struct vb_list contexts, closed_contexts;
 	struct vb_list port_observers;
 	struct {
 		int pds, regions, windows, cqs, srqs, ahs, attachments;
@@ -79,10 +79,12 @@ struct vb_device {
 struct vb_context {
 	struct vb_device *device;
 	struct vb_list node;
-	struct vb_list objects; /* struct vb_object, oldest first */
-	struct vb_list events;	/* asynchronous events not yet fetched */
+	struct vb_list objects;	  /* struct vb_object, oldest first */
+	struct vb_list reclaimed; /* those that closing it destroyed */
+	struct vb_list events;	  /* asynchronous events not yet fetched */
 	struct vb_flag event_flag;
 	struct verbs_context verbs; /* ends with the ibv_context */
+	bool closed;
 };
 
 static inline struct vb_device *vb_device_of(struct ibv_device *device)
@@ -93,6 +95,11 @@ static inline struct vb_device *vb_device_of(struct ibv_device *device)
 static inline struct vb_context *vb_context_of(struct ibv_context *context)
 {
 	return vb_container_of(context, struct vb_context, verbs.context);
+}
+
+static inline bool vb_context_is(const struct vb_context *context, const struct ibv_context *ibv)
+{
+	return &context->verbs.context == ibv;
 }
 
 /* Gives the common limits and an active Ethernet port with the default P_Key and no GIDs. */
@@ -116,7 +123,9 @@ static inline bool vb_device_is_iwarp(const struct vb_device *device)
 }
 
 int vb_context_open(struct vb_device *device, struct vb_context **context);
-/* Destroys whatever the program left on it. */
-void vb_context_close(struct vb_context *context);
+/* Destroys whatever the program left on it. It is freed with the last handle of those. */
+int vb_context_close(struct vb_context *context);
+/* Frees a closed one with those handles. */
+void vb_context_free(struct vb_context *context);
 
 #endif

@@ -43,7 +43,7 @@ int vb_dm_destroy(struct vb_dm *dm)
 		return -EBUSY;
 	dm->object.context->device->memory_in_use -= dm->length;
 	vb_object_remove(&dm->object);
-	vb_free(dm);
+	vb_object_free(&dm->object, dm);
 	return 0;
 }
 

@@ -41,6 +41,16 @@ void vb_object_remove(struct vb_object *object)
 		vb_wait(&object->acknowledged, VB_NEVER);
 }
 
+void vb_object_free(struct vb_object *object, void *block)
+{
+	if (!object->reclaimed) {
+		vb_free(block);
+		return;
+	}
+	object->remains[0] = block;
+	vb_list_append(&object->context->reclaimed, &object->node);
+}
+
 void vb_object_acknowledge(struct vb_object *object, uint32_t count)
 {
 	if (vb_unlikely(vb_lab.check) && vb_object_was_abandoned(object))

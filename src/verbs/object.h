@@ -30,6 +30,8 @@ struct vb_object {
 	struct vb_list events;	     /* not yet fetched */
 	struct vb_site *origin;	     /* with --check: where the program created it, */
 	uint32_t generation;	     /* and in which process */
+	bool reclaimed;		     /* by closing its context: only the program's handle is left */
+	void *remains[2];	     /* what that handle takes */
 	struct vb_event spare_event; /* so that a failure is reported even with no memory left */
 };
 
@@ -38,6 +40,13 @@ uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 		       const struct vb_object_type *type);
 /* Withdraws the events not yet fetched, and waits, unlocked, until the others are acknowledged. */
 void vb_object_remove(struct vb_object *object);
+/*
+ * The last step of destroying it: frees `block`, which contains it. Programs destroy objects after
+ * closing the device, and survive that on hardware, so a reclaimed one waits for vb_object_bury.
+ */
+void vb_object_free(struct vb_object *object, void *block);
+/* For the program's destroying of a reclaimed object. Returns 0. */
+int vb_object_bury(struct vb_object *object);
 void vb_object_acknowledge(struct vb_object *object, uint32_t count);
 
 /* `object` is NULL for an event of the port or device. */

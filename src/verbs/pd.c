@@ -39,6 +39,9 @@ int vb_pd_create_parent(struct vb_context *context, const struct ibv_parent_doma
 
 	if (attr->comp_mask & ~known || !attr->pd || (allocates && (!attr->alloc || !attr->free)))
 		return -EINVAL;
+	if (!vb_context_is(context, attr->pd->context) ||
+	    (attr->td && !vb_context_is(context, attr->td->context)))
+		return -EINVAL;
 	err = vb_pd_create(context, pd);
 	if (err)
 		return err;
@@ -67,7 +70,7 @@ int vb_pd_destroy(struct vb_pd *pd)
 		vb_td_of(pd->parent.td)->object.users--;
 	pd->object.context->device->in_use.pds--;
 	vb_object_remove(&pd->object);
-	vb_free(pd);
+	vb_object_free(&pd->object, pd);
 	return 0;
 }
 
@@ -93,7 +96,7 @@ int vb_td_destroy(struct vb_td *td)
 	if (td->object.users)
 		return -EBUSY;
 	vb_object_remove(&td->object);
-	vb_free(td);
+	vb_object_free(&td->object, td);
 	return 0;
 }
 

@@ -64,7 +64,10 @@ static int check_features(const struct vb_device *device, const struct ibv_qp_in
 static int check_objects(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
 	if (init->qp_type == IBV_QPT_XRC_RECV)
-		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd ? 0 : -EINVAL;
+		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd &&
+				       init->xrcd->context == context
+			       ? 0
+			       : -EINVAL;
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context ||
 	    !init->send_cq || init->send_cq->context != context)
 		return -EINVAL;
@@ -147,11 +150,15 @@ static int allocate_queues(struct vb_qp *qp, bool with_batch)
 
 static void free_qp(struct vb_qp *qp)
 {
-	vb_free(qp->batch);
+	/* The ibv_wr_* calls before ibv_wr_complete have no way to fail. */
+	if (qp->object.reclaimed)
+		qp->object.remains[1] = qp->batch;
+	else
+		vb_free(qp->batch);
 	vb_free(qp->shared_recv);
 	vb_queue_fini(&qp->rq);
 	vb_queue_fini(&qp->sq);
-	vb_free(qp);
+	vb_object_free(&qp->object, qp);
 }
 
 int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp)
@@ -210,7 +217,8 @@ int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, 
 	struct vb_qp *handle;
 
 	if ((attr->comp_mask & ~(uint32_t)IBV_QP_OPEN_ATTR_CONTEXT) != required ||
-	    attr->qp_type != IBV_QPT_XRC_RECV || !attr->xrcd || !target || !target->xrcd ||
+	    attr->qp_type != IBV_QPT_XRC_RECV || !attr->xrcd ||
+	    !vb_context_is(context, attr->xrcd->context) || !target || !target->xrcd ||
 	    target->xrcd->domain != vb_xrcd_of(attr->xrcd)->domain)
 		return -EINVAL;
 	handle = vb_alloc(sizeof(*handle));
@@ -258,7 +266,7 @@ int vb_qp_destroy(struct vb_qp *qp)
 	} else {
 		vb_object_remove(&qp->object);
 		count_as_user(qp, -1);
-		vb_free(qp);
+		vb_object_free(&qp->object, qp);
 		target->object.users--;
 	}
 	if (target->released && !target->object.users)

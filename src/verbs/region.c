@@ -124,7 +124,8 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 					  true };
 	int err;
 
-	if (!extent.address || vb_access_check(access) ||
+	if (!extent.address || dm->object.context != pd->object.context ||
+	    vb_access_check(access) ||
 	    (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
 		return -EINVAL;
 	err = vb_region_create(pd, &extent, region);
@@ -165,7 +166,7 @@ int vb_region_destroy(struct vb_region *region)
 	if (region->dm)
 		region->dm->object.users--;
 	vb_object_remove(&region->object);
-	vb_free(region);
+	vb_object_free(&region->object, region);
 	return 0;
 }
 

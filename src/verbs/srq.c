@@ -23,15 +23,20 @@ static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
 	return init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
 }
 
-static int check_init(const struct vb_device *device, const struct ibv_srq_init_attr_ex *init)
+static int check_init(const struct vb_context *context, const struct ibv_srq_init_attr_ex *init)
 {
+	const struct vb_device *device = context->device;
+
 	if (type_of(init) == IBV_SRQT_TM)
 		return -EOPNOTSUPP;
 	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED ||
-	    !(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || type_of(init) > IBV_SRQT_TM)
+	    !(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
+	    !vb_context_is(context, init->pd->context) || type_of(init) > IBV_SRQT_TM)
 		return -EINVAL;
 	if (type_of(init) == IBV_SRQT_XRC &&
-	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq))
+	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq ||
+	     !vb_context_is(context, init->xrcd->context) ||
+	     !vb_context_is(context, init->cq->context)))
 		return -EINVAL;
 	if (init->attr.max_wr < 1 || VB_LIMIT_SIZE(device, max_srq_wr, init->attr.max_wr) ||
 	    VB_LIMIT_SIZE(device, max_srq_sge, init->attr.max_sge))
@@ -88,7 +93,7 @@ struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn)
 int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 		  struct vb_srq **srq)
 {
-	int err = check_init(context->device, init);
+	int err = check_init(context, init);
 	struct vb_srq *created;
 	uint32_t number = 0;
 
@@ -133,7 +138,7 @@ int vb_srq_destroy(struct vb_srq *srq)
 	vb_object_remove(&srq->object);
 	vb_queue_fini(&srq->queue);
 	vb_pd_of(srq->ibv.pd)->object.users--;
-	vb_free(srq);
+	vb_object_free(&srq->object, srq);
 	return 0;
 }
 

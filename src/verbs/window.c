@@ -61,7 +61,7 @@ int vb_window_destroy(struct vb_window *window)
 	device->in_use.windows--;
 	vb_pd_of(window->ibv.pd)->object.users--;
 	vb_object_remove(&window->object);
-	vb_free(window);
+	vb_object_free(&window->object, window);
 	return 0;
 }
 

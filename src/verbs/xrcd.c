@@ -71,6 +71,6 @@ int vb_xrcd_close(struct vb_xrcd *xrcd)
 		vb_free(xrcd->domain);
 	}
 	vb_object_remove(&xrcd->object);
-	vb_free(xrcd);
+	vb_object_free(&xrcd->object, xrcd);
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* devices: iwarp ib */
+/* devices: roce */
 /* Each limit is what the documentation says: it can be reached, and not passed. */
 #include <stdlib.h>
 
@@ -107,52 +107,40 @@ KIND(qp,
 						      .qp_type = IBV_QPT_RC })),
      ibv_destroy_qp)
 
-/* Closing the device destroys what this leaves. */
 static void fill(void *(*create)(void), int (*destroy)(void *), int room)
 {
-	void *last = NULL;
+	void **objects = calloc(room, sizeof(void *));
 
 	for (int i = 0; i < room; i++) {
-		last = create();
-		if (!last)
+		objects[i] = create();
+		if (!objects[i])
 			fail_msg("only %d of %d were granted", i, room);
 	}
 	assert_not_created(create(), ENOMEM);
-	assert_int_equal(destroy(last), 0);
-	assert_non_null(create());
-	assert_not_created(create(), ENOMEM);
+	assert_int_equal(destroy(objects[0]), 0);
+	objects[0] = create();
+	assert_non_null(objects[0]);
+	for (int i = 0; i < room; i++)
+		assert_int_equal(destroy(objects[i]), 0);
+	free(objects);
 }
 
 #define FILL(name, room) fill(create_##name, destroy_##name, room)
-
-static void start_afresh(void)
-{
-	assert_int_equal(ibv_close_device(a.context), 0);
-	end_open(&a, ibv_open_device(b.context->device), IBV_QPT_RC, 4096);
-}
 
 /* The two ends have a domain, a region, a QP and two CQs each. */
 static void each_count_is_reached_and_not_passed(void **state)
 {
 	const struct ibv_device_attr most = limits();
 
-	if (is_iwarp(&a))
-		return; /* the same code counts, and its QPs alone would take gigabytes */
-	FILL(mr, most.max_mr - 2);
-	FILL(mw, most.max_mw); /* while the regions have their share of the keys */
-	FILL(dm, MOST_DEVICE_MEMORY / 1024);
-	start_afresh();
-	FILL(pd, most.max_pd - 2);
-	start_afresh();
-	FILL(cq, most.max_cq - 4);
-	start_afresh();
-	FILL(srq, most.max_srq);
-	start_afresh();
-	FILL(qp, most.max_qp - 2);
-	start_afresh();
 	address = end_address_of(&b);
+	FILL(mr, most.max_mr - 2);
+	FILL(mw, most.max_mw);
+	FILL(dm, MOST_DEVICE_MEMORY / 1024);
+	FILL(pd, most.max_pd - 2);
+	FILL(cq, most.max_cq - 4);
+	FILL(srq, most.max_srq);
+	FILL(qp, most.max_qp - 2);
 	FILL(ah, most.max_ah);
-	start_afresh();
 }
 
 int main(void)

@@ -201,6 +201,76 @@ static void closing_the_device_destroys_what_is_left(void **state)
 	assert_int_equal(open_descriptors(), before);
 }
 
+/* As a garbage collector may do it: the device first, and then parents before their children. */
+static void handles_outlive_the_closing_of_their_device(void **state)
+{
+	struct ibv_context *context = ibv_open_device(a.context->device);
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(context);
+	struct ibv_cq_ex *cq_ex =
+		ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){ 4, NULL, channel });
+	struct ibv_cq *cq = ibv_cq_ex_to_cq(cq_ex);
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	struct ibv_td *td = ibv_alloc_td(context, &(struct ibv_td_init_attr){ 0 });
+	struct ibv_dm *dm = ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 });
+	struct ibv_mr *mr = ibv_reg_mr(pd, a.memory, 64, END_ALL_ACCESS);
+	struct ibv_mw *mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 4, 1 } });
+	struct ibv_ah_attr address = end_address_of(&a);
+	struct ibv_ah *ah = ibv_create_ah(pd, &address);
+	struct ibv_qp_init_attr_ex init = { NULL,
+					    cq,
+					    cq,
+					    .cap = { 4, 4, 1, 1 },
+					    .qp_type = IBV_QPT_RC,
+					    .comp_mask = IBV_QP_INIT_ATTR_PD |
+							 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+					    .pd = pd,
+					    .send_ops_flags = IBV_QP_EX_WITH_SEND };
+	struct ibv_qp *qp = ibv_create_qp_ex(context, &init);
+	struct ibv_qp_ex *batch = ibv_qp_to_qp_ex(qp);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	struct ibv_recv_wr receive = { 0 }, *bad_receive;
+	struct ibv_send_wr send = { .opcode = IBV_WR_SEND }, *bad_send;
+	struct ibv_wc wc;
+
+	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE), 0);
+	assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
+	assert_int_equal(ibv_post_recv(qp, &receive, &bad_receive), 0);
+	assert_int_equal(ibv_close_device(context), 0);
+
+	assert_int_equal(ibv_poll_cq(cq, 1, &wc), -EBADF);
+	assert_int_equal(ibv_start_poll(cq_ex, &(struct ibv_poll_cq_attr){ 0 }), EBADF);
+	assert_int_equal(ibv_get_cq_event(channel, &cq, &(void *){ NULL }), -1);
+	assert_int_equal(ibv_req_notify_cq(cq, 0), EBADF);
+	assert_int_equal(ibv_resize_cq(cq, 8), EBADF);
+	assert_int_equal(ibv_post_send(qp, &send, &bad_send), EBADF);
+	assert_int_equal(ibv_post_recv(qp, &receive, &bad_receive), EBADF);
+	assert_int_equal(ibv_post_srq_recv(srq, &receive, &bad_receive), EBADF);
+	ibv_wr_start(batch);
+	ibv_wr_send(batch);
+	assert_int_equal(ibv_wr_complete(batch), EBADF);
+	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE), EBADF);
+	assert_int_equal(ibv_query_qp(qp, &attr, ~0, &(struct ibv_qp_init_attr){ 0 }), EBADF);
+	assert_int_equal(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, pd, NULL, 0, 0),
+			 IBV_REREG_MR_ERR_CMD);
+	assert_not_created(ibv_reg_mr(pd, a.memory, 64, 0), EBADF);
+	assert_not_created(ibv_create_qp_ex(context, &init), EBADF);
+	assert_not_created(ibv_create_cq(a.context, 1, NULL, channel, 0), EINVAL);
+	assert_not_created(ibv_reg_dm_mr(a.pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED), EINVAL);
+	assert_int_equal(ibv_close_device(context), -1);
+
+	assert_int_equal(ibv_destroy_comp_channel(channel), 0);
+	assert_int_equal(ibv_dealloc_pd(pd), 0);
+	assert_int_equal(ibv_destroy_cq(cq), 0);
+	assert_int_equal(ibv_dealloc_td(td), 0);
+	assert_int_equal(ibv_free_dm(dm), 0);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	assert_int_equal(ibv_dealloc_mw(mw), 0);
+	assert_int_equal(ibv_destroy_srq(srq), 0);
+	assert_int_equal(ah ? ibv_destroy_ah(ah) : 0, 0);
+	assert_int_equal(ibv_destroy_qp(qp), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -212,6 +282,7 @@ int main(void)
 		unjoined_test(reset_restores_the_attributes_of_creation),
 		unjoined_test(a_parent_domain_supplies_queues_and_shares_keys),
 		unjoined_test(closing_the_device_destroys_what_is_left),
+		unjoined_test(handles_outlive_the_closing_of_their_device),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
