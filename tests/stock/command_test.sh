@@ -63,7 +63,7 @@ exports=$(ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=libm.so.6 \
 	verbatim env --device iwarp --fabric "it's \$odd")
 (
 	eval "$exports"
-	[[ $VERBATIM_FABRIC == "it's \$odd" && $LD_PRELOAD == libm.so.6:*/libibverbs.so.1:*/libibverbs.so ]]
+	[[ $VERBATIM_FABRIC == "it's \$odd" && $LD_PRELOAD == libm.so.6:@(*/libibverbs.so.1:*/libibverbs.so|libverbatim.so) ]]
 	[[ -s $BUILD/tests/sanitizer-runtime ]] || {
 		[[ $(verbatim env) == "$exports" ]]
 		ibv_devices | grep -q vb_iwarp0
