@@ -89,15 +89,26 @@ static const char *privilege_of(const char *path)
 	return NULL;
 }
 
+static bool runs_other_programs(const char *path)
+{
+	static const char *const names[] = { "sudo", "su", "doas", "pkexec" };
+
+	for (size_t i = 0; i < VB_COUNT(names); i++)
+		if (!strcmp(basename(path), names[i]))
+			return true;
+	return false;
+}
+
 bool vb_program_is_privileged(const char *path, struct vb_text *why)
 {
 	const char *privilege = privilege_of(path);
 
 	if (privilege)
-		vb_text_add(why,
-			    "%s %s, so the loader ignores LD_PRELOAD. Run a plain copy: verbatim "
-			    "needs no privilege",
-			    path, privilege);
+		vb_text_add(
+			why, "%s %s, so the loader ignores LD_PRELOAD. %s", path, privilege,
+			runs_other_programs(path)
+				? "Put verbatim run after it, as in sudo verbatim run -- PROGRAM"
+				: "Run a plain copy: verbatim needs no privilege");
 	return privilege;
 }
 

@@ -44,7 +44,7 @@ finds 1 '^PROBLEM +./foreign is built for another architecture' ./foreign
 
 su=$(command -v su)
 if [[ -u $su && ! -O $su ]]; then
-	finds 1 "^PROBLEM +$su is setuid" su
+	finds 1 "^PROBLEM +$su is setuid.*Put verbatim run after it" su
 fi
 
 start holder --netdev test0 --fabric other -- rping -s -p 7810
