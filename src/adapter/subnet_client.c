@@ -107,6 +107,13 @@ static int call(const struct vb_message *request, struct vb_fabric_reply *reply,
 
 	if (err >= 0)
 		return err;
+	if (err == -ETIMEDOUT && *path) {
+		vb_warn("%s: the hub did not build this subnet in time; it is stopped, or the "
+			"machine "
+			"is too busy for so large a topology",
+			path);
+		return err;
+	}
 	if (reply->len != sizeof(*error)) {
 		vb_warn("cannot reach the InfiniBand subnet: %s", strerror(-err));
 		return err;

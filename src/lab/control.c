@@ -34,11 +34,10 @@ socklen_t vb_control_address(struct sockaddr_un *address, const char *name)
 int vb_control_socket(void)
 {
 	int fd = (int)vb_sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	const int on = 1;
 
 	/* This also gives the socket a name of its own when it first sends. */
 	if (fd >= 0)
-		vb_sys(SYS_setsockopt, fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
+		vb_set_socket_option(fd, SOL_SOCKET, SO_PASSCRED, true);
 	return fd;
 }
 

@@ -15,6 +15,7 @@ struct edge {
 
 struct vertex {
 	struct vb_subnet_node *node;
+	uint8_t *linear;     /* the node's, one cache miss nearer */
 	uint32_t first_edge; /* its edges end where the next vertex's begin */
 };
 
@@ -69,7 +70,7 @@ static bool build_graph(struct graph *graph, const struct vb_subnet *subnet)
 	graph->vertices = vb_alloc_array(subnet->node_count + 1, sizeof(*graph->vertices));
 	graph->vertex_of = vb_alloc_array(subnet->node_count, sizeof(uint16_t));
 	graph->distance = vb_alloc_array(subnet->node_count, sizeof(uint16_t));
-	graph->queue = vb_alloc_array(subnet->node_count, sizeof(uint16_t));
+	graph->queue = vb_alloc_array(subnet->node_count + 1, sizeof(uint16_t));
 	if (!graph->vertices || !graph->vertex_of || !graph->distance || !graph->queue)
 		return false;
 	for (uint32_t i = 0; i < subnet->node_count; i++) {
@@ -126,28 +127,34 @@ static void route_toward(const struct graph *graph, uint16_t root)
 	struct target targets[UINT8_MAX];
 	size_t target_count = list_targets(graph->vertices[root].node, targets);
 	uint16_t *distance = graph->distance;
+	uint16_t *queue = graph->queue;
 	size_t queued = 0;
 
+	if (!target_count)
+		return;
 	memset(distance, 0xff, graph->count * sizeof(*distance));
 	distance[root] = 0;
-	graph->queue[queued++] = root;
+	queue[queued++] = root;
 	for (size_t next = 0; next < queued; next++) {
-		const struct vertex *vertex = &graph->vertices[graph->queue[next]];
+		const struct vertex *vertex = &graph->vertices[queue[next]];
 		const struct edge *end = graph->edges + vertex[1].first_edge;
-		unsigned here = distance[graph->queue[next]];
+		unsigned here = distance[queue[next]];
 		uint8_t exits[UINT8_MAX];
 		size_t exit_count = 0;
 
+		__builtin_prefetch(vertex->linear + targets[0].lid, 1);
+		/* Without branches: in an irregular fabric, they would take most of the time. */
 		for (const struct edge *edge = graph->edges + vertex->first_edge; edge < end;
 		     edge++) {
-			if (distance[edge->to] < here) {
-				exits[exit_count++] = edge->exit;
-			} else if (distance[edge->to] == UNSEEN) {
-				distance[edge->to] = (uint16_t)(here + 1);
-				graph->queue[queued++] = edge->to;
-			}
+			unsigned there = distance[edge->to];
+
+			exits[exit_count] = edge->exit;
+			exit_count += there < here;
+			queue[queued] = edge->to;
+			queued += there == UNSEEN;
+			distance[edge->to] = (uint16_t)VB_MIN(there, here + 1);
 		}
-		fill_table(vertex->node->linear, targets, target_count, exits, exit_count,
+		fill_table(vertex->linear, targets, target_count, exits, exit_count,
 			   (size_t)root * here);
 	}
 }
@@ -162,7 +169,7 @@ int vb_route_unicast(struct vb_manager *manager)
 	for (size_t v = 0; ready && v < graph.count; v++) {
 		struct vb_subnet_node *node = graph.vertices[v].node;
 
-		memset(node->linear, VB_NO_ROUTE, node->linear_size);
+		graph.vertices[v].linear = memset(node->linear, VB_NO_ROUTE, node->linear_size);
 		vb_field_set(node->switch_info, VB_SI_LINEAR_TOP, manager->top_lid);
 	}
 	for (size_t v = 0; ready && v < graph.count; v++)

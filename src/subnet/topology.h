@@ -9,6 +9,8 @@
 
 #define VB_TOPOLOGY_MAX_BYTES (64u << 20)
 #define VB_TOPOLOGY_MAX_SWITCHES 8192
+/* Switches times the cables between them, which is what routing costs. */
+#define VB_TOPOLOGY_MAX_ROUTING 300000000u
 #define VB_TOPOLOGY_MAX_PORTS (1u << 20)
 #define VB_TOPOLOGY_NAME_LEN 64
 #define VB_TOPOLOGY_VENDOR_ID 0x027662 /* locally administered, so no maker's */

@@ -117,17 +117,25 @@ static bool needs_lid(const struct vb_topology_port *port)
 	return vb_topology_is_end_port(port) && (port->peer || port->number == 0);
 }
 
+static bool joins_switches(const struct vb_topology_port *port)
+{
+	return port->node->type == VB_NODE_SWITCH && port->peer &&
+	       port->peer->node->type == VB_NODE_SWITCH;
+}
+
 static int check_size(const struct vb_topology *topology, struct vb_topology_error *error)
 {
 	size_t of_type[VB_NODE_ROUTER + 1] = { 0 };
-	size_t lids = 0;
+	size_t lids = 0, trunk_ends = 0;
 
 	for (uint32_t i = 0; i < topology->node_count; i++) {
 		const struct vb_topology_node *node = topology->nodes[i];
 
 		of_type[node->type]++;
-		for (unsigned number = 0; number <= node->port_count; number++)
+		for (unsigned number = 0; number <= node->port_count; number++) {
 			lids += needs_lid(&node->ports[number]);
+			trunk_ends += joins_switches(&node->ports[number]);
+		}
 		if (lids >= VB_LID_MULTICAST)
 			return vb_topology_fail(error, node->line,
 						"the fabric needs more than a subnet's %u LIDs",
@@ -137,6 +145,12 @@ static int check_size(const struct vb_topology *topology, struct vb_topology_err
 						"the fabric has more than %u switches",
 						VB_TOPOLOGY_MAX_SWITCHES);
 	}
+	if ((uint64_t)of_type[VB_NODE_SWITCH] * (trunk_ends / 2) > VB_TOPOLOGY_MAX_ROUTING)
+		return vb_topology_fail(
+			error, 0,
+			"%zu switches with %zu cables between them take too long to "
+			"route: the product may be at most %u million",
+			of_type[VB_NODE_SWITCH], trunk_ends / 2, VB_TOPOLOGY_MAX_ROUTING / 1000000);
 	if (!of_type[VB_NODE_ADAPTER])
 		return vb_topology_fail(error, 0, "the file has no adapter (no Ca or Hca line)");
 	return 0;

@@ -184,8 +184,8 @@ static void refuses_with_line_and_cause(void **state)
 	}
 }
 
-/* One adapter, then `count` more nodes. With `paired`, those are cabled to themselves. */
-static int parse_many(const char *type, unsigned ports, unsigned count, bool paired)
+/* One adapter, then `count` more nodes. Each of those has `loops` cables to itself. */
+static int parse_many(const char *type, unsigned ports, unsigned count, unsigned loops)
 {
 	struct vb_topology topology;
 	char *text = NULL;
@@ -196,8 +196,8 @@ static int parse_many(const char *type, unsigned ports, unsigned count, bool pai
 	fprintf(file, "Ca 1 \"first\"\n");
 	for (unsigned i = 0; i < count; i++) {
 		fprintf(file, "%s %u \"n%u\"\n", type, ports, i);
-		if (paired)
-			fprintf(file, "[1] \"n%u\"[2]\n", i);
+		for (unsigned port = 1; port <= loops; port++)
+			fprintf(file, "[%u] \"n%u\"[%u]\n", port, i, loops + port);
 	}
 	fclose(file);
 	err = vb_topology_parse(&topology, text, len, &error);
@@ -211,13 +211,14 @@ static void sizes_are_bounded(void **state)
 	static const struct {
 		const char *type;
 		unsigned ports, most;
-		bool paired;
+		unsigned loops;
 		const char *cause;
 	} limits[] = {
-		{ "Switch", 2, 8192, false, "more than 8192 switches" },
-		{ "Ca", 1, 49150, false, "more nodes than a subnet has LIDs" },
-		{ "Ca", 2, 24575, true, "more than a subnet's 49151 LIDs" },
-		{ "Switch", 254, 4128, false, "more than 1048576 ports" },
+		{ "Switch", 2, 8192, 0, "more than 8192 switches" },
+		{ "Ca", 1, 49150, 0, "more nodes than a subnet has LIDs" },
+		{ "Ca", 2, 24575, 1, "more than a subnet's 49151 LIDs" },
+		{ "Switch", 24, 5000, 12, "the product may be at most 300 million" },
+		{ "Switch", 254, 4128, 0, "more than 1048576 ports" },
 	};
 	const size_t too_long = (64 << 20) + 1;
 	struct vb_topology topology;
@@ -226,7 +227,7 @@ static void sizes_are_bounded(void **state)
 	for (size_t i = 0; i < VB_COUNT(limits); i++) {
 		for (unsigned extra = 0; extra < 2; extra++)
 			assert_int_equal(parse_many(limits[i].type, limits[i].ports,
-						    limits[i].most + extra, limits[i].paired),
+						    limits[i].most + extra, limits[i].loops),
 					 extra ? -EINVAL : 0);
 		assert_non_null(strstr(error.cause, limits[i].cause));
 	}
