@@ -19,7 +19,7 @@ declare -A slack=([descriptors]=0 [links]=0 [heap_bytes]=$((256 << 10))
 start_worker() {
 	place_worker "$1"
 	# Niced, or sixteen busy workers would leave this script no time to disturb them.
-	PATIENCE=$((seconds + 600)) start "worker$1" "${wrapper[@]}" nice -n 19 \
+	PATIENCE=$((seconds + 600)) start "worker$1" "${wrapper[@]}" nice -n 10 \
 		"$BUILD/tests/programs/soak_worker" "$1" "$survivors" "${addresses[@]}" >/dev/null
 	await_output "worker$1" '^listening'
 	pids[$1]=$(pid_of "worker$1")
