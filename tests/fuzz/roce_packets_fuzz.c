@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "base/bytes.h"
+#include "base/lock.h"
 #include "fuzz/fuzz.h"
 #include "support/qp_end.h"
 #include "support/sim.h"
@@ -18,6 +19,7 @@ enum {
 	MARGIN = 1024,
 	GRANTED = 2048,
 	MEMORY = GRANTED + 2 * MARGIN,
+	UD = 2,
 	XRC = 3,
 	QPS = 4,
 
@@ -25,10 +27,14 @@ enum {
 	NAME_SRQ = 0x08, /* as the destination */
 	MEND_FIELDS = 0x10,
 	PASS_TIME = 0x20,
+	AS_RECEIPT = 0x40, /* its PSN is left in shared memory instead */
+	TO_GROUP = 0x80,
 };
 
 static const struct sim_link_kind kinds[] = { { .window = 8000 },
 					      { .payload_size = 256, .capacity = 2 } };
+
+static const union ibv_gid group = { .raw = { 0xff } };
 
 static void open_end(struct sim *sim, struct qp_end *end, int index, int domain)
 {
@@ -47,6 +53,8 @@ static void open_end(struct sim *sim, struct qp_end *end, int index, int domain)
 	end_ready_to_send(end);
 	end_post_recv(end, MARGIN, 600);
 	end_post_recv(end, MARGIN + GRANTED - 100, 100);
+	if (index == UD && ibv_attach_mcast(end->qp, &group, 0))
+		abort();
 	for (int opcode = 0; index == 0 && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD; opcode++)
 		end_post(end, end_request(end, end, opcode, MARGIN + GRANTED - 300, 300));
 }
@@ -65,6 +73,20 @@ static void mend(uint8_t *packet, size_t len, uint8_t control, const struct qp_e
 	}
 	if (control & MEND_NUMBER && len >= VB_BTH_LEN)
 		vb_put_be24(packet + 5, control & NAME_SRQ ? end->srqn : end->qp->qp_num);
+	if (control & TO_GROUP && len >= VB_BTH_LEN + VB_DETH_LEN + VB_IB_PATH_LEN) {
+		vb_put_be24(packet + 5, VB_QPN_MULTICAST);
+		memcpy(packet + VB_BTH_LEN + VB_DETH_LEN + VB_GID_LEN, group.raw, VB_GID_LEN);
+	}
+}
+
+static void leave_receipt(struct sim_node *to, const uint8_t *packet)
+{
+	uint64_t word = (uint64_t)vb_be16(packet + 2) << 48 | (uint64_t)vb_be24(packet + 5) << 24 |
+			vb_be24(packet + 9);
+
+	vb_lock();
+	to->port.sink.receipt(&to->port.sink, &to->links[2].link, word);
+	vb_unlock();
 }
 
 static void play(struct sim *sim, struct qp_end *ends, const uint8_t *data, size_t size)
@@ -75,7 +97,10 @@ static void play(struct sim *sim, struct qp_end *ends, const uint8_t *data, size
 
 		memcpy(packet, data + 2, len);
 		mend(packet, len, data[0], &ends[data[0] % QPS]);
-		sim_inject(&sim->nodes[1], &sim->nodes[0], packet, len);
+		if (data[0] & AS_RECEIPT && len >= VB_BTH_LEN)
+			leave_receipt(&sim->nodes[0], packet);
+		else
+			sim_inject(&sim->nodes[1], &sim->nodes[0], packet, len);
 		free(packet);
 		if (data[0] & PASS_TIME)
 			sim_run_for(sim, 100 * VB_MILLISECOND);
@@ -106,6 +131,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	play(sim, ends, data + 1, size - 1);
 	if (!sim_settle(sim, 3600 * VB_SECOND))
 		abort();
+	ibv_detach_mcast(ends[UD].qp, &group, 0);
 	for (struct qp_end *end = ends; end < ends + QPS; end++) {
 		if (!all_zero(end->memory, MARGIN) ||
 		    !all_zero(end->memory + MARGIN + GRANTED, MARGIN))

@@ -23,6 +23,8 @@ enum action {
 	SEND,
 	COPY,
 	SLEEP,
+	POLL,
+	DRAIN,
 	ACTIONS,
 };
 
@@ -120,6 +122,12 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 		break;
 	case COPY:
 		offer_copy(vb_be64(bytes), argument);
+		break;
+	case POLL:
+		shm->source.disarm(&shm->source);
+		break;
+	case DRAIN:
+		vb_shm_drain(shm);
 		break;
 	default:
 		shm->source.arm(&shm->source);
