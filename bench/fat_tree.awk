@@ -17,6 +17,10 @@ function divide_up(a, b) {
 }
 
 BEGIN {
+	if (hosts < 1 || hosts > 36 * 18 * 18) {
+		print "fat_tree.awk: three tiers hold 1 to 11664 hosts" >"/dev/stderr"
+		exit 2
+	}
 	leaves = divide_up(hosts, 18)
 	pods = divide_up(leaves, 18)
 	cores_per_group = divide_up(18, int(36 / pods))

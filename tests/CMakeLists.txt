@@ -6,6 +6,9 @@ find_library(STOCK_IBUMAD ibumad REQUIRED)
 
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/harness)
 
+# Without namespaces tests take turns. CTest must know, or it counts their wait against their time.
+execute_process(COMMAND ${harness}/sandbox --probe RESULT_VARIABLE shares_host)
+
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE .)
 target_compile_definitions(test_settings INTERFACE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
@@ -36,6 +39,9 @@ function(add_harness_test suite source)
 		add_test(NAME ${test} COMMAND ${harness}/run ${config} ${ARGN})
 		set_tests_properties(${test} PROPERTIES LABELS ${suite} TIMEOUT ${timeout}
 			SKIP_RETURN_CODE 77 ENVIRONMENT VERBATIM_BUILD=${CMAKE_BINARY_DIR})
+		if(shares_host)
+			set_tests_properties(${test} PROPERTIES RESOURCE_LOCK host)
+		endif()
 	endforeach()
 endfunction()
 

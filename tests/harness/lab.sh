@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Helpers for the tests of the lab. Source it after lib.sh.
 
+# By name alone, which a `sh -c` line can hold wherever the checkout is.
 # shellcheck disable=SC2034 # for the tests
-WITNESS=$BUILD/tests/programs/lab_witness MISUSE=$BUILD/tests/programs/lab_misuse
+PATH=$PATH:$BUILD/tests/programs WITNESS=lab_witness MISUSE=lab_misuse
 
 # exits STATUS NAME [OPTION... --] PROGRAM [ARG...]: as run, but it must exit with that status.
 exits() {

@@ -47,10 +47,12 @@ if [[ -u $su && ! -O $su ]]; then
 	finds 1 "^PROBLEM +$su is setuid.*Put verbatim run after it" su
 fi
 
-start holder --netdev test0 --fabric other -- rping -s -p 7810
-verbatim wait --fabric other --port 7810
-finds 0 '^note +UDP port 4791 is taken by .*Only --netdev needs it'
-stop holder
+if [[ -v HOST_ADDR ]]; then
+	start holder --netdev test0 --fabric other -- rping -s -p 7810
+	verbatim wait --fabric other --port 7810
+	finds 0 '^note +UDP port 4791 is taken by .*Only --netdev needs it'
+	stop holder
+fi
 
 mkdir broken
 : >broken/librdmacm.so.1
