@@ -54,6 +54,8 @@ static void bury(struct vb_mpa_conn *conn, int status)
 
 static void closed(struct vb_mpa_conn *conn)
 {
+	if (conn->closed_first)
+		vb_mpa_retire_port(conn);
 	bury(conn, 0);
 }
 
@@ -79,7 +81,7 @@ static void abandoned(struct vb_mpa_conn *conn)
 
 static void dial(struct vb_mpa_conn *conn)
 {
-	int err = vb_tcp_connect(&conn->tcp, &conn->base.remote);
+	int err = vb_mpa_connect(conn);
 
 	if (!err)
 		err = vb_tcp_local_address(&conn->tcp, &conn->base.local);
@@ -164,6 +166,7 @@ static void close_early(struct vb_mpa_conn *conn)
 static void send_fin(struct vb_mpa_conn *conn)
 {
 	conn->stream->out.ended = true;
+	conn->closed_first = !conn->stream->in.ended;
 	vb_tcp_half_close(&conn->tcp);
 	if (conn->stream->in.ended)
 		vb_mpa_step(conn, VB_MPA_GOT_FIN);

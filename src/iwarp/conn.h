@@ -47,6 +47,17 @@ enum vb_mpa_event {
 	VB_MPA_EVENT_COUNT,
 };
 
+/* A ring of the ports that our connections have left in TCP's timewait, oldest first. */
+struct vb_spent_ports {
+	uint32_t first, end;
+	uint32_t generation;
+	uint32_t failures; /* in a row, to connect from one */
+	struct vb_spent_port {
+		uint32_t since_s;
+		uint16_t port;
+	} at[4096];
+};
+
 struct vb_iwarp_device {
 	struct vb_device base;
 	struct vb_connector connector;
@@ -55,6 +66,7 @@ struct vb_iwarp_device {
 	uint32_t last_qpn;
 	struct vb_list
 		callers; /* of all listeners, until their requests are handed up; oldest first */
+	struct vb_spent_ports spent_ports;
 };
 
 struct vb_iwarp_qp {
@@ -84,6 +96,9 @@ struct vb_mpa_conn {
 	struct vb_tcp tcp;
 	int error;
 	uint32_t generation;
+	bool any_port;	   /* the program left the port to us */
+	bool spent_port;   /* and it is one that an earlier connection had */
+	bool closed_first; /* so TCP's timewait is ours */
 
 	/* From connect or accept until the connection has ended. */
 	struct vb_iwarp_qp *qp;
@@ -121,6 +136,12 @@ static inline struct vb_iwarp_device *vb_mpa_device(const struct vb_mpa_conn *co
 	return vb_container_of(conn->base.connector, struct vb_iwarp_device, connector);
 }
 
+static inline void vb_mpa_set_type_of_service(const struct vb_mpa_conn *conn)
+{
+	vb_tcp_set_type_of_service(&conn->tcp, conn->base.local.any.sa_family,
+				   conn->base.options.type_of_service);
+}
+
 /* conn.c: the states. */
 
 /* Returns false, having done nothing, if the event means nothing in the current state. */
@@ -138,6 +159,13 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector);
 void vb_mpa_free(struct vb_mpa_conn *conn);
 /* The owner hears of it once the current call has unwound. */
 void vb_mpa_report(struct vb_mpa_conn *conn, enum vb_conn_event_type type);
+
+/* ports.c */
+
+int vb_mpa_bind(struct vb_mpa_conn *conn, const union vb_address *address);
+/* Starts TCP's connect. If that fails for the port's sake, it takes another. */
+int vb_mpa_connect(struct vb_mpa_conn *conn);
+void vb_mpa_retire_port(const struct vb_mpa_conn *conn);
 
 /* listener.c */
 

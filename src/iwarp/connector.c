@@ -183,17 +183,10 @@ static void mpa_destroy(struct vb_conn *base)
 static int mpa_bind(struct vb_conn *base, const union vb_address *address)
 {
 	struct vb_mpa_conn *conn = mpa_of(base);
-	struct vb_tcp_options options = { base->options.reuse_address, base->options.ipv6_only };
-	union vb_address local = *address;
 
 	if (!vb_mpa_can(conn, VB_MPA_DO_LISTEN) || vb_tcp_is_bound(&conn->tcp))
 		return -EINVAL;
-
-	int err = vb_tcp_bind(&conn->tcp, &local, options);
-
-	if (!err)
-		base->local = local;
-	return err;
+	return vb_mpa_bind(conn, address);
 }
 
 /* Listening and connecting both need a bound socket, and a kind of service that iWARP has. */
@@ -205,8 +198,6 @@ static int check_opening(struct vb_mpa_conn *conn, enum vb_mpa_event event)
 		return -EOPNOTSUPP;
 	if (!vb_mpa_can(conn, event) || !vb_tcp_is_bound(&conn->tcp))
 		return -EINVAL;
-	vb_tcp_set_type_of_service(&conn->tcp, base->local.any.sa_family,
-				   base->options.type_of_service);
 	return 0;
 }
 
@@ -215,8 +206,10 @@ static int mpa_listen(struct vb_conn *base)
 	struct vb_mpa_conn *conn = mpa_of(base);
 	int err = check_opening(conn, VB_MPA_DO_LISTEN);
 
-	if (!err)
-		err = vb_tcp_listen(&conn->tcp, VB_MPA_REQUEST_WAIT_S);
+	if (err)
+		return err;
+	vb_mpa_set_type_of_service(conn);
+	err = vb_tcp_listen(&conn->tcp, VB_MPA_REQUEST_WAIT_S);
 	if (!err)
 		vb_mpa_step(conn, VB_MPA_DO_LISTEN);
 	return err;
@@ -273,8 +266,7 @@ static int mpa_accept(struct vb_conn *base, const struct vb_conn_params *params)
 		err = claim_qp(conn, params->qpn);
 	if (err)
 		return err;
-	vb_tcp_set_type_of_service(&conn->tcp, base->local.any.sa_family,
-				   base->options.type_of_service);
+	vb_mpa_set_type_of_service(conn);
 	vb_mpa_step(conn, VB_MPA_DO_ACCEPT);
 	return 0;
 }

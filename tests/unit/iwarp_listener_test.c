@@ -157,6 +157,53 @@ static void a_port_has_one_owner_and_no_time_wait(void **state)
 	side_destroy(&first);
 }
 
+/* Returns the client's port, which is left in TCP's timewait. */
+static uint16_t connect_and_close(void)
+{
+	uint16_t port;
+
+	rig_connect();
+	port = vb_address_port(&server->conn->remote);
+	assert_int_equal(vb_address_port(&client->conn->local), port);
+	side_destroy(client);
+	side_expect(server, VB_CONN_PEER_CLOSING, 0);
+	side_destroy(server);
+	rig_settle();
+	side_modify(client, IBV_QPS_RESET);
+	side_modify(server, IBV_QPS_RESET);
+	return port;
+}
+
+static void a_busy_client_does_not_use_up_the_hosts_ports(void **state)
+{
+	static bool seen[UINT16_MAX + 1];
+	int ports = 0;
+
+	for (int i = 0; i < 600; i++) {
+		uint16_t port = connect_and_close();
+
+		ports += !seen[port];
+		seen[port] = true;
+	}
+	assert_in_range(ports, 256, 300);
+}
+
+static void a_spent_port_that_cannot_connect_is_replaced(void **state)
+{
+	const union vb_address *listener = &rig.listener.conn->local;
+	union vb_address taken = *listener;
+	int squatter = socket(AF_INET, SOCK_STREAM, 0);
+
+	vb_address_set_port(&taken, connect_and_close());
+	for (int i = 1; i < 256; i++)
+		connect_and_close();
+	setsockopt(squatter, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+	assert_int_equal(bind(squatter, &taken.any, sizeof(taken.v4)), 0);
+	assert_int_equal(connect(squatter, &listener->any, sizeof(listener->v4)), 0);
+	assert_int_not_equal(connect_and_close(), vb_address_port(&taken));
+	close(squatter);
+}
+
 static void a_thousand_silent_callers_starve_nobody(void **state)
 {
 	static int callers[1000];
@@ -228,6 +275,8 @@ int main(void)
 		PEER_TEST(every_wait_ends),
 		PEER_TEST(either_side_can_give_up_halfway),
 		PEER_TEST(a_port_has_one_owner_and_no_time_wait),
+		PEER_TEST(a_busy_client_does_not_use_up_the_hosts_ports),
+		PEER_TEST(a_spent_port_that_cannot_connect_is_replaced),
 		PEER_TEST(a_thousand_silent_callers_starve_nobody),
 		PEER_TEST(a_rejected_caller_costs_nothing_while_it_stays),
 		PEER_TEST(a_listener_outlasts_a_shortage),
