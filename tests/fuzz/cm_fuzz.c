@@ -1,10 +1,12 @@
 /*
  * Connection managers in mid-conversation. The input is a series of steps: a call by one of the
- * owners, time passing, or a message sent earlier coming again with some of its bytes changed.
+ * owners, time passing, a mishap, or a message sent earlier coming again with a byte changed.
+ * Its first byte also chooses the link layer and the QP type.
  */
 #include "fuzz/fuzz.h"
 
-#include "support/cm_sim.h"
+#include "base/alloc.h"
+#include "support/administrator.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,11 +20,12 @@ static void call(struct cm_party *party, uint8_t which, uint8_t qpn)
 {
 	const struct vb_conn_params params = { .qpn = qpn % 4 };
 	struct ibv_qp_attr attr = { .qp_state = qpn % 5 };
+	union vb_address group = { .v4 = { AF_INET, 0, { htonl(0xe0000100 | qpn % 4) } } };
 	int mask;
 
 	if (!party->conn)
 		return;
-	switch (which % 8) {
+	switch (which % 11) {
 	case 0:
 		CM_CALL(party, connect, &params);
 		break;
@@ -44,8 +47,49 @@ static void call(struct cm_party *party, uint8_t which, uint8_t qpn)
 	case 6:
 		CM_CALL(party, qp_attr, &attr, &mask);
 		break;
-	default:
+	case 7:
 		cm_party_destroy(party);
+		break;
+	case 8:
+		CM_CALL(party, resolve, VB_SECOND);
+		break;
+	case 9:
+		CM_CALL(party, join, &group, qpn & 4, &parties[qpn % 4]);
+		break;
+	default:
+		CM_CALL(party, leave, &parties[qpn % 4]);
+	}
+}
+
+static void cause_mishap(const uint8_t *step)
+{
+	struct cm_node *node = &cm_sim.nodes[step[2] % 2];
+
+	switch (step[1] % 16) {
+	case 9:
+		administrator.damage_at = step[2];
+		administrator.damage = step[3];
+		break;
+	case 10:
+		administrator.silent = step[2] % 2;
+		break;
+	case 11:
+		vb_port_changed(&node->node->port.device, IBV_EVENT_SM_CHANGE);
+		break;
+	case 12:
+		vb_cm_claim_again(&node->cm);
+		break;
+	case 13:
+		vb_cm_owner_gone(&node->cm, step[3] % CM_SIM_NODES);
+		break;
+	case 14:
+		vb_alloc_fail_after((long)(step[2] % 4) - 1);
+		break;
+	case 15:
+		cm_party_destroy(&listener);
+		break;
+	default:
+		cm_sim.lose_kind[VB_CM_REQ + step[1] % 16] = step[2] % 20;
 	}
 }
 
@@ -70,7 +114,7 @@ static void take_step(const uint8_t *step)
 	else if (step[0] % 4 == 1)
 		cm_sim_run_for(UINT64_C(1) << step[1] % 36);
 	else if (step[0] % 4 == 2)
-		cm_sim.lose_kind[VB_CM_REQ + step[1] % 9] = step[2] % 20;
+		cause_mishap(step);
 	else
 		replay(step);
 	cm_sim_deliver();
@@ -79,8 +123,11 @@ static void take_step(const uint8_t *step)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	enum ibv_qp_type type = size && data[0] & 0x80 ? IBV_QPT_UD : IBV_QPT_RC;
+	bool infiniband = size && data[0] & 0x40;
 
-	cm_sim_start(false);
+	cm_sim_start(infiniband);
+	if (administrator_start())
+		abort();
 	memset(parties, 0, sizeof(parties));
 	listener = (struct cm_party){ .next_request = &parties[2] };
 	for (int i = 2; i < PARTIES - 1; i++)
@@ -96,6 +143,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		cm_party_destroy(&parties[i]);
 	if (!cm_sim_settle() || !cm_sim_at_rest())
 		abort();
+	vb_mad_unregister(&administrator.agent);
 	cm_sim_stop();
 	return 0;
 }

@@ -1,8 +1,9 @@
 /*
  * Commands written to the rdma_cm device file, on a simulated device that reaches no network.
  *
- * The input is a run of records: a command number, a choice of channel and ID, how much to shorten
- * the arguments and the reply, a length, and that many bytes of arguments.
+ * The input's first byte says how far to take a connection first. A run of records follows: a
+ * command number, a choice of channel and ID, how much to shorten the arguments and the reply, a
+ * length, and that many bytes of arguments.
  */
 #include <string.h>
 
@@ -75,12 +76,14 @@ static void remember_new_handle(struct session *session, uint32_t command, const
 		session->handles[session->handle_count++ % REMEMBERED] = event->id;
 }
 
-static void perform(struct session *session, const uint8_t *record, size_t length)
+static bool perform(struct session *session, const uint8_t *record, const void *arguments,
+		    size_t length)
 {
 	static uint64_t reply[8192]; /* as much as a command can ask for */
 	uint32_t command = record[0] % VB_COUNT(layouts);
 	bool second = record[1] & 0x80;
 	uint64_t pointer = (uintptr_t)reply;
+	bool done;
 	struct {
 		struct rdma_ucm_cmd_hdr header;
 		union {
@@ -90,7 +93,7 @@ static void perform(struct session *session, const uint8_t *record, size_t lengt
 		};
 	} message = { { command, 512 - (record[2] & 0xf) * 34, 512 - (record[2] >> 4) * 34 } };
 
-	memcpy(message.bytes, record + RECORD_HEADER, length);
+	memcpy(message.bytes, arguments, length);
 	if (layouts[command].pointer != NONE)
 		memcpy(message.bytes + layouts[command].pointer, &pointer, sizeof(pointer));
 	if (layouts[command].id != NONE)
@@ -102,24 +105,81 @@ static void perform(struct session *session, const uint8_t *record, size_t lengt
 		message.option.optlen %= sizeof(message.bytes) / 2;
 		message.option.optval = (uintptr_t)(&message.option + 1);
 	}
-	if (vb_file_write(session->channels[second], &message, sizeof(message)) > 0)
+	done = vb_file_write(session->channels[second], &message, sizeof(message)) > 0;
+	if (done)
 		remember_new_handle(session, command, reply);
 	sim_run_for(cm_sim.sim, record[1] & 0x40 ? 100 * VB_SECOND : VB_MILLISECOND);
+	return done;
+}
+
+/* The listener's is the first handle, then come two clients' and the request's. */
+static void connect_partly(struct session *session, uint8_t choice)
+{
+	const struct sockaddr_in loopback = { AF_INET,
+					      htons(CM_SIM_PORT),
+					      { htonl(INADDR_LOOPBACK) } };
+	struct rdma_ucm_create_id create = { .uid = 1,
+					     .ps = choice & 0x80 ? RDMA_PS_UDP : RDMA_PS_TCP };
+	struct rdma_ucm_resolve_route route = { .timeout_ms = 1 };
+	struct rdma_ucm_connect connect = { .conn_param = { .qp_num = 1, .valid = true } };
+	struct rdma_ucm_accept accept = { .uid = 1, .conn_param = { .qp_num = 2, .valid = true } };
+	struct rdma_ucm_accept confirm = { 0 };
+	struct rdma_ucm_resolve_ip resolve = { 0 };
+	struct rdma_ucm_bind_ip bind = { 0 };
+	const uint8_t nothing = 0;
+#define STEP(command, handle, arguments)                                                           \
+	{                                                                                          \
+		{ RDMA_USER_CM_CMD_##command, handle }, &(arguments), sizeof(arguments)            \
+	}
+	const struct {
+		uint8_t record[RECORD_HEADER];
+		const void *arguments;
+		size_t length;
+	} steps[] = {
+		STEP(CREATE_ID, 0, create),    STEP(CREATE_ID, 0, create),
+		STEP(CREATE_ID, 0, create),    STEP(BIND_IP, 0, bind),
+		STEP(LISTEN, 0, nothing),      STEP(RESOLVE_IP, 1, resolve),
+		STEP(RESOLVE_ROUTE, 1, route), STEP(GET_EVENT, 0, nothing),
+		STEP(GET_EVENT, 0, nothing),   STEP(CONNECT, 1, connect),
+		STEP(GET_EVENT, 0, nothing),   STEP(ACCEPT, 3, accept),
+		STEP(RESOLVE_IP, 2, resolve),  STEP(RESOLVE_ROUTE, 2, route),
+		STEP(ACCEPT, 1, confirm),      STEP(DISCONNECT, 1, nothing),
+	};
+
+	memcpy(&bind.addr, &loopback, sizeof(loopback));
+	memcpy(&resolve.dst_addr, &loopback, sizeof(loopback));
+	/* A datagram service has no use for the last two. */
+	for (size_t i = 0; i < VB_MIN(choice % 32U, VB_COUNT(steps) - (choice & 0x80 ? 2 : 0)); i++)
+		if (!perform(session, steps[i].record, steps[i].arguments, steps[i].length))
+			__builtin_trap();
+}
+
+/* The host's routing table chooses source addresses, and this is the one that it always has. */
+static void take_loopback_address(struct sim_node *node)
+{
+	const union vb_address loopback = { .v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } } };
+
+	vb_address_to_gid(&loopback, node->gid.raw);
+	node->port.device.port.gids[0].gid = node->gid;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct session session = { 0 };
 
+	if (!size--)
+		return 0;
 	cm_sim_start(false);
+	take_loopback_address(cm_sim.nodes[0].node);
 	vb_unlock();
 	for (int i = 0; i < 2; i++)
 		session.channels[i] = vb_file_open(&vb_rdma_cm_file, NULL, 0, O_NONBLOCK);
+	connect_partly(&session, *data++);
 	while (size >= RECORD_HEADER) {
 		/* An odd length stands for a long one, so that the far members can be reached. */
 		size_t length = VB_MIN(data[3] * (1U + data[3] % 2), size - RECORD_HEADER);
 
-		perform(&session, data, length);
+		perform(&session, data, data + RECORD_HEADER, length);
 		data += RECORD_HEADER + length;
 		size -= RECORD_HEADER + length;
 	}

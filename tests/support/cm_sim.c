@@ -103,9 +103,14 @@ static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
 	return (int)(vb_cm_port_block(cm->next_port) % VB_CM_PORT_BLOCKS);
 }
 
+/* As for the real host: RoCE nodes are other hosts, and a subnet is one fabric. */
 static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
 {
-	return false;
+	return port_attr(node_of(cm))->lid;
+}
+
+static void look_for(struct vb_cm *cm, const struct vb_cm_set *owners)
+{
 }
 
 static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid)
@@ -135,6 +140,7 @@ void cm_sim_start(bool infiniband)
 						.release = release,
 						.lend_ports = lend_ports,
 						.is_in_fabric = is_in_fabric,
+						.look_for = look_for,
 						.locate = locate,
 						.hold_membership = hold_membership,
 						.drop_membership = drop_membership };

@@ -53,7 +53,8 @@ int peer_socket(void)
 	const union vb_address *to = &rig.listener.conn->local;
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
 
-	assert_int_equal(connect(fd, &to->any, sizeof(to->v4)), 0);
+	/* libFuzzer's alarm may come, and on loopback the connection is made all the same. */
+	assert_true(connect(fd, &to->any, sizeof(to->v4)) == 0 || errno == EINTR);
 	return fd;
 }
 
@@ -170,7 +171,7 @@ struct vb_mpa_frame peer_be_called(void)
 	assert_int_equal(listen(listener, 1), 0);
 	assert_int_equal(getsockname(listener, &address.any, &size), 0);
 	side_dial(&rig.client, &address, &params);
-	adopt(accept(listener, NULL, NULL));
+	adopt((int)TEMP_FAILURE_RETRY(accept(listener, NULL, NULL)));
 	close(listener);
 	return peer_read_frame(false);
 }
