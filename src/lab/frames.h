@@ -1,10 +1,8 @@
-/* Reads a capture, as pcap or pcapng, down to its InfiniBand packets and TCP segments. */
+/* Finds the InfiniBand packet or the TCP segment in a captured frame. */
 #ifndef VB_LAB_FRAMES_H
 #define VB_LAB_FRAMES_H
 
 #include "base/address.h"
-
-#define VB_CAPTURE_INTERFACES 64
 
 enum vb_frame_kind {
 	VB_FRAME_OTHER,
@@ -25,19 +23,8 @@ struct vb_frame {
 	uint8_t tcp_flags;
 };
 
-struct vb_capture_reader {
-	const uint8_t *at, *end;
-	bool next_generation, swapped;
-	uint32_t interface_count;
-	struct {
-		uint32_t link_type;
-		double tick;
-	} interfaces[VB_CAPTURE_INTERFACES];
-};
-
-/* False if it is not a capture. */
-bool vb_capture_open(struct vb_capture_reader *reader, const uint8_t *file, size_t size);
-/* Returns 1, 0 at the end, or -EMSGSIZE where the file is cut short or damaged. */
-int vb_capture_next(struct vb_capture_reader *reader, struct vb_frame *frame);
+/* Given `data` and both lengths of the whole frame, strips its lower headers and fills in the rest.
+ */
+void vb_frame_dissect(struct vb_frame *frame, uint32_t link_type);
 
 #endif

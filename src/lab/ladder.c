@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "lab/capture_reader.h"
 
 enum {
 	FIRST_RUNGS = 40,

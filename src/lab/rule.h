@@ -28,7 +28,6 @@ enum vb_action {
 };
 
 #define VB_PACKET_ACTIONS (VB_BIT(VB_ACTION_DISCONNECT) - VB_BIT(VB_ACTION_DROP))
-#define VB_TIMED_ACTIONS (VB_BIT(VB_ACTION_COUNT) - VB_BIT(VB_ACTION_DISCONNECT))
 
 /* What was not given is zero. It holds no pointers, so that processes can share it. */
 struct vb_rule {

@@ -41,7 +41,6 @@ enum vb_mad_method {
 	VB_MAD_SET = 0x02,
 	VB_MAD_SEND = 0x03,
 	VB_MAD_TRAP = 0x05,
-	VB_MAD_REPORT = 0x06,
 	VB_MAD_TRAP_REPRESS = 0x07,
 	VB_MAD_GET_TABLE = 0x12,
 	VB_MAD_DELETE = 0x15,
@@ -77,8 +76,7 @@ struct vb_mad_header {
 };
 
 enum vb_rmpp_type {
-	VB_RMPP_NONE,
-	VB_RMPP_DATA,
+	VB_RMPP_DATA = 1,
 	VB_RMPP_ACK,
 	VB_RMPP_STOP,
 	VB_RMPP_ABORT

@@ -2,6 +2,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,8 +14,8 @@
 
 #include "base/alloc.h"
 #include "lab/capture.h"
+#include "lab/capture_reader.h"
 #include "lab/faults.h"
-#include "lab/ladder.h"
 #include "wire/pcap.h"
 
 /* For a child, whose failure cmocka must not catch. */
