@@ -60,6 +60,14 @@ run daemon --pcap daemon.pcap -- "$WITNESS" daemon_traffic read 1 8
 verbatim trace daemon.pcap >trace.log
 counts trace 1 '\|-- Read 8 B from'
 
+# A capture that runs out of room ends, whole, and the program does not.
+(ulimit -f 4096 && run limited --pcap limited.pcap -- "$WITNESS" traffic write 100 65536)
+expect limited 'lacks this process.s packets from here on'
+expect limited 'all arrived'
+verbatim trace limited.pcap >trace.log 2>&1
+reject trace 'cut short'
+refuses 'cannot write the capture /dev/full: No space' run --pcap /dev/full -- true
+
 [[ $CONFIG != iwarp ]] || exit 0
 run by_hand --pcap by_hand.pcap -- "$WITNESS" traffic atomic 2 8
 verbatim trace by_hand.pcap >trace.log

@@ -60,6 +60,16 @@ end_stream
 stop holder
 
 hold_subnet --sm builtin
+# News from the subnet does not end an outage that a rule has made.
+start outage --node host3 -- "$BUILD/tests/programs/lab_witness" watch 'port error' 2
+await_output outage connected
+verbatim fault add port-down >added.log
+verbatim link down leaf2 4
+verbatim link up leaf2 4
+verbatim status >status.log
+expect status 'port down'
+stop outage
+
 stream ib_read_bw -u 12
 verbatim link down leaf1 3
 verbatim link down leaf1 4
