@@ -12,6 +12,8 @@ execute_process(COMMAND ${harness}/sandbox --probe RESULT_VARIABLE shares_host)
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE .)
 target_compile_definitions(test_settings INTERFACE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+# cmocka 2 deprecates assertions whose successors cmocka 1 lacks.
+target_compile_definitions(test_settings INTERFACE CMOCKA_DISABLE_DEPRECATION_WARNINGS)
 # Newer cmocka's string assertions do not cast, and tests hand them byte buffers.
 target_compile_options(test_settings INTERFACE -Wno-pointer-sign)
 target_link_libraries(test_settings INTERFACE ${CMOCKA_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})

@@ -87,7 +87,7 @@ static int start(void **state)
 	return ibv_query_gid(context, 1, 0, &out.to.grh.dgid);
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	(void)state;
 	verbatim_mad_close(mad);
@@ -339,7 +339,7 @@ static void blocking_calls_run_side_by_side(void **state)
 	}
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, shut_down)
 
 int main(void)
 {

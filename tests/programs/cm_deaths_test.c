@@ -175,7 +175,7 @@ static int start(void **state)
 	return channel ? pipe(steps) : -1;
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	if (child)
 		kill_child();
@@ -353,7 +353,7 @@ static void a_request_whose_sender_dies_with_the_hub_is_rejected(void **state)
 	expect_event(RDMA_CM_EVENT_REJECTED);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, shut_down)
 
 int main(void)
 {

@@ -151,7 +151,7 @@ static int start(void **state)
 	return cm_setup_empty(state);
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	if (flooder.pid)
 		remote_kill(&flooder);
@@ -163,8 +163,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(a_stopped_listener_loses_nothing_of_others, start,
-						stop),
-		cmocka_unit_test_setup_teardown(a_busy_listener_still_serves_others, start, stop),
+						shut_down),
+		cmocka_unit_test_setup_teardown(a_busy_listener_still_serves_others, start,
+						shut_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -107,7 +107,7 @@ static int start(void **state)
 	return cm_setup_empty(state);
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	remote_kill(&server);
 	return cm_teardown(state);
@@ -117,7 +117,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(a_qp_that_connects_again_at_once_is_not_stale,
-						start, stop),
+						start, shut_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -175,7 +175,7 @@ static int start(void **state)
 	return 0;
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	(void)state;
 	end();
@@ -183,7 +183,7 @@ static int stop(void **state)
 	return 0;
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, shut_down)
 
 int main(void)
 {

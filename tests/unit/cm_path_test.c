@@ -21,7 +21,7 @@ static int start(void **state)
 	return administrator_start();
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	(void)state;
 	cm_party_destroy(&listener);
@@ -166,7 +166,7 @@ static void a_new_subnet_manager_ends_memberships(void **state)
 	assert_int_equal(client.last.status, -ENETRESET);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, shut_down)
 
 int main(void)
 {

@@ -39,7 +39,7 @@ static int start(void **state)
 	return 0;
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	cm_sim_stop();
 	return 0;
@@ -117,8 +117,8 @@ static void the_umad_file_recovers(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup_teardown(the_native_api_recovers, start, stop),
-		cmocka_unit_test_setup_teardown(the_umad_file_recovers, start, stop),
+		cmocka_unit_test_setup_teardown(the_native_api_recovers, start, shut_down),
+		cmocka_unit_test_setup_teardown(the_umad_file_recovers, start, shut_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

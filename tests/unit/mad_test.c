@@ -128,7 +128,7 @@ static int start(void **state)
 	return vb_mad_register(&near->port, &client) || vb_mad_register(&far->port, &server);
 }
 
-static int stop(void **state)
+static int shut_down(void **state)
 {
 	bool clean;
 
@@ -413,7 +413,7 @@ static void an_endless_window_is_not_filled_at_once(void **state)
 	assert_int_equal(cm_sim.sent, 1024);
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, shut_down)
 
 int main(void)
 {
