@@ -103,6 +103,7 @@ static void send_request(struct vb_mpa_conn *conn)
 static void take_request(struct vb_mpa_conn *conn)
 {
 	vb_watch_set(&conn->tcp.watch, EPOLLRDHUP);
+	vb_mpa_await_answer(conn);
 	vb_mpa_report(conn, VB_CONN_REQUEST);
 }
 
@@ -280,6 +281,8 @@ bool vb_mpa_step(struct vb_mpa_conn *conn, enum vb_mpa_event event)
 
 	if (!vb_mpa_can(conn, event))
 		return false;
+	if (rule->next == VB_MPA_REPLY_SENT || rule->next == VB_MPA_DEAD)
+		vb_mpa_leave_listener(conn);
 	conn->state = rule->next;
 	conn->deadline.expired = deadline_passed;
 	if (timeouts_s[conn->state])

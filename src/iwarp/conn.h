@@ -64,8 +64,7 @@ struct vb_iwarp_device {
 	bool crc, markers, recv_grace;
 	uint8_t revision;
 	uint32_t last_qpn;
-	struct vb_list
-		callers; /* of all listeners, until their requests are handed up; oldest first */
+	struct vb_list callers; /* of all listeners, whose requests are incomplete; oldest first */
 	struct vb_spent_ports spent_ports;
 };
 
@@ -122,9 +121,10 @@ struct vb_mpa_conn {
 	bool was_up, ended;
 	bool orphaned; /* nobody owns it: it frees itself once it is dead */
 
-	/* While it is among the device's callers. */
+	/* A caller is among the device's until its request is whole, and then its listener's. */
 	struct vb_mpa_conn *listener;
 	struct vb_list caller_node;
+	struct vb_list unanswered; /* of a listener */
 
 	struct vb_mpa_frame theirs; /* points into `incoming` */
 	struct vb_mpa_frame_buffer incoming, outgoing;
@@ -172,7 +172,10 @@ void vb_mpa_retire_port(const struct vb_mpa_conn *conn);
 #define VB_MPA_REQUEST_WAIT_S 10
 
 bool vb_mpa_take_calls(struct vb_mpa_conn *listener);
+void vb_mpa_await_answer(struct vb_mpa_conn *caller);
+/* Call once its request has been answered, or it is freed. */
 void vb_mpa_leave_listener(struct vb_mpa_conn *caller);
+/* Those that were handed up live on. */
 void vb_mpa_drop_callers(struct vb_mpa_conn *listener);
 
 /* handshake.c: the request and the reply. */

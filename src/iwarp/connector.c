@@ -73,11 +73,10 @@ static void tell_owner(struct vb_work *work)
 	struct vb_mpa_conn *conn = vb_container_of(work, struct vb_mpa_conn, report);
 	struct vb_conn *hearer = &conn->base;
 
-	if (conn->listener && conn->state == VB_MPA_REQUEST_RECEIVED) {
+	if (conn->orphaned && conn->state == VB_MPA_REQUEST_RECEIVED) {
 		hearer = &conn->listener->base;
 		conn->orphaned = false;
 		set_path(&conn->base);
-		vb_mpa_leave_listener(conn);
 	}
 	if (conn->orphaned && conn->state == VB_MPA_DEAD) {
 		vb_mpa_free(conn);
@@ -108,6 +107,7 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 	conn->base.qp_type = IBV_QPT_RC;
 	conn->generation = vb_fork_generation;
 	conn->report.run = tell_owner;
+	vb_list_init(&conn->unanswered);
 	vb_tcp_init(&conn->tcp, socket_ready);
 	return conn;
 }

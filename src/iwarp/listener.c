@@ -1,26 +1,37 @@
 /*
  * Takes calls on a listening socket. The kernel keeps those that have sent nothing for a while.
  * Those that reach us without a whole request are limited in number, over all listeners, and the
- * oldest makes way for the newest.
+ * oldest makes way for the newest. Whole ones wait in the kernel too, rather than take the
+ * program's last descriptors.
  */
 #include "iwarp/conn.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include "base/sys.h"
 
 enum {
 	MAX_STALLED = 128,
-	DESCRIPTORS_PER_STALLED = 8, /* the rest of the process's limit stays the program's */
 	CALLS_AT_ONCE = 16,
 };
 
 #define SHORTAGE_PAUSE (100 * VB_MILLISECOND)
 
-void vb_mpa_leave_listener(struct vb_mpa_conn *caller)
+void vb_mpa_await_answer(struct vb_mpa_conn *caller)
 {
 	vb_list_remove(&caller->caller_node);
+	vb_list_append(&caller->listener->unanswered, &caller->caller_node);
+}
+
+void vb_mpa_leave_listener(struct vb_mpa_conn *caller)
+{
+	struct vb_mpa_conn *listener = caller->listener;
+
+	vb_list_remove(&caller->caller_node);
 	caller->listener = NULL;
+	if (listener && vb_timer_armed(&listener->pause) && vb_list_empty(&listener->unanswered))
+		vb_timer_after(&listener->pause, 0);
 }
 
 void vb_mpa_drop_callers(struct vb_mpa_conn *listener)
@@ -30,25 +41,44 @@ void vb_mpa_drop_callers(struct vb_mpa_conn *listener)
 	vb_list_for_each_safe(caller, &device->callers, struct vb_mpa_conn, caller_node)
 		if (caller->listener == listener)
 			vb_mpa_free(caller);
+	vb_list_for_each_safe(caller, &listener->unanswered, struct vb_mpa_conn, caller_node)
+		(caller->orphaned ? vb_mpa_free : vb_mpa_leave_listener)(caller);
 }
 
 static bool drop_oldest_stalled(struct vb_iwarp_device *device)
 {
-	vb_list_for_each(caller, &device->callers, struct vb_mpa_conn, caller_node) {
-		if (caller->state == VB_MPA_REQUEST_WAIT) {
-			vb_mpa_free(caller);
-			return true;
-		}
-	}
-	return false;
+	if (vb_list_empty(&device->callers))
+		return false;
+	vb_mpa_free(vb_list_first(&device->callers, struct vb_mpa_conn, caller_node));
+	return true;
 }
 
-static uint64_t most_stalled(void)
+static uint64_t descriptor_limit(void)
 {
 	struct rlimit64 limit = { .rlim_cur = RLIM64_INFINITY };
 
 	vb_sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
-	return VB_MIN(VB_MAX(limit.rlim_cur / DESCRIPTORS_PER_STALLED, 1), MAX_STALLED);
+	return limit.rlim_cur;
+}
+
+static uint64_t most_stalled(void)
+{
+	uint64_t share = descriptor_limit() / 8;
+
+	return VB_MIN(VB_MAX(share, 1), MAX_STALLED);
+}
+
+/* A new descriptor gets the lowest free number, so that tells how many are in use. */
+static bool must_spare_descriptors(const struct vb_mpa_conn *listener)
+{
+	if (vb_list_empty(&listener->unanswered))
+		return false;
+
+	int next = (int)vb_sys(SYS_fcntl, listener->tcp.watch.fd, F_DUPFD_CLOEXEC, 0);
+	bool scarce = next < 0 || (uint64_t)next >= descriptor_limit() / 8 * 7;
+
+	vb_close(&next);
+	return scarce;
 }
 
 static void limit_stalled(struct vb_iwarp_device *device)
@@ -56,7 +86,7 @@ static void limit_stalled(struct vb_iwarp_device *device)
 	uint64_t stalled = 0;
 
 	vb_list_for_each(caller, &device->callers, struct vb_mpa_conn, caller_node)
-		stalled += caller->state == VB_MPA_REQUEST_WAIT;
+		stalled++;
 	for (uint64_t most = most_stalled(); stalled > most; stalled--)
 		drop_oldest_stalled(device);
 }
@@ -76,6 +106,9 @@ static void unmap(union vb_address *address)
 
 static int take_call(struct vb_mpa_conn *listener)
 {
+	if (must_spare_descriptors(listener))
+		return -EMFILE;
+
 	struct vb_mpa_conn *caller = vb_mpa_create(listener->base.connector);
 
 	if (!caller)
