@@ -1,4 +1,4 @@
-/* The parts of stock/fabric_users_test.sh that no stock program can play. */
+/* The parts of the shell tests of fabrics that no stock program can play. */
 #include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
@@ -14,12 +14,13 @@
 static const char *port;
 
 /* A name that does not start with a dot is abstract. */
-static int unix_socket(const char *name, int (*action)(int, const struct sockaddr *, socklen_t))
+static int unix_socket(const char *name, int type,
+		       int (*action)(int, const struct sockaddr *, socklen_t))
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int start = name[0] != '.';
 	int len = snprintf(address.sun_path + start, sizeof(address.sun_path) - 1, "%s", name);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	int fd = socket(AF_UNIX, type, 0);
 
 	assert_int_equal(action(fd, (struct sockaddr *)&address,
 				offsetof(struct sockaddr_un, sun_path) + start + len),
@@ -49,7 +50,7 @@ static int greet(const char *name, int folder)
 				  .msg_iovlen = 1,
 				  .msg_control = &rights,
 				  .msg_controllen = sizeof(rights) };
-	int fd = unix_socket(name, do_connect);
+	int fd = unix_socket(name, SOCK_SEQPACKET, do_connect);
 
 	rights.header = (struct cmsghdr){ CMSG_LEN(sizeof(folder)), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(CMSG_DATA(&rights.header), &folder, sizeof(folder));
@@ -63,6 +64,19 @@ static int open_folder(const char *path)
 	int fd = open(path, O_RDONLY);
 
 	return fd < 0 ? open(path, O_PATH) : fd;
+}
+
+/* Holds the IDs from `first` to `last` in one of our own fabrics, as that many members would. */
+static int claim(const char *fabric, long first, long last)
+{
+	char name[100];
+
+	for (long id = first; id <= last; id++) {
+		(void)snprintf(name, sizeof(name), "verbatim/%u/%s/%ld", geteuid(), fabric, id);
+		unix_socket(name, SOCK_DGRAM, do_bind);
+	}
+	puts("claimed");
+	return fflush(stdout) || pause();
 }
 
 static void connect_to_server(struct remote *unused)
@@ -97,9 +111,11 @@ int main(int argc, char **argv)
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	if (argc == 4 && strcmp(argv[1], "greet") == 0)
 		return greet(argv[2], open_folder(argv[3]));
+	if (argc == 5 && strcmp(argv[1], "claim") == 0)
+		return claim(argv[2], strtol(argv[3], NULL, 10), strtol(argv[4], NULL, 10));
 	assert_int_equal(argc, 3);
 	if (strcmp(argv[1], "listen") == 0) {
-		assert_int_equal(listen(unix_socket(argv[2], do_bind), 1), 0);
+		assert_int_equal(listen(unix_socket(argv[2], SOCK_SEQPACKET, do_bind), 1), 0);
 		puts("listening");
 		return fflush(stdout) || pause();
 	}
