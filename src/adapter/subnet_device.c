@@ -36,12 +36,7 @@ static struct ib_device *ib_device_of(struct vb_adapter *adapter)
 
 static void forget_verdicts(struct ib_device *ib)
 {
-	for (struct vb_hash_node *node = vb_hash_next(&ib->verdicts, NULL), *next; node;
-	     node = next) {
-		next = vb_hash_next(&ib->verdicts, node);
-		vb_free(vb_container_of(node, struct verdict, node));
-	}
-	vb_hash_clear(&ib->verdicts);
+	vb_hash_free_all(&ib->verdicts, offsetof(struct verdict, node));
 }
 
 static int ask(enum vb_subnet_message type, const void *body, size_t len)

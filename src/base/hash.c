@@ -73,3 +73,12 @@ void vb_hash_clear(struct vb_hash *hash)
 	vb_free(hash->buckets);
 	*hash = (struct vb_hash){ 0 };
 }
+
+void vb_hash_free_all(struct vb_hash *hash, size_t node_offset)
+{
+	for (struct vb_hash_node *node = vb_hash_next(hash, NULL), *next; node; node = next) {
+		next = vb_hash_next(hash, node);
+		vb_free((char *)node - node_offset);
+	}
+	vb_hash_clear(hash);
+}

@@ -24,6 +24,8 @@ void vb_hash_remove(struct vb_hash *hash, struct vb_hash_node *node);
 struct vb_hash_node *vb_hash_next(const struct vb_hash *hash, const struct vb_hash_node *node);
 /* Forgets every node and frees the buckets. */
 void vb_hash_clear(struct vb_hash *hash);
+/* The same, and frees the entries, each of which has its node at this offset. */
+void vb_hash_free_all(struct vb_hash *hash, size_t node_offset);
 
 /* FNV-1a. */
 static inline uint64_t vb_hash_text(const char *text)

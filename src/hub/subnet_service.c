@@ -210,12 +210,7 @@ static void detach(struct vb_hub_member *member)
 	count_flows(host);
 	if (host->is_manager)
 		vb_subnet_set_manager(host->port, false);
-	for (struct vb_hash_node *node = vb_hash_next(&host->flows, NULL), *next; node;
-	     node = next) {
-		next = vb_hash_next(&host->flows, node);
-		vb_free(vb_container_of(node, struct flow, by_dlid));
-	}
-	vb_hash_clear(&host->flows);
+	vb_hash_free_all(&host->flows, offsetof(struct flow, by_dlid));
 	vb_hub_slot_leave(&host->shared->slot);
 	munmap(host->shared, sizeof(*host->shared));
 	vb_list_remove(&host->link);

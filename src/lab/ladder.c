@@ -154,12 +154,7 @@ static void draw(FILE *out, const struct vb_ladder *ladder, int number, double s
 
 static void tracer_free(struct vb_tracer *tracer)
 {
-	for (struct vb_hash_node *node = vb_hash_next(&tracer->entries, NULL), *next; node;
-	     node = next) {
-		next = vb_hash_next(&tracer->entries, node);
-		vb_free(vb_container_of(node, struct vb_ladder_entry, node));
-	}
-	vb_hash_clear(&tracer->entries);
+	vb_hash_free_all(&tracer->entries, offsetof(struct vb_ladder_entry, node));
 	vb_list_for_each_safe(ladder, &tracer->ladders, struct vb_ladder, node) {
 		vb_free(ladder->sides[0].stream);
 		vb_free(ladder->sides[1].stream);
