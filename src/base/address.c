@@ -10,6 +10,7 @@
 
 #define MAPPED_PREFIX_LEN 12
 #define DISCARD_PORT 9
+#define ADDRESSES_SEARCHED 128
 
 static const uint8_t mapped_prefix[MAPPED_PREFIX_LEN] = { [10] = 0xff, [11] = 0xff };
 
@@ -149,7 +150,7 @@ int vb_address_check_local(const union vb_address *address)
 	vb_address_set_port(&probe, 0);
 	err = vb_sys(SYS_bind, fd, &probe, vb_address_size(&probe));
 	vb_close(&fd);
-	return err ? -EADDRNOTAVAIL : 0;
+	return err && err != -EINVAL ? -EADDRNOTAVAIL : (int)err;
 }
 
 int vb_address_source_for(const union vb_address *destination, union vb_address *source)
@@ -223,4 +224,21 @@ int vb_host_addresses(struct vb_host_address *list, int capacity)
 	count = list_addresses(list, capacity);
 	pthread_setcancelstate(cancel_state, NULL);
 	return count;
+}
+
+/* No socket binds to a link-local address without its interface, or to one that is tentative. */
+int vb_gid_check_local(const uint8_t gid[VB_GID_LEN])
+{
+	struct vb_host_address hosts[ADDRESSES_SEARCHED];
+	union vb_address address;
+
+	vb_address_from_gid(&address, gid);
+	int err = vb_address_check_local(&address);
+	if (address.any.sa_family != AF_INET6 || (err != -EADDRNOTAVAIL && err != -EINVAL))
+		return err;
+	int count = vb_host_addresses(hosts, ADDRESSES_SEARCHED);
+	for (int i = 0; i < count; i++)
+		if (vb_address_same_host(&hosts[i].address, &address))
+			return 0;
+	return count < 0 ? count : -EADDRNOTAVAIL;
 }

@@ -35,14 +35,13 @@ const char *vb_address_text(const union vb_address *address, char text[VB_ADDRES
 void vb_address_to_gid(const union vb_address *address, uint8_t gid[VB_GID_LEN]);
 void vb_address_from_gid(union vb_address *address, const uint8_t gid[VB_GID_LEN]);
 
-/* 0 if a socket could bind to it, -EADDRNOTAVAIL if not, or what kept us from finding out. */
+/*
+ * 0 if a socket could bind to it, -EADDRNOTAVAIL if not, -EINVAL if it is link-local and names no
+ * interface, or what kept us from finding out.
+ */
 int vb_address_check_local(const union vb_address *address);
-
-static inline bool vb_address_is_local(const union vb_address *address)
-{
-	return vb_address_check_local(address) == 0;
-}
-
+/* The same for a GID, which is this host's if any interface has it. */
+int vb_gid_check_local(const uint8_t gid[VB_GID_LEN]);
 /* The address that the routing table would send from, with port 0. Sends nothing. */
 int vb_address_source_for(const union vb_address *destination, union vb_address *source);
 

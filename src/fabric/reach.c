@@ -46,13 +46,13 @@ int vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
 	if (known && (answer->reach == VB_REACH_FABRIC ||
 		      (answer->reach == VB_REACH_NETWORK && vb_now() < answer->expires)))
 		return answer->reach;
-	vb_address_from_gid(&address, gid);
-	int err = vb_address_check_local(&address);
+	int err = vb_gid_check_local(gid);
 	if (err && err != -EADDRNOTAVAIL)
 		return known ? (int)answer->reach : err;
 	enum vb_reach reach = *vb_setting_text(VB_SET_NETDEV) ? VB_REACH_NETWORK : VB_REACH_NONE;
 	if (!err || belongs_to_a_container(gid))
 		reach = VB_REACH_FABRIC;
+	vb_address_from_gid(&address, gid);
 	if (reach == VB_REACH_NONE && !known)
 		vb_warn("%s is not on this host; to reach other hosts, run with --netdev IFACE or "
 			"--netdev auto",

@@ -226,7 +226,7 @@ static bool is_everyones(const uint8_t gid[VB_GID_LEN])
 
 	vb_address_from_gid(&address, gid);
 	return vb_address_is_loopback(&address) ||
-	       (!vb_hub_in_folder() && vb_address_is_local(&address));
+	       (!vb_hub_in_folder() && vb_gid_check_local(gid) == 0);
 }
 
 bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])

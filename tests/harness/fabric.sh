@@ -48,7 +48,7 @@ new_host() {
 	"${enter[@]}" ip link set lo up
 }
 
-# two_hosts: the hosts `left` and `right`, whose eth0 are joined, as 10.5.0.1 and 2 and fd05::1 and 2.
+# two_hosts: the hosts `left` and `right`, whose eth0 are joined, as 10.5.0.N, fd05::N and fe80::N.
 two_hosts() {
 	local host number=0
 	new_host left
@@ -60,6 +60,7 @@ two_hosts() {
 			link set eth0 up
 			address add 10.5.0.$number/24 dev eth0
 			address add fd05::$number/64 dev eth0 nodad
+			address add fe80::$number/64 dev eth0 nodad
 			route add default dev eth0
 		END
 	done

@@ -29,6 +29,7 @@ across() {
 
 across 10.5.0.1 7000
 across fd05::1 7000
+across fe80::1%eth0 7000
 across 10.5.0.1 7000 --netdev auto --no-gso
 
 echo "GID 0 is the interface's address, and the MTU fits it."
@@ -39,6 +40,28 @@ start server "${left[@]}" ib_write_bw -F -n 50
 eventually left_listens
 run client "${right[@]}" ib_write_bw -F -n 50 10.5.0.1
 finish server
+
+# gid_index ADDRESS COMMAND...: where that address is in the GID table.
+gid_index() {
+	vb "${@:2}" ibv_devinfo -v | sed -nE "s/.*GID\[ *([0-9]+)\]:\s*$1,.*/\1/p"
+}
+
+echo "Link-local GIDs lead over the interface."
+for program in ibv_{rc,ud}_pingpong; do
+	start server "${left[@]}" "$program" -e -n 10 -s 1000 -c -g "$(gid_index fe80::1 "${left[@]}")"
+	eventually left_listens
+	run client "${right[@]}" "$program" -e -n 10 -s 1000 -c -g "$(gid_index fe80::2 "${right[@]}")" 10.5.0.1
+	finish server
+done
+
+echo "An address is this host's even while it is tentative, as on a link with no carrier."
+ip link add idle0 type veth peer name idle1
+ip link set idle0 up
+for address in fe80::77 fd77::1; do
+	ip address add $address/64 dev idle0
+	[[ $(ip address show dev idle0 tentative) == *$address* ]]
+	VERBATIM_NETDEV='' twins tcp 18515 ibv_rc_pingpong -e -n 10 -g "$(VERBATIM_NETDEV='' gid_index $address env)"
+done
 
 echo "Multicast crosses the network."
 start server "${left[@]}" mckey -m 239.1.1.1 -b 10.5.0.1 -C 3

@@ -20,6 +20,10 @@ if [[ -v HOST_ADDR ]]; then
 	ping "$HOST_ADDR" "$HOST_ADDR"
 	ping ::1 ::1
 	ping :: "$HOST_ADDR6"
+	ping fe80::99%test0 fe80::99%test0
+	ping :: fe80::99%test0
+	run_failing unscoped rping -s -a fe80::99 -C 1
+	expect unscoped 'rdma_bind_addr: Invalid argument'
 fi
 
 run_failing refused rping -c -a 127.0.0.1 -p 9 -C 1
