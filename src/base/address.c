@@ -229,7 +229,7 @@ int vb_host_addresses(struct vb_host_address *list, int capacity)
 /* No socket binds to a link-local address without its interface, or to one that is tentative. */
 int vb_gid_check_local(const uint8_t gid[VB_GID_LEN])
 {
-	struct vb_host_address hosts[ADDRESSES_SEARCHED];
+	struct vb_host_address hosts[ADDRESSES_SEARCHED] = { 0 };
 	union vb_address address;
 
 	vb_address_from_gid(&address, gid);
