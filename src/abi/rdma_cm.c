@@ -6,12 +6,16 @@
 #include "abi/lab.h"
 #include "base/alloc.h"
 #include "base/guard.h"
+#include "base/timer.h"
 
 /* Commands that older kernel headers lack. */
 enum {
 	COMMAND_RESOLVE_IB_SERVICE = 23,
 	COMMAND_WRITE_CM_EVENT,
 };
+
+#define LEAST_HANDLE_SPAN 1024
+#define READER_GRACE (250 * VB_MILLISECOND)
 
 static struct vb_hash ids;
 
@@ -23,10 +27,11 @@ static struct vb_ucm_channel *channel_of(struct vb_file *file)
 uint32_t vb_ucm_new_handle(struct vb_hash *table, struct vb_hash_node *node)
 {
 	static uint32_t last;
+	/* librdmacm indexes by handle, in memory that it never frees, so handles stay small. */
+	uint32_t span = vb_power_of_two(VB_MAX(2 * table->count, LEAST_HANDLE_SPAN));
 
-	/* librdmacm holds a handle in an int. */
 	do
-		last = (last + 1) & INT32_MAX;
+		last = (last + 1) % span;
 	while (vb_hash_find(table, last));
 	vb_hash_insert(table, node, last);
 	return last;
@@ -134,11 +139,36 @@ static int create(struct vb_ucm_command *command)
 	return error;
 }
 
+/*
+ * An event thread may have seen the channel readable, and would block for good if the event went
+ * with its ID. On Linux it wins that race, as teardown takes milliseconds. So it gets a moment
+ * here.
+ */
+static int let_reader_catch_up(struct vb_ucm_command *command)
+{
+	uint64_t deadline = vb_now() + READER_GRACE;
+	int error = 0;
+
+	while (!error && vb_ucm_reader_expects(command->id)) {
+		bool timed_out = vb_wait(&vb_ucm_fetched, deadline) == -ETIMEDOUT;
+
+		/* Anything may have happened without the lock, and the channel may be gone. */
+		error = id_find(command->channel, command->destroy.id, &command->id);
+		if (!error && timed_out)
+			command->channel->has_event_thread = false;
+	}
+	return error;
+}
+
 /* librdmacm goes on to wait until as many events as were reported have been acknowledged. */
 static int destroy(struct vb_ucm_command *command)
 {
-	struct rdma_ucm_destroy_id_resp reply = { command->id->events_reported };
+	struct rdma_ucm_destroy_id_resp reply;
+	int error = let_reader_catch_up(command);
 
+	if (error)
+		return error;
+	reply.events_reported = command->id->events_reported;
 	if (vb_lab.check)
 		vb_lab_watch_destroy(command->id);
 	id_destroy(command->id);
@@ -318,6 +348,7 @@ static int channel_open(struct vb_file *file, struct vb_device *device, int flag
 	if (error)
 		return error;
 	vb_guard_install(); /* a bad pointer in a command is EFAULT */
+	channel_of(file)->opener = pthread_self();
 	vb_list_init(&channel_of(file)->ids);
 	vb_list_init(&channel_of(file)->events);
 	return 0;

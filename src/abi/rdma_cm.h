@@ -10,9 +10,11 @@
 
 #include <infiniband/ib.h>
 #include <infiniband/sa.h>
+#include <pthread.h>
 #include <rdma/rdma_user_cm.h>
 
 #include "abi/device_file.h"
+#include "base/lock.h"
 
 /* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
 enum vb_ucm_event_type {
@@ -55,6 +57,8 @@ struct vb_ucm_channel {
 	bool is_probe; /* librdmacm's own, opened first to try AF_IB: fault rules pass it by */
 	struct vb_list ids;
 	struct vb_list events;
+	pthread_t opener, last_reader;
+	bool has_event_thread; /* the last reader is not the opener, and has not kept us waiting */
 };
 
 struct vb_ucm_event {
@@ -140,6 +144,9 @@ struct vb_ucm_event *vb_ucm_raise(struct vb_ucm_id *id, enum vb_ucm_event_type t
 /* Those of `group`, or with NULL all of the ID's. */
 void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group);
 void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to);
+/* Whether dropping the ID's events could leave another thread blocked on an empty channel. */
+bool vb_ucm_reader_expects(const struct vb_ucm_id *id);
+extern struct vb_condition vb_ucm_fetched; /* signalled after each event of any channel */
 int vb_ucm_get_event(struct vb_ucm_command *command);
 int vb_ucm_write_event(struct vb_ucm_command *command);
 

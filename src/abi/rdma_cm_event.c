@@ -1,10 +1,14 @@
 /* An endpoint's events as Linux would report them, and the channel's queue. */
+#include <fcntl.h>
 #include <string.h>
 
 #include "abi/marshal.h"
 #include "abi/rdma_cm.h"
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/sys.h"
+
+struct vb_condition vb_ucm_fetched;
 
 static void update_readable(struct vb_ucm_channel *channel)
 {
@@ -252,6 +256,19 @@ static int introduce_request(struct vb_ucm_event *event)
 	return 0;
 }
 
+bool vb_ucm_reader_expects(const struct vb_ucm_id *id)
+{
+	const struct vb_ucm_channel *channel = id->channel;
+
+	if (!channel->has_event_thread || pthread_equal(channel->last_reader, pthread_self()) ||
+	    vb_list_empty(&id->events))
+		return false;
+	vb_list_for_each(event, &channel->events, struct vb_ucm_event, in_channel)
+		if (event->id != id)
+			return false;
+	return !(vb_sys(SYS_fcntl, channel->file.flag.fd, F_GETFL) & O_NONBLOCK);
+}
+
 int vb_ucm_get_event(struct vb_ucm_command *command)
 {
 	struct vb_ucm_channel *channel = command->channel;
@@ -272,6 +289,9 @@ int vb_ucm_get_event(struct vb_ucm_command *command)
 		event->group->events_reported++;
 	event_free(event);
 	update_readable(channel);
+	channel->last_reader = pthread_self();
+	channel->has_event_thread = !pthread_equal(channel->last_reader, channel->opener);
+	vb_wake_all(&vb_ucm_fetched);
 	return 0;
 }
 

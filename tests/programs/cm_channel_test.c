@@ -1,6 +1,7 @@
 /* Event channels as descriptors: blocking, polling, migration, closing, and raw commands. */
 /* devices: iwarp roce wire ib */
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -50,6 +51,62 @@ static void readable_exactly_while_an_event_waits(void **state)
 	assert_refused(rdma_get_cm_event(side->channel, &event), EAGAIN);
 	assert_done(rdma_destroy_id(second));
 	close(epoll);
+}
+
+static void *fetch_one(void *channel)
+{
+	cm_next(channel);
+	return NULL;
+}
+
+/* As rping's: it polls, and then counts on the event being there. */
+static void *fetch_two_slowly(void *channel)
+{
+	for (int i = 0; i < 2; i++) {
+		cm_readable(channel, CM_PATIENCE_MS);
+		poll(NULL, 0, 20);
+		if (!cm_readable(channel, 0))
+			return "the event is gone";
+		cm_next(channel);
+	}
+	return NULL;
+}
+
+static void leave_an_event_and_destroy(struct cm_side *side)
+{
+	while (cm_readable(side->channel, 0))
+		poll(NULL, 0, 1);
+	assert_done(rdma_resolve_route(side->id, CM_PATIENCE_MS));
+	cm_readable(side->channel, 1000); /* unless the thread has it already */
+	assert_done(rdma_destroy_id(side->id));
+	side->id = NULL;
+}
+
+static void destroying_does_not_take_an_event_from_a_thread_that_saw_it(void **state)
+{
+	struct cm_side *side = &((struct cm_pair *)*state)->client;
+	pthread_t thread;
+	void *complaint;
+
+	cm_open(side, RDMA_PS_TCP);
+	resolve(side->id);
+	assert_int_equal(pthread_create(&thread, NULL, fetch_two_slowly, side->channel), 0);
+	leave_an_event_and_destroy(side);
+	assert_int_equal(pthread_join(thread, &complaint), 0);
+	assert_null(complaint);
+}
+
+static void destroying_does_not_wait_for_a_thread_that_has_gone(void **state)
+{
+	struct cm_side *side = &((struct cm_pair *)*state)->client;
+	pthread_t thread;
+
+	cm_open(side, RDMA_PS_TCP);
+	resolve(side->id);
+	assert_int_equal(pthread_create(&thread, NULL, fetch_one, side->channel), 0);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	leave_an_event_and_destroy(side);
+	assert_false(cm_readable(side->channel, 0));
 }
 
 static void migration_takes_pending_events_along(void **state)
@@ -388,6 +445,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		EMPTY(readable_exactly_while_an_event_waits),
+		EMPTY(destroying_does_not_take_an_event_from_a_thread_that_saw_it),
+		EMPTY(destroying_does_not_wait_for_a_thread_that_has_gone),
 		LISTENING(migration_takes_pending_events_along),
 		EMPTY(synchronous_ids_block_in_each_call),
 		LISTENING(a_signal_interrupts_the_wait),

@@ -38,6 +38,7 @@ static struct trial {
 
 static struct cm_pair *partner;
 static struct remote *partners_ear;
+static Dl_info library;
 static atomic_long allocations_left = PLENTY;
 
 #define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
@@ -49,7 +50,7 @@ UNCHECKED __attribute__((visibility("default"))) void *calloc(size_t count, size
 	void *block = NULL;
 
 	if (allocations_left != PLENTY && dladdr(__builtin_return_address(0), &caller) &&
-	    strstr(caller.dli_fname, "libibverbs")) {
+	    caller.dli_fbase == library.dli_fbase) {
 		if (!allocations_left)
 			return NULL;
 		allocations_left--;
@@ -276,6 +277,7 @@ static void exhaust(void (*restrict_to)(long allowance), int error)
 static void memory_may_run_out_at_any_step(void **state)
 {
 	partner = *state;
+	assert_true(dladdr(dlsym(RTLD_DEFAULT, "ibv_open_device"), &library));
 	exhaust(restrict_memory, ENOMEM);
 }
 
