@@ -59,6 +59,8 @@ static void *fetch_one(void *channel)
 	return NULL;
 }
 
+static atomic_int fetched;
+
 /* As rping's: it polls, and then counts on the event being there. */
 static void *fetch_two_slowly(void *channel)
 {
@@ -68,14 +70,13 @@ static void *fetch_two_slowly(void *channel)
 		if (!cm_readable(channel, 0))
 			return "the event is gone";
 		cm_next(channel);
+		fetched++;
 	}
 	return NULL;
 }
 
 static void leave_an_event_and_destroy(struct cm_side *side)
 {
-	while (cm_readable(side->channel, 0))
-		poll(NULL, 0, 1);
 	assert_done(rdma_resolve_route(side->id, CM_PATIENCE_MS));
 	cm_readable(side->channel, 1000); /* unless the thread has it already */
 	assert_done(rdma_destroy_id(side->id));
@@ -91,6 +92,8 @@ static void destroying_does_not_take_an_event_from_a_thread_that_saw_it(void **s
 	cm_open(side, RDMA_PS_TCP);
 	resolve(side->id);
 	assert_int_equal(pthread_create(&thread, NULL, fetch_two_slowly, side->channel), 0);
+	while (!fetched)
+		poll(NULL, 0, 1);
 	leave_an_event_and_destroy(side);
 	assert_int_equal(pthread_join(thread, &complaint), 0);
 	assert_null(complaint);
