@@ -250,13 +250,14 @@ static bool serve_once(const struct epoll_event *events, int count)
 	return loop.leased || (!lingers(moved) && vb_sources_arm());
 }
 
-static void *serve(void *unused)
+static void *serve(void *running)
 {
 	struct epoll_event events[VB_EVENT_BATCH];
 	long count = 0;
 
 	pthread_setname_np(pthread_self(), "verbatim");
 	ask_for_short_slice();
+	atomic_store((atomic_bool *)running, true);
 	while (count >= 0 || count == -EINTR) {
 		bool may_sleep, skip_asking;
 		int set;
@@ -283,6 +284,7 @@ static int start_thread(void)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
 	sigset_t blocked, before;
+	atomic_bool running = false;
 	pthread_t thread;
 	int err;
 
@@ -290,8 +292,11 @@ static int start_thread(void)
 	for (size_t i = 0; i < VB_COUNT(faults); i++)
 		sigdelset(&blocked, faults[i]);
 	pthread_sigmask(SIG_SETMASK, &blocked, &before);
-	err = pthread_create(&thread, NULL, serve, NULL);
+	err = pthread_create(&thread, NULL, serve, &running);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	/* A sanitizer holds its locks while a thread starts, and a fork would copy them held. */
+	while (!err && !atomic_load(&running))
+		vb_nap(10 * VB_MICROSECOND);
 	if (!err)
 		return -pthread_detach(thread);
 	vb_warn("cannot start a thread: %s. Look at ulimit -u, ulimit -v and pids.max",
