@@ -3,6 +3,9 @@
 #include "base/alloc.h"
 #include "verbs/limit.h"
 
+/* A permission for confidential guests, of which we need not make use. Older headers lack it. */
+#define PARENT_MAY_USE_UNPROTECTED_MEMORY (1U << 2)
+
 static void reclaim_pd(struct vb_object *object)
 {
 	vb_pd_destroy(vb_container_of(object, struct vb_pd, object));
@@ -31,8 +34,9 @@ int vb_pd_create(struct vb_context *context, struct vb_pd **pd)
 int vb_pd_create_parent(struct vb_context *context, const struct ibv_parent_domain_init_attr *attr,
 			struct vb_pd **pd)
 {
-	const uint32_t known =
-		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+	const uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+			       IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+			       PARENT_MAY_USE_UNPROTECTED_MEMORY;
 	bool allocates = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 	struct ibv_parent_domain_init_attr *kept;
 	int err;

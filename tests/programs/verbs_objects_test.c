@@ -175,6 +175,13 @@ static void a_parent_domain_supplies_queues_and_shares_keys(void **state)
 	a.qp = NULL;
 	assert_int_equal(blocks_in_use, 0);
 	assert_int_equal(ibv_dealloc_pd(parent), 0);
+
+	init.comp_mask = 1 << 2; /* ALLOW_CC_UNPROTECTED_ALLOC, in newer headers */
+	parent = ibv_alloc_parent_domain(a.context, &init);
+	assert_non_null(parent);
+	assert_int_equal(ibv_dealloc_pd(parent), 0);
+	init.comp_mask = 1 << 3;
+	assert_null(ibv_alloc_parent_domain(a.context, &init));
 	assert_int_equal(ibv_dealloc_td(td), 0);
 }
 
