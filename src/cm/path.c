@@ -104,8 +104,16 @@ void vb_cm_cancel_lookup(struct vb_cm_conn *conn)
 		vb_mad_cancel(&conn->lookup->query.send);
 }
 
-/* A RoCE GID is an address, and routing decides which of ours it is reached from. */
-static void choose_source(struct vb_path *path)
+static bool is_link_local(const union ibv_gid *gid)
+{
+	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}
+
+/*
+ * A RoCE GID is an address, and routing decides which of ours it is reached from. A link-local one
+ * has no route; the table starts with the GIDs of the interface that leads to other hosts.
+ */
+static void choose_source(const struct vb_port *port, struct vb_path *path)
 {
 	union vb_address destination;
 	union vb_address source;
@@ -113,6 +121,12 @@ static void choose_source(struct vb_path *path)
 	vb_address_from_gid(&destination, path->dgid.raw);
 	if (!vb_address_source_for(&destination, &source))
 		vb_address_to_gid(&source, path->sgid.raw);
+	for (int i = 0; i < port->attr.gid_tbl_len && is_link_local(&path->dgid); i++) {
+		if (is_link_local(&port->gids[i].gid)) {
+			path->sgid = port->gids[i].gid;
+			return;
+		}
+	}
 }
 
 static void take_given_ends(const struct vb_cm_conn *conn, struct vb_path *path)
@@ -125,7 +139,7 @@ static void take_given_ends(const struct vb_cm_conn *conn, struct vb_path *path)
 	if (given->sgid.global.subnet_prefix || given->sgid.global.interface_id)
 		path->sgid = given->sgid;
 	else if (vb_cm_is_roce(conn->cm) && conn->base.local.any.sa_family == AF_UNSPEC)
-		choose_source(path);
+		choose_source(vb_cm_port(conn->cm), path);
 }
 
 static int find_ends(struct vb_cm_conn *conn, struct vb_path *path)

@@ -53,6 +53,10 @@ for program in ibv_{rc,ud}_pingpong; do
 	run client "${right[@]}" "$program" -e -n 10 -s 1000 -c -g "$(gid_index fe80::2 "${right[@]}")" 10.5.0.1
 	finish server
 done
+start server "${left[@]}" ucmatose -f gid -P ib -b fe80::1 -C 3
+await_output server 'starting server'
+eventually vb "${right[@]}" ucmatose -f gid -P ib -s fe80::1 -C 3
+finish server
 
 echo "An address is this host's even while it is tentative, as on a link with no carrier."
 ip link add idle0 type veth peer name idle1
