@@ -13,8 +13,11 @@ seconds=${SOAK_SECONDS:-10}
 addresses=() wrapper=() pids=()
 declare -A signals_sent=() times=() footprint=() first_footprint=()
 # What may differ between two rests: tables that grow to a peak, and connections in time-wait.
-declare -A slack=([descriptors]=0 [links]=0 [heap_bytes]=$((256 << 10))
+declare -A slack=([descriptors]=0 [links]=0 [heap_bytes]=$((128 << 10))
 	[hub_descriptors]=0 [hub_kib]=1024)
+
+# Blocks in that cache would count as in use.
+export GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 
 start_worker() {
 	place_worker "$1"
