@@ -54,6 +54,8 @@ static void peer_lost(struct peer *peer)
 	if (peer->shm)
 		vb_shm_revoke(peer->shm, NULL, 0);
 	vb_ib_routes_changed(&peers->adapter->port);
+	if (peer->wire_port && peers->adapter->wire)
+		vb_udp_forget(peers->adapter->wire, vb_udp_loopback_path.dgid, peer->wire_port);
 	peer_free(peer);
 }
 

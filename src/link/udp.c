@@ -111,6 +111,13 @@ int vb_udp_open(struct vb_udp **udp, int fd, const struct vb_udp_options *option
 	return 0;
 }
 
+static void free_link(struct vb_udp_link *link)
+{
+	vb_timer_cancel(&link->patience);
+	vb_hash_remove(&link->udp->links, &link->node);
+	vb_free(link);
+}
+
 static void free_links(struct vb_udp *udp, bool even_in_use)
 {
 	struct vb_hash_node *next;
@@ -119,11 +126,8 @@ static void free_links(struct vb_udp *udp, bool even_in_use)
 		struct vb_udp_link *link = vb_container_of(node, struct vb_udp_link, node);
 
 		next = vb_hash_next(&udp->links, node);
-		if (link->link.usage.routes && !even_in_use)
-			continue;
-		vb_timer_cancel(&link->patience);
-		vb_hash_remove(&udp->links, node);
-		vb_free(link);
+		if (!link->link.usage.routes || even_in_use)
+			free_link(link);
 	}
 }
 
@@ -179,4 +183,13 @@ struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], 
 	memcpy(link->gid, gid, VB_GID_LEN);
 	vb_hash_insert(&udp->links, &link->node, key_of(gid, port));
 	return &link->link;
+}
+
+void vb_udp_forget(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port)
+{
+	struct vb_udp_link *link = vb_udp_find_link(udp, dgid, port);
+
+	vb_udp_send_batch(udp);
+	if (link && !link->link.usage.routes)
+		free_link(link);
 }

@@ -42,6 +42,8 @@ void vb_udp_close(struct vb_udp *udp);
  * route names may be freed by a later call, so look it up each time.
  */
 struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port);
+/* Frees that link now, unless a route names it. */
+void vb_udp_forget(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port);
 
 /* Delivers what has arrived, now. Not from inside the sink. */
 void vb_udp_drain(struct vb_udp *udp);
