@@ -23,31 +23,14 @@ size_t vb_shm_span(void)
 	return link_count <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
 }
 
-static bool overcommit_is_strict(void)
-{
-	int fd = (int)vb_sys(SYS_openat, AT_FDCWD, "/proc/sys/vm/overcommit_memory",
-			     O_RDONLY | O_CLOEXEC);
-	char mode = 0;
-
-	vb_sys(SYS_read, fd, &mode, 1);
-	vb_close(&fd);
-	return mode == '2';
-}
-
-/*
- * Sealed, because a peer that could shrink it could crash us. Where the kernel may refuse a page at
- * its first touch, which would be a SIGBUS, all are taken now.
- */
+/* Sealed, because a peer that could shrink it could crash us. */
 int vb_shm_create_memory(void)
 {
-	bool take_pages = overcommit_is_strict();
 	int fd = vb_memory_file("verbatim-link", sizeof(struct vb_shm_memory));
 
 	if (fd < 0)
 		return fd;
-	long err = take_pages ? vb_sys(SYS_fallocate, fd, 0, 0, sizeof(struct vb_shm_memory)) : 0;
-	if (!err)
-		err = vb_sys(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+	long err = vb_sys(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
 	if (err)
 		vb_close(&fd);
 	return err ? (int)err : fd;

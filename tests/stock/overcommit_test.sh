@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Where the kernel may refuse a page at its first touch, a link's pages are all taken when it is made.
+# Where the kernel may refuse a page at its first touch, shared memory is all taken when it is made.
 # devices: roce
 # needs: root
 # shellcheck source=lib.sh
@@ -18,9 +18,11 @@ for mode in 0 2; do
 	await_listener 7001
 	start client rping -c -a 127.0.0.1 -p 7001 -v
 	await_traffic client
-	link=$(find "/proc/$(pid_of client)/map_files" -lname '*verbatim-link*')
-	read -r blocks size < <(stat --dereference --format='%b %s' "$link")
-	(((blocks * 512 >= size) == (mode == 2))) || fail "mode $mode: $blocks blocks for $size bytes"
+	for kind in link connections; do
+		file=$(find "/proc/$(pid_of client)/map_files" -lname "*verbatim-$kind*")
+		read -r blocks size < <(stat --dereference --format='%b %s' "$file")
+		(((blocks * 512 >= size) == (mode == 2))) || fail "mode $mode: $kind has $blocks blocks for $size bytes"
+	done
 	stop client KILL
 	await_output server DISCONNECT
 	eventually no_hub
