@@ -161,7 +161,7 @@ static void begin(uint8_t bits)
 		setenv("CMOCKA_TEST_ABORT", "1", true);
 		rig_setup(NULL);
 	}
-	descriptors = rig_descriptors();
+	descriptors = open_descriptors();
 	outstanding = 0;
 	peer_msn = 0;
 	ended = false;
@@ -193,7 +193,7 @@ static void finish(void)
 	side_destroy(&rig.listener);
 	side_open(&rig.listener);
 	assert_true(!CALL(&rig.listener, listen));
-	assert_true(rig_descriptors() == descriptors && vb_timers_next() == VB_NEVER);
+	assert_true(open_descriptors() == descriptors && vb_timers_next() == VB_NEVER);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

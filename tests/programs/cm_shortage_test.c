@@ -3,7 +3,6 @@
  * The step fails with the cause, nothing leaks, and the next connection works.
  */
 /* devices: iwarp roce wire ib */
-#include <dirent.h>
 #include <dlfcn.h>
 #include <poll.h>
 #include <stdatomic.h>
@@ -14,6 +13,7 @@
 
 #include "programs/support/cm.h"
 #include "programs/support/remote.h"
+#include "support/folder.h"
 
 enum {
 	DESCRIPTOR_LIMIT = 256,
@@ -77,18 +77,6 @@ static void restrict_descriptors(long allowance)
 		count++;
 	while (count && allowance--)
 		close(hoard[--count]);
-}
-
-static int count_descriptors(void)
-{
-	DIR *folder = opendir("/proc/self/fd");
-	int count = 0;
-
-	assert_non_null(folder);
-	while (readdir(folder))
-		count++;
-	closedir(folder);
-	return count;
 }
 
 static bool went_well(bool success)
@@ -189,13 +177,13 @@ static void be_victim(struct remote *parent)
 		trial.restrict_to(PLENTY);
 	}
 	assert_true(attempt(CM_PATIENCE_MS));
-	for (int waited = 0; trial.descriptors && count_descriptors() > trial.descriptors;
+	for (int waited = 0; trial.descriptors && open_descriptors() > trial.descriptors;
 	     waited++) {
 		assert_in_range(waited, 0, CM_PATIENCE_MS);
 		poll(NULL, 0, 1);
 	}
 	remote_tell(parent, enough ? HAD_ENOUGH : WAS_SHORT);
-	remote_tell(parent, count_descriptors());
+	remote_tell(parent, open_descriptors());
 	exit(0); /* where a sanitizer looks for leaks */
 }
 

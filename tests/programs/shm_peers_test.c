@@ -1,6 +1,5 @@
 /* devices: roce */
 /* Peers on shared memory that sleep, stop, die or scribble. */
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "programs/support/remote.h"
+#include "support/folder.h"
 
 #define BULK (1024 * 1024U)
 #define FOUR_MILLISECONDS 10
@@ -116,18 +116,6 @@ static enum ibv_wc_status next_status(struct qp_end *end)
 	return wc.status;
 }
 
-static size_t entries_in(const char *folder)
-{
-	DIR *listing = opendir(folder);
-	size_t count = 0;
-
-	while (listing && readdir(listing))
-		count++;
-	if (listing)
-		closedir(listing);
-	return count;
-}
-
 static void a_kill_at_any_instant_ends_in_retry_exceeded(void **state)
 {
 	size_t shared_files = entries_in("/dev/shm");
@@ -149,10 +137,10 @@ static void a_kill_at_any_instant_ends_in_retry_exceeded(void **state)
 		assert_int_equal(status, IBV_WC_RETRY_EXC_ERR);
 		local_close(&here);
 		if (!round)
-			descriptors = entries_in("/proc/self/fd");
+			descriptors = open_descriptors();
 	}
 	assert_int_equal(entries_in("/dev/shm"), shared_files);
-	assert_in_range(entries_in("/proc/self/fd"), 0, descriptors);
+	assert_in_range(open_descriptors(), 0, descriptors);
 }
 
 static void a_stopped_peer_uses_up_no_retries(void **state)

@@ -1,11 +1,11 @@
 /* devices: iwarp roce wire ib */
 /* Creating, querying and destroying objects, and each call's way of saying no. */
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "programs/support/joined.h"
+#include "support/folder.h"
 
 static void there_is_one_device_with_one_active_port(void **state)
 {
@@ -183,17 +183,6 @@ static void a_parent_domain_supplies_queues_and_shares_keys(void **state)
 	init.comp_mask = 1 << 3;
 	assert_null(ibv_alloc_parent_domain(a.context, &init));
 	assert_int_equal(ibv_dealloc_td(td), 0);
-}
-
-static int open_descriptors(void)
-{
-	DIR *folder = opendir("/proc/self/fd");
-	int count = 0;
-
-	while (folder && readdir(folder))
-		count++;
-	assert_int_equal(folder ? closedir(folder) : -1, 0);
-	return count;
 }
 
 static void closing_the_device_destroys_what_is_left(void **state)

@@ -1,6 +1,5 @@
 #include "support/iwarp_rig.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,18 +19,6 @@ enum {
 
 struct rig rig;
 static int descriptors_at_start;
-
-int rig_descriptors(void)
-{
-	DIR *folder = opendir("/proc/self/fd");
-	int count = 0;
-
-	assert_non_null(folder);
-	while (readdir(folder))
-		count++;
-	closedir(folder);
-	return count;
-}
 
 void rig_turn(unsigned turn, const char *awaited)
 {
@@ -78,7 +65,7 @@ int rig_setup(void **state)
 	assert_int_equal(CALL(&rig.listener, listen), 0);
 	side_create_qp(&rig.client);
 	side_create_qp(&rig.server);
-	descriptors_at_start = rig_descriptors();
+	descriptors_at_start = open_descriptors();
 	return 0;
 }
 
@@ -90,7 +77,7 @@ int rig_teardown(void **state)
 	side_destroy(&rig.listener);
 	for (int stage = 0; stage < 3; stage++)
 		rig_wait(200 * VB_SECOND);
-	assert_int_equal(rig_descriptors(), descriptors_at_start - 1);
+	assert_int_equal(open_descriptors(), descriptors_at_start - 1);
 	assert_true(vb_timers_next() == VB_NEVER);
 	ibv_close_device(rig.context);
 	munmap(rig.client.memory, SIDE_MEMORY);

@@ -14,6 +14,7 @@
 
 #include "base/lock.h"
 #include "base/timer.h"
+#include "support/folder.h"
 #include "verbs/connector.h"
 
 enum {
@@ -70,7 +71,6 @@ void rig_turn(unsigned turn, const char *awaited);
 /* Makes progress until nothing moves. */
 void rig_settle(void);
 void rig_wait(uint64_t delay);
-int rig_descriptors(void);
 /* Connects the client to the server. */
 void rig_connect(void);
 void rig_expect_async(enum ibv_event_type type);

@@ -218,10 +218,10 @@ static void a_reset_ends_any_stage_of_our_close(void **state)
 			disconnect(server);
 		rig_settle();
 
-		int open = rig_descriptors();
+		int open = open_descriptors();
 
 		peer_reset();
-		AWAIT(rig_descriptors() == open - 2);
+		AWAIT(open_descriptors() == open - 2);
 		expect_closed(server, -ECONNRESET);
 	}
 }

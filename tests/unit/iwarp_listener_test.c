@@ -215,7 +215,7 @@ static void a_thousand_silent_callers_starve_nobody(void **state)
 	for (int stalled = 0; stalled < 2; stalled++) {
 		rig_restart(NULL, NULL);
 
-		int before = rig_descriptors() + (int)VB_COUNT(callers);
+		int before = open_descriptors() + (int)VB_COUNT(callers);
 
 		for (size_t i = 0; i < VB_COUNT(callers); i++) {
 			callers[i] = peer_socket();
@@ -224,7 +224,7 @@ static void a_thousand_silent_callers_starve_nobody(void **state)
 			LOCKED(vb_loop_progress());
 		}
 		rig_connect();
-		assert_in_range(rig_descriptors(), before, before + 2 + 128);
+		assert_in_range(open_descriptors(), before, before + 2 + 128);
 		for (size_t i = 0; i < VB_COUNT(callers); i++)
 			close(callers[i]);
 	}
@@ -232,14 +232,14 @@ static void a_thousand_silent_callers_starve_nobody(void **state)
 
 static void a_rejected_caller_costs_nothing_while_it_stays(void **state)
 {
-	int before = rig_descriptors();
+	int before = open_descriptors();
 
 	peer.fd = peer_socket();
 	peer_send_frame(&(struct vb_mpa_frame){ .revision = 1 });
 	peer_write("early", 5);
 	side_take_request(server);
 	side_destroy(server);
-	assert_int_equal(rig_descriptors(), before + 1);
+	assert_int_equal(open_descriptors(), before + 1);
 	assert_true(peer_read_frame(true).reject);
 	peer_expect_end(0);
 }
