@@ -109,8 +109,7 @@ static int call(const struct vb_message *request, struct vb_fabric_reply *reply,
 		return err;
 	if (err == -ETIMEDOUT && *path) {
 		vb_warn("%s: the hub did not build this subnet in time; it is stopped, or the "
-			"machine "
-			"is too busy for so large a topology",
+			"machine is too busy for so large a topology",
 			path);
 		return err;
 	}

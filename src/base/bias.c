@@ -47,8 +47,7 @@ static void revoke_bias(struct vb_bias_seat *favourite)
 	atomic_store(&vb_bias_favourite, NULL);
 	if (vb_sys(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0)
 		return;
-	/* The program has since installed a seccomp filter. No processor holds a store this long.
-	 */
+	/* A seccomp filter has been installed since. No processor holds a store this long. */
 	barrier = UNUSABLE;
 	vb_nap(STORES_DRAIN_NS);
 }

@@ -66,8 +66,7 @@ void vb_print_environment(void);
 /* Writes a space and the word, quoted if a shell needs that. */
 void vb_put_shell_word(FILE *out, const char *word);
 
-/* Prepares the environment, and keeps an InfiniBand subnet up while this process lives. Returns an
- * exit status. */
+/* Prepares the environment, and keeps a subnet up while we live. Returns an exit status. */
 int vb_prepare_run(void);
 /* Replaces this process by the program; returns the exit status for failing to. */
 int vb_become(char **words);

@@ -33,12 +33,6 @@ static inline uint32_t vb_cm_owner_of(uint32_t communication_id)
 	return communication_id >> VB_CM_OWNER_SHIFT;
 }
 
-/* The MAD layer writes the upper half of a request's TID, whatever the program puts there. */
-static inline uint32_t vb_cm_owner_of_tid(uint64_t tid)
-{
-	return (uint32_t)(tid >> 48);
-}
-
 /* The datagrams that are the connection manager's, in every process. */
 extern const struct vb_mad_filter vb_cm_filter;
 

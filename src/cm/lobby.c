@@ -29,7 +29,7 @@ static bool same_sender(struct vb_cm *cm, const struct waiter *waiter,
 			const struct vb_cm_message *request, const struct vb_mad_addr *from)
 {
 	return vb_mad_same_peer(&waiter->from, from) &&
-	       (vb_cm_owner_of_tid(waiter->request.tid) == vb_cm_owner_of_tid(request->tid) ||
+	       (vb_mad_tid_owner(waiter->request.tid) == vb_mad_tid_owner(request->tid) ||
 		!cm->host->is_in_fabric(cm, from));
 }
 

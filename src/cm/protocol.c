@@ -9,7 +9,7 @@ uint32_t vb_cm_addressee(const uint8_t mad[VB_MAD_LEN])
 
 	vb_mad_header_decode(&header, mad);
 	if (vb_mad_is_response(&header))
-		return vb_cm_owner_of_tid(header.tid);
+		return vb_mad_tid_owner(header.tid);
 	return vb_cm_decode(&message, mad) ? 0 : vb_cm_owner_of(message.remote_id);
 }
 

@@ -65,8 +65,7 @@ static void collect_fds(struct vb_message *message, struct msghdr *header)
 	memcpy(message->fds, CMSG_DATA(part), message->fd_count * sizeof(int));
 }
 
-/* Out of descriptors, a process gets a message without them: a reply fails, and a handler checks.
- */
+/* Out of descriptors, a message comes without them: a reply fails, and a handler checks. */
 static int receive(int fd, struct vb_message *message, struct iovec body, int flags)
 {
 	struct frame frame = { 0 };

@@ -73,7 +73,7 @@ static void forward(const struct vb_hub_cm_client *client, const struct vb_hub_a
 static void forward_request(struct vb_hub_cm_client *client, const struct vb_hub_arrival *arrival,
 			    const struct vb_cm_message *request)
 {
-	uint32_t owner = arrival->from_network ? 0 : vb_cm_owner_of_tid(request->tid);
+	uint32_t owner = arrival->from_network ? 0 : vb_mad_tid_owner(request->tid);
 	uint8_t *count = &client->rationed[(uint8_t)((key_of(arrival, 0) >> 56) + owner)];
 
 	if (vb_hub_client_of(client->member)->mailbox.backlog_cost < CROWDED_MAILBOX)

@@ -27,8 +27,7 @@ void vb_hub_cm_free_claim(struct vb_hub_cm_client *client, void *claim)
 static int take_datagram(struct vb_hub_cm_client *client, const void *body)
 {
 	vb_hub_cm_send(vb_hub_cm_port(client), client, body);
-	/* The subnet defers its deliveries, and the client's next message must not overtake this.
-	 */
+	/* The subnet defers deliveries, and the client's next message must not overtake this. */
 	vb_work_run(false);
 	return 0;
 }

@@ -5,9 +5,8 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "hub/internal.h"
+#include "verbs/verbs.h"
 #include "wire/transport.h"
-
-#define MAX_GROUPS_PER_MEMBER 8192
 
 struct membership {
 	struct vb_hash_node by_group;
@@ -64,8 +63,7 @@ static int join(struct vb_hub_member *member, const uint8_t *mgid)
 			return -ENOMEM;
 		vb_list_init(&own->list);
 	}
-	struct membership *added =
-		own->count < MAX_GROUPS_PER_MEMBER ? vb_alloc(sizeof(*added)) : NULL;
+	struct membership *added = own->count < VB_MAX_GROUPS ? vb_alloc(sizeof(*added)) : NULL;
 	if (!added)
 		return -ENOMEM;
 	added->member = member;

@@ -23,8 +23,7 @@ struct vb_frame {
 	uint8_t tcp_flags;
 };
 
-/* Given `data` and both lengths of the whole frame, strips its lower headers and fills in the rest.
- */
+/* Given `data` and both lengths of a frame, strips its lower headers and fills in the rest. */
 void vb_frame_dissect(struct vb_frame *frame, uint32_t link_type);
 
 #endif

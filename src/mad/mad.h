@@ -164,7 +164,7 @@ int vb_mad_post(struct vb_mad_agent *agent, const struct vb_mad_addr *to, const 
 
 bool vb_mad_same_peer(const struct vb_mad_addr *a, const struct vb_mad_addr *b);
 
-/* The `owner` of the port that opened a transaction. */
+/* The `owner` of the port that opened a transaction, whatever TID the program asked for. */
 static inline uint16_t vb_mad_tid_owner(uint64_t tid)
 {
 	return (uint16_t)(tid >> 48);

@@ -194,8 +194,7 @@ static bool append(struct assembly *assembly, const uint8_t *bytes, size_t len)
 	return true;
 }
 
-/* The length of the whole, if the first segment gives it. That counts the class's header in each.
- */
+/* The whole length, if the first segment gives it. That counts the class's header in each. */
 static size_t announced_len(const struct vb_rmpp_header *first, size_t data_offset)
 {
 	size_t later_segments =

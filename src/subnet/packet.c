@@ -148,8 +148,7 @@ static int serve(struct vb_arrival *at)
 		return vb_agent_serve_smp(at);
 	if (at->header.mgmt_class == VB_MAD_CLASS_PERFORMANCE)
 		return vb_agent_serve_performance(at);
-	/* With no switch, the administrator shares its port with programs that await its answers.
-	 */
+	/* With no switch, the administrator shares a port with those who await its answers. */
 	if (at->header.mgmt_class == VB_MAD_CLASS_SA && at->port->manager == at->port &&
 	    !vb_mad_is_response(&at->header)) {
 		vb_admin_receive(at->port->node->subnet->manager, &at->from, at->mad);

@@ -127,8 +127,8 @@ static const char *fixed_cause(const struct vb_qp *qp, enum ibv_wc_status status
 		return "the peer's answer does not fit the request";
 	case IBV_WC_REM_INV_REQ_ERR:
 		return "the peer refused it: its receive was missing or too short, its QP lacks "
-		       "the "
-		       "access flag, too many reads were in flight, or an atomic was misaligned";
+		       "the access flag, too many reads were in flight, or an atomic was "
+		       "misaligned";
 	case IBV_WC_REM_OP_ERR:
 		return "the peer could not take it, as when its receive buffer is bad";
 	default:
