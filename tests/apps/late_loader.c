@@ -1,5 +1,4 @@
-/* late_loader LIBRARY: finds verbs at run time, as NCCL does, and prints the first device's name.
- */
+/* late_loader LIBRARY: finds verbs at run time, as NCCL does, and names the first device. */
 #define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <err.h>

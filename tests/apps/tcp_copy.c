@@ -1,5 +1,4 @@
-/* tcp_copy receive|send ADDRESS PORT: an ordinary TCP program, from one's input to the other's
- * output. */
+/* tcp_copy receive|send ADDRESS PORT: an ordinary TCP program that copies its input across. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <stdlib.h>

@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -21,15 +20,12 @@
 #include "fuzz/fuzz.h"
 #include "hub/internal.h"
 #include "subnet/protocol.h"
+#include "support/hub_rig.h"
 #include "wire/transport.h"
 
 #define MEMBERS 3
 #define STEP_LEN 6
 #define IS_CALL 0x80
-#define LOOPBACK                                                                                   \
-	{                                                                                          \
-		[10] = 0xff, 0xff, 127, 0, 0, 1                                                    \
-	}
 #define SERVICE_ID 0x1234
 
 /* The first few send a message to the service of that number. */
@@ -62,9 +58,9 @@ static const struct vb_message examples[] = {
 	EXAMPLE(MULTICAST, VB_MULTICAST_PACKET, struct multicast_packet, { .mlid = 0xc000 },
 		{ VB_IB_UD | VB_OP_SEND_ONLY, 0, 0xff, 0xff }),
 	EXAMPLE(CM, VB_CM_HUB_HELLO, uint64_t, 0),
-	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, SERVICE_ID, .any_ipv4 = 1,
+	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, SERVICE_ID, .any_ipv4 = 1, .any_ipv6 = 1,
 		.listening = 1),
-	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, 0x1060000, LOOPBACK),
+	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, 0x1060000, HUB_RIG_LOOPBACK),
 	EXAMPLE(CM, VB_CM_HUB_UNBIND, struct vb_cm_binding, SERVICE_ID),
 	EXAMPLE(CM, VB_CM_HUB_LOCATE, struct vb_cm_target, SERVICE_ID),
 	EXAMPLE(CM, VB_CM_HUB_PROBE, uint16_t, 0),
@@ -83,81 +79,24 @@ static const struct vb_message examples[] = {
 	EXAMPLE(SUBNET, VB_SUBNET_MANAGER, uint8_t, 1),
 };
 
-static const struct vb_mad_addr own_port = { .gid = LOOPBACK,
-					     .local_gid = LOOPBACK,
-					     .qpn = VB_QPN_GSI,
-					     .qkey = VB_QKEY_GSI,
-					     .lid = 1,
-					     .has_grh = 1 };
-
 static int file = -1;
 static int sockets[MEMBERS];
-static int client_count;
-
-/* In place of the hub's main.c. */
-
-bool vb_hub_is_busy(void)
-{
-	return false;
-}
-
-void vb_hub_count_client(int change)
-{
-	client_count += change;
-}
-
-bool vb_hub_is_claimed(uint32_t id)
-{
-	return vb_hub_find(id);
-}
-
-bool vb_hub_in_folder(void)
-{
-	return true;
-}
-
-bool vb_hub_accepts_proof(int fd)
-{
-	return true;
-}
-
-int vb_hub_door(void)
-{
-	return STDERR_FILENO;
-}
 
 static void settle(void)
 {
 	static struct vb_message_buffer buffer;
 	struct vb_message message;
 
-	while (vb_loop_progress())
-		continue;
+	hub_rig_settle();
 	for (int i = 0; i < MEMBERS; i++)
 		while (sockets[i] >= 0 && vb_message_read(sockets[i], &message, &buffer) == 0)
 			vb_message_close_fds(&message);
 }
 
-static int connect_to_hub(void)
-{
-	int ends[2];
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends))
-		abort();
-	vb_hub_admit(ends[1]);
-	return ends[0];
-}
-
 static void join(unsigned int member)
 {
-	const struct vb_hello hello = { VB_HUB_VERSION, member + 1, .uses_network = member == 0 };
-
-	sockets[member] = connect_to_hub();
-	vb_message_write(sockets[member],
-			 &(struct vb_message){ .body = &hello, .len = sizeof(hello) });
+	sockets[member] = hub_rig_join(member + 1, member == 0);
 	settle();
-	if (!vb_hub_find(hello.id))
-		abort();
 }
 
 static void leave(unsigned int member)
@@ -175,7 +114,7 @@ static void change(void *body, size_t size, const uint8_t *changes, size_t len)
 static void greet(const uint8_t *changes, size_t len)
 {
 	struct vb_hello hello = { .version = VB_HUB_VERSION };
-	int fd = connect_to_hub();
+	int fd = hub_rig_connect();
 
 	change(&hello, sizeof(hello), changes, len);
 	vb_message_write(fd,
@@ -199,7 +138,7 @@ static void write_ledger(unsigned int member, uint8_t state, const uint8_t *chan
 	const struct vb_cm_record record = { .state = state % VB_CM_STATE_COUNT,
 					     .local_id = (member + 1) << VB_CM_OWNER_SHIFT,
 					     .remote_id = (member + 2) << VB_CM_OWNER_SHIFT,
-					     .peer = own_port };
+					     .peer = hub_rig_own_port };
 	uint8_t ledger[offsetof(struct vb_cm_ledger, records) + sizeof(record)] = { 0 };
 
 	memcpy(ledger + offsetof(struct vb_cm_ledger, used), &(uint32_t){ 1 }, sizeof(uint32_t));
@@ -211,7 +150,7 @@ static void write_ledger(unsigned int member, uint8_t state, const uint8_t *chan
 static struct vb_cm_datagram example_datagram(unsigned int number, const uint8_t *changes,
 					      size_t len)
 {
-	struct vb_cm_datagram datagram = { own_port, VB_QPN_GSI };
+	struct vb_cm_datagram datagram = { hub_rig_own_port, VB_QPN_GSI };
 
 	vb_cm_encode(&(struct vb_cm_message){ .kind = VB_CM_REQ +
 						      number % (VB_CM_SIDR_REP - VB_CM_REQ + 1),
@@ -280,7 +219,7 @@ static void expect_rest(void)
 {
 	vb_clock_advance(vb_now() + 2 * VB_SECOND * VB_SUBNET_KEEP_SECONDS);
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
-		if (client_count || (vb_hub_services[i]->busy && vb_hub_services[i]->busy()))
+		if (hub_rig_clients || (vb_hub_services[i]->busy && vb_hub_services[i]->busy()))
 			abort();
 }
 

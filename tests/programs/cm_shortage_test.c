@@ -275,12 +275,42 @@ static void descriptors_may_run_out_at_any_step(void **state)
 	exhaust(restrict_descriptors, EMFILE);
 }
 
+/* With no QP behind its number, so that nothing but the handshake asks for a link. */
+static void accept_with_no_descriptor_left(struct remote *parent)
+{
+	struct cm_pair pair = { 0 };
+
+	cm_listen(&pair.listener, RDMA_PS_TCP, "127.0.0.1", 0);
+	remote_tell(parent, cm_port(pair.listener.id));
+	cm_take(&pair);
+	restrict_descriptors(0);
+	assert_done(rdma_accept(pair.server.id, &(struct rdma_conn_param){ .qp_num = 1 }));
+	cm_expect(pair.listener.channel, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+static void a_handshake_ends_although_one_side_cannot_open_a_link(void **state)
+{
+	struct cm_side *client = &((struct cm_pair *)*state)->client;
+	struct remote server;
+
+	remote_start(&server, accept_with_no_descriptor_left);
+	cm_route(client, RDMA_PS_TCP, "127.0.0.1", (uint16_t)remote_hear(&server));
+	assert_done(rdma_connect(client->id, &(struct rdma_conn_param){ .qp_num = 2 }));
+	cm_expect(client->channel, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	assert_done(rdma_establish(client->id));
+	remote_finish(&server);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		LISTENING(memory_may_run_out_at_any_step),
 		LISTENING(descriptors_may_run_out_at_any_step),
 	};
+	const struct CMUnitTest without_qps[] = {
+		EMPTY(a_handshake_ends_although_one_side_cannot_open_a_link),
+	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, NULL) ||
+	       (!cm_on_iwarp() && cmocka_run_group_tests(without_qps, NULL, NULL));
 }

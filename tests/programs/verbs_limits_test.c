@@ -143,6 +143,31 @@ static void each_count_is_reached_and_not_passed(void **state)
 	FILL(ah, most.max_ah);
 }
 
+static int in_group(int (*change)(struct ibv_qp *, const union ibv_gid *, uint16_t), int number)
+{
+	const union ibv_gid group = { .raw = { 0xff, 0x0e, [14] = number >> 8, number & 0xff } };
+
+	return change(a.qp, &group, 0xc000);
+}
+
+static void the_count_of_groups_is_reached_and_not_passed(void **state)
+{
+	const int most = limits().max_mcast_grp;
+
+	assert_int_equal(most, 8192);
+	assert_int_equal(ibv_destroy_qp(a.qp), 0);
+	a.qp = ibv_create_qp(a.pd, &(struct ibv_qp_init_attr){ NULL, a.send_cq, a.recv_cq,
+							       .qp_type = IBV_QPT_UD });
+	assert_non_null(a.qp);
+	for (int i = 0; i < most; i++)
+		assert_int_equal(in_group(ibv_attach_mcast, i), 0);
+	assert_int_equal(in_group(ibv_attach_mcast, most), ENOMEM);
+	assert_int_equal(in_group(ibv_detach_mcast, 0), 0);
+	assert_int_equal(in_group(ibv_attach_mcast, most), 0);
+	for (int i = 1; i <= most; i++)
+		assert_int_equal(in_group(ibv_detach_mcast, i), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -150,6 +175,7 @@ int main(void)
 		unjoined_test(sizes_beyond_the_limits_are_refused),
 		unjoined_test(too_many_reads_at_once_are_refused),
 		unjoined_test(each_count_is_reached_and_not_passed),
+		unjoined_test(the_count_of_groups_is_reached_and_not_passed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

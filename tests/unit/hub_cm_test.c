@@ -1,0 +1,165 @@
+/* Where the hub takes connection requests, and when it ends a port's multicast membership. */
+#include <unistd.h>
+
+#include "base/lock.h"
+#include "base/timer.h"
+#include "cm/protocol.h"
+#include "fabric/mailbox.h"
+#include "support/hub_rig.h"
+#include "support/qp_end.h"
+
+enum member {
+	FIRST,
+	SECOND,
+	THIRD,
+	MEMBERS
+};
+
+enum {
+	SERVICE_ID = 0x1234,
+	CALLER_ID = (THIRD + 1) << VB_CM_OWNER_SHIFT | 7,
+};
+
+static int sockets[MEMBERS];
+
+#define SAY(member, type, body) say(member, VB_CM_HUB_##type, &(body), sizeof(body))
+
+static void say(enum member member, enum vb_cm_hub_type type, const void *body, size_t len)
+{
+	const struct vb_message message = { VB_SERVICE_CM, type, .body = body, .len = len };
+
+	assert_int_equal(vb_message_write(sockets[member], &message), 0);
+	hub_rig_settle();
+}
+
+static int datagrams_for(enum member member)
+{
+	static struct vb_message_buffer buffer;
+	struct vb_message message;
+	int count = 0;
+
+	while (vb_message_read(sockets[member], &message, &buffer) == 0)
+		count += message.service == VB_SERVICE_CM && message.type == VB_CM_HUB_DATAGRAM;
+	return count;
+}
+
+static int join_all(void **state)
+{
+	const uint64_t namespace = 1;
+
+	vb_lock();
+	for (enum member member = FIRST; member < MEMBERS; member++) {
+		sockets[member] = hub_rig_join(member + 1, false);
+		SAY(member, HELLO, namespace);
+	}
+	return 0;
+}
+
+static void leave(enum member member)
+{
+	close(sockets[member]);
+	sockets[member] = -1;
+	hub_rig_settle();
+}
+
+static int leave_all(void **state)
+{
+	for (enum member member = FIRST; member < MEMBERS; member++)
+		leave(member);
+	vb_unlock();
+	return 0;
+}
+
+static void call(enum vb_cm_kind kind, uint64_t tid)
+{
+	const struct vb_cm_message message = {
+		.kind = kind, .tid = tid, .local_id = CALLER_ID, .service_id = SERVICE_ID
+	};
+	struct vb_cm_datagram datagram = { hub_rig_own_port, VB_QPN_GSI };
+
+	vb_cm_encode(&message, datagram.mad);
+	SAY(THIRD, DATAGRAM, datagram);
+}
+
+static void call_first_and_move_listener_to_second(uint64_t tid)
+{
+	const struct vb_cm_binding listener = { SERVICE_ID, .any_ipv6 = 1, .listening = 1 };
+
+	SAY(FIRST, BIND, listener);
+	call(VB_CM_REQ, tid);
+	assert_int_equal(datagrams_for(FIRST), 1);
+	SAY(FIRST, UNBIND, listener);
+	SAY(SECOND, BIND, listener);
+}
+
+static void a_repeat_and_a_cancellation_follow_their_request(void **state)
+{
+	call_first_and_move_listener_to_second(1);
+	call(VB_CM_REQ, 1);
+	call(VB_CM_REJ, 0);
+	assert_int_equal(datagrams_for(FIRST), 2);
+	assert_int_equal(datagrams_for(SECOND), 0);
+}
+
+static void a_new_request_with_an_old_id_goes_to_the_new_listener(void **state)
+{
+	call_first_and_move_listener_to_second(2);
+	call(VB_CM_REQ, 3);
+	assert_int_equal(datagrams_for(FIRST), 0);
+	assert_int_equal(datagrams_for(SECOND), 1);
+}
+
+/* The third member becomes the administrator, and so gets the request that ends this. */
+static struct vb_cm_membership watched_membership(void)
+{
+	const struct vb_mad_header header = { .base_version = 1,
+					      .mgmt_class = VB_MAD_CLASS_SA,
+					      .class_version = 2,
+					      .method = VB_MAD_DELETE };
+	const struct vb_cm_agent_claim claim = { { .methods = { UINT64_C(1) << header.method },
+						   .qpn = VB_QPN_GSI,
+						   .mgmt_class = header.mgmt_class,
+						   .class_version = header.class_version } };
+	struct vb_cm_membership membership = { .administrator = hub_rig_own_port, .handle = 1 };
+
+	SAY(THIRD, CLAIM_AGENT, claim);
+	vb_mad_header_encode(&header, membership.leave);
+	return membership;
+}
+
+static void a_membership_that_is_renewed_ends_at_one_drop(void **state)
+{
+	const struct vb_cm_membership membership = watched_membership();
+
+	SAY(FIRST, HOLD_MEMBERSHIP, membership);
+	SAY(FIRST, HOLD_MEMBERSHIP, membership);
+	SAY(FIRST, DROP_MEMBERSHIP, membership);
+	assert_int_equal(datagrams_for(THIRD), 1);
+}
+
+static void a_shared_membership_ends_with_its_last_holder(void **state)
+{
+	const struct vb_cm_membership membership = watched_membership();
+
+	SAY(FIRST, HOLD_MEMBERSHIP, membership);
+	SAY(SECOND, HOLD_MEMBERSHIP, membership);
+	SAY(FIRST, DROP_MEMBERSHIP, membership);
+	assert_int_equal(datagrams_for(THIRD), 0);
+	leave(SECOND);
+	assert_int_equal(datagrams_for(THIRD), 1);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, join_all, leave_all)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_repeat_and_a_cancellation_follow_their_request),
+		TEST(a_new_request_with_an_old_id_goes_to_the_new_listener),
+		TEST(a_membership_that_is_renewed_ends_at_one_drop),
+		TEST(a_shared_membership_ends_with_its_last_holder),
+	};
+
+	vb_clock_make_virtual();
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
