@@ -41,12 +41,6 @@ static inline void vb_put_be16(uint8_t *p, uint16_t value)
 	memcpy(p, &value, sizeof(value));
 }
 
-static inline void vb_put_be24(uint8_t *p, uint32_t value)
-{
-	p[0] = (uint8_t)(value >> 16);
-	vb_put_be16(p + 1, (uint16_t)value);
-}
-
 static inline void vb_put_be32(uint8_t *p, uint32_t value)
 {
 	value = htobe32(value);

@@ -13,6 +13,7 @@
 #include "fuzz/fuzz.h"
 #include "support/qp_end.h"
 #include "support/sim.h"
+#include "wire/field.h"
 #include "wire/transport.h"
 
 enum {
@@ -22,6 +23,7 @@ enum {
 	UD = 2,
 	XRC = 3,
 	QPS = 4,
+	BTH_DEST_QPN = VB_FIELD(40, 24),
 
 	MEND_NUMBER = 0x04,
 	NAME_SRQ = 0x08, /* as the destination */
@@ -72,9 +74,10 @@ static void mend(uint8_t *packet, size_t len, uint8_t control, const struct qp_e
 		vb_ib_headers_encode(packet, &headers);
 	}
 	if (control & MEND_NUMBER && len >= VB_BTH_LEN)
-		vb_put_be24(packet + 5, control & NAME_SRQ ? end->srqn : end->qp->qp_num);
+		vb_field_set(packet, BTH_DEST_QPN,
+			     control & NAME_SRQ ? end->srqn : end->qp->qp_num);
 	if (control & TO_GROUP && len >= VB_BTH_LEN + VB_DETH_LEN + VB_IB_PATH_LEN) {
-		vb_put_be24(packet + 5, VB_QPN_MULTICAST);
+		vb_field_set(packet, BTH_DEST_QPN, VB_QPN_MULTICAST);
 		memcpy(packet + VB_BTH_LEN + VB_DETH_LEN + VB_GID_LEN, group.raw, VB_GID_LEN);
 	}
 }

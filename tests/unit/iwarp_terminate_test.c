@@ -382,7 +382,7 @@ static void terminate_second_read(uint32_t control, enum ibv_wc_status status)
 
 	struct peer_fpdu second = peer_expect(VB_RDMAP_READ_REQUEST);
 
-	vb_put_be24(message, control);
+	vb_put_be32(message, control << 8);
 	vb_ddp_encode(message + 6, &second.header);
 	memcpy(message + 24, second.payload, second.len);
 	peer_send(peer_untagged(VB_RDMAP_TERMINATE, 1), message, sizeof(message));
