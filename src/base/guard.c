@@ -111,15 +111,9 @@ bool vb_guarded(void (*body)(void *argument), void *argument)
 	return true;
 }
 
-struct copy {
-	uint8_t *to;
-	const uint8_t *from;
-	size_t length;
-};
-
 static void copy_any_way(void *argument)
 {
-	const struct copy *copy = argument;
+	const struct vb_copy_job *copy = argument;
 
 	memmove(copy->to, copy->from, copy->length);
 }
@@ -136,7 +130,7 @@ static inline void release_fence(void)
 /* The tail is stored once and whole: a program may clear it the moment that it sees it. */
 static void copy_tail_last(void *argument)
 {
-	const struct copy *copy = argument;
+	const struct vb_copy_job *copy = argument;
 	size_t tail = copy->length >= 8 ? 8 : copy->length >= 4 ? 4 : 1;
 	size_t head = copy->length - tail;
 
@@ -153,10 +147,10 @@ static void copy_tail_last(void *argument)
 
 bool vb_copy(void *to, const void *from, size_t length)
 {
-	return !length || vb_guarded(copy_any_way, &(struct copy){ to, from, length });
+	return !length || vb_guarded(copy_any_way, &(struct vb_copy_job){ to, from, length });
 }
 
 bool vb_place(void *to, const void *from, size_t length)
 {
-	return !length || vb_guarded(copy_tail_last, &(struct copy){ to, from, length });
+	return !length || vb_guarded(copy_tail_last, &(struct vb_copy_job){ to, from, length });
 }

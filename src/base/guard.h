@@ -15,6 +15,13 @@ void vb_guard_install(void);
 /* Runs `body`; returns false if it faulted, abandoning it there. Calls may nest. */
 bool vb_guarded(void (*body)(void *argument), void *argument);
 
+/* The argument of a body that copies. */
+struct vb_copy_job {
+	uint8_t *to;
+	const uint8_t *from;
+	size_t length;
+};
+
 /* memcpy that returns false on a fault. */
 bool vb_copy(void *to, const void *from, size_t length);
 /* The same, with the last bytes landing last, for memory that a program may be spinning on. */

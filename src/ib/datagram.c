@@ -54,8 +54,8 @@ static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 		return -EAGAIN;
 	if (path_len)
 		vb_ib_path_encode(packet.payload, &qp->route.path);
-	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length) !=
-	    VB_GRANTED)
+	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length,
+			   qp->route.link->copier) != VB_GRANTED)
 		return -EFAULT;
 	vb_ib_packet_end(qp, &packet);
 	return 0;

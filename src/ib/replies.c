@@ -203,7 +203,7 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 	qp->base.pd = reply->pd; /* on an XRC target, each request brings its own */
 	if (len && (vb_remote_map(&qp->base, reply->rkey, reply->addr, len, IBV_ACCESS_REMOTE_READ,
 				  &at) != VB_GRANTED ||
-		    !vb_copy(packet.payload, at, len))) {
+		    !vb_copy_by(qp->route.link->copier, packet.payload, at, len))) {
 		abandon_read(qp, reply);
 		return true;
 	}

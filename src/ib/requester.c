@@ -259,7 +259,8 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 	headers.ack_request = vb_ib_reliable(qp) && wants_ack(qp, last || room == 1);
 	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
 		return false;
-	if (vb_send_gather(&qp->base, send, offset, packet.payload, len) != VB_GRANTED) {
+	if (vb_send_gather(&qp->base, send, offset, packet.payload, len, qp->route.link->copier) !=
+	    VB_GRANTED) {
 		send->status = IBV_WC_LOC_PROT_ERR;
 		return false;
 	}
@@ -375,7 +376,8 @@ bool vb_requester_shortcut(struct vb_ib_qp *qp)
 	headers.ack_request = true;
 	if (!vb_ib_packet_begin(qp, &headers, send->length, &packet))
 		return false;
-	if (vb_send_gather(&qp->base, send, 0, packet.payload, send->length) != VB_GRANTED) {
+	if (vb_send_gather(&qp->base, send, 0, packet.payload, send->length,
+			   qp->route.link->copier) != VB_GRANTED) {
 		send->status = IBV_WC_LOC_PROT_ERR;
 		return false;
 	}

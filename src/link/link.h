@@ -10,6 +10,7 @@
 #ifndef VB_LINK_LINK_H
 #define VB_LINK_LINK_H
 
+#include "base/copier.h"
 #include "base/list.h"
 #include "wire/ib_path.h"
 
@@ -125,6 +126,7 @@ struct vb_link {
 	 * cost next to nothing to write. It is given those that are not 0 when it drains the link.
 	 */
 	_Atomic uint64_t *receipts;
+	struct vb_copier *copier; /* optional: for filling reservations that another core reads */
 	struct vb_link_usage usage;
 };
 

@@ -18,6 +18,7 @@ struct vb_shm_sender {
 	bool blocked;		    /* the sink is owed space() */
 	bool was_stalled;	    /* the last answer of peer_stalled() */
 	uint64_t stalled_at, stall_checked;
+	struct vb_copier copier;
 };
 
 struct vb_shm_receiver {

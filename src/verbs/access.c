@@ -126,19 +126,19 @@ enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send)
 }
 
 static enum vb_denial gather(const struct vb_qp *qp, struct elements elements, uint32_t offset,
-			     uint8_t *to, uint32_t length)
+			     uint8_t *to, uint32_t length, struct vb_copier *copier)
 {
 	struct vb_spans spans;
 	enum vb_denial denial = map(qp, elements, offset, length, &spans);
 
 	for (int i = 0; !denial && i < spans.count; to += spans.at[i++].iov_len)
-		if (!vb_copy(to, spans.at[i].iov_base, spans.at[i].iov_len))
+		if (!vb_copy_by(copier, to, spans.at[i].iov_base, spans.at[i].iov_len))
 			denial = VB_DENIED_UNMAPPED;
 	return denial;
 }
 
 enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			      void *to, uint32_t length)
+			      void *to, uint32_t length, struct vb_copier *copier)
 {
 	const struct elements elements = { send->sge, qp->pd, 0 };
 	enum vb_denial denial;
@@ -149,9 +149,9 @@ enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send
 		return VB_GRANTED;
 	}
 	if (!starts_first(elements, offset, length))
-		return gather(qp, elements, offset, to, length);
+		return gather(qp, elements, offset, to, length, copier);
 	denial = map_first(qp, elements, length, &at);
-	return denial || vb_copy(to, at, length) ? denial : VB_DENIED_UNMAPPED;
+	return denial || vb_copy_by(copier, to, at, length) ? denial : VB_DENIED_UNMAPPED;
 }
 
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,

@@ -4,7 +4,7 @@
 
 #include <sys/uio.h>
 
-#include "base/guard.h"
+#include "base/copier.h"
 #include "verbs/qp.h"
 
 struct vb_qp_peer {
@@ -116,7 +116,7 @@ enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length);
 enum vb_denial vb_send_map(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
 			   uint32_t length, struct vb_spans *spans);
 enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			      void *to, uint32_t length);
+			      void *to, uint32_t length, struct vb_copier *copier);
 /* For the answer to a read or an atomic. */
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
 			       const void *from, uint32_t length);
