@@ -15,8 +15,14 @@ ucx_version() {
 	"$1/ucx_info" -v | grep -oEm1 '[0-9]+\.[0-9]+\.[0-9]+'
 }
 
+cpu_fact() {
+	lscpu | sed -n "s/^ *$1: *//p" | head -n 1
+}
+
+# A virtual machine may give one name to several generations of processor.
 describe_machine() {
-	echo "$(lscpu | sed -n 's/^Model name: *//p'), cores ${cores[0]} and ${cores[1]} of $(nproc)," \
+	echo "$(cpu_fact 'Model name') (family $(cpu_fact 'CPU family'), model $(cpu_fact Model))," \
+		"cores ${cores[0]} and ${cores[1]} of $(nproc)," \
 		"Linux $(uname -r | cut -d- -f1). perftest $(ib_send_lat --version | awk 'NF { print $2 }')," \
 		"UCX $(ucx_version "$ucx_dir") over shared memory and $(ucx_version /usr/bin) over TCP," \
 		"libfabric $(fi_info --version | awk '/^libfabric:/ { print $2 }')."
