@@ -9,17 +9,15 @@
 #endif
 
 /* A way shows its true cost once the whole ring was last written that way. */
-#define LAP (256u << 10)
-
 static const struct phase {
-	uint32_t bytes;
+	uint32_t laps;
 	bool other_way, timed;
 } phases[] = {
-	{ 2 * LAP },
-	{ LAP, .timed = true },
-	{ LAP, .other_way = true },
-	{ LAP, .other_way = true, .timed = true },
-	{ 512 * LAP }, /* about 10 ms: threads move between cores, and so do virtual cores */
+	{ 2 },
+	{ 1, .timed = true },
+	{ 1, .other_way = true },
+	{ 1, .other_way = true, .timed = true },
+	{ 512 }, /* about 10 ms: threads move between cores, and so do virtual cores */
 };
 
 bool vb_copier_bypasses(const struct vb_copier *copier)
@@ -41,12 +39,12 @@ void vb_copier_account(struct vb_copier *copier, size_t length, uint64_t nanosec
 
 	if (phase->timed) {
 		uint64_t *best = &copier->best_cost[vb_copier_bypasses(copier)];
-		uint64_t cost = nanoseconds * LAP / length;
+		uint64_t cost = nanoseconds * copier->ring_size / length;
 
 		*best = *best ? VB_MIN(*best, cost) : cost;
 	}
 	copier->bytes += length;
-	if (copier->bytes < phase->bytes)
+	if (copier->bytes < phase->laps * copier->ring_size)
 		return;
 	if (phase->timed && phase->other_way)
 		choose(copier);

@@ -10,8 +10,9 @@
 
 #define VB_COPIER_SHORTEST 4096
 
-/* Zeroed, it is ready. */
+/* Set `ring_size` and zero the rest. */
 struct vb_copier {
+	uint64_t ring_size;
 	uint32_t phase;
 	uint64_t bytes;	       /* copied in this phase */
 	uint64_t best_cost[2]; /* in this trial, of ordinary and bypassing stores; 0 if none yet */

@@ -157,6 +157,7 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	vb_link_init(&shm->link, &vb_shm_ops);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
 	shm->link.receipts = shm->own->control.receipts;
+	shm->tx.copier.ring_size = VB_SHM_RING_SIZE;
 	shm->link.copier = &shm->tx.copier;
 	vb_shm_start_receiving(shm);
 	*opened = shm;

@@ -57,7 +57,7 @@ static int run_for_a_while(struct vb_copier *copier, uint64_t ordinary_ns, uint6
 
 static void the_choice_follows_what_is_clearly_faster(void **state)
 {
-	struct vb_copier copier = { 0 };
+	struct vb_copier copier = { .ring_size = 256 << 10 };
 
 	assert_false(vb_copier_bypasses(&copier));
 	assert_int_equal(run_for_a_while(&copier, 800, 2500), 0);
