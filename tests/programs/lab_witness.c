@@ -122,7 +122,7 @@ static void send_datagram(struct ibv_ah *ah, uint32_t number)
 	end_sent(&a, IBV_WC_SUCCESS);
 }
 
-/* COUNT LEAST: sends numbers, and prints those that come before a last word, or LEAST. */
+/* COUNT LEAST: sends numbers; prints those that come before a last word, and at least LEAST. */
 static void datagrams(char **words)
 {
 	long least = scene_number(words[1]);

@@ -155,10 +155,8 @@ static void the_count_of_groups_is_reached_and_not_passed(void **state)
 	const int most = limits().max_mcast_grp;
 
 	assert_int_equal(most, 8192);
-	assert_int_equal(ibv_destroy_qp(a.qp), 0);
-	a.qp = ibv_create_qp(a.pd, &(struct ibv_qp_init_attr){ NULL, a.send_cq, a.recv_cq,
-							       .qp_type = IBV_QPT_UD });
-	assert_non_null(a.qp);
+	end_close(&a);
+	end_open(&a, a.context, IBV_QPT_UD, a.size);
 	for (int i = 0; i < most; i++)
 		assert_int_equal(in_group(ibv_attach_mcast, i), 0);
 	assert_int_equal(in_group(ibv_attach_mcast, most), ENOMEM);

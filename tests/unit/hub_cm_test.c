@@ -1,12 +1,13 @@
 /* Where the hub takes connection requests, and when it ends a port's multicast membership. */
-#include <unistd.h>
-
 #include "base/lock.h"
+#include "base/sys.h"
 #include "base/timer.h"
+#include "cm/conn.h"
 #include "cm/protocol.h"
 #include "fabric/mailbox.h"
 #include "support/hub_rig.h"
 #include "support/qp_end.h"
+#include "wire/mcmember.h"
 
 enum member {
 	FIRST,
@@ -57,8 +58,7 @@ static int join_all(void **state)
 
 static void leave(enum member member)
 {
-	close(sockets[member]);
-	sockets[member] = -1;
+	vb_close(&sockets[member]);
 	hub_rig_settle();
 }
 
@@ -112,18 +112,14 @@ static void a_new_request_with_an_old_id_goes_to_the_new_listener(void **state)
 /* The third member becomes the administrator, and so gets the request that ends this. */
 static struct vb_cm_membership watched_membership(void)
 {
-	const struct vb_mad_header header = { .base_version = 1,
-					      .mgmt_class = VB_MAD_CLASS_SA,
-					      .class_version = 2,
-					      .method = VB_MAD_DELETE };
-	const struct vb_cm_agent_claim claim = { { .methods = { UINT64_C(1) << header.method },
+	const struct vb_cm_agent_claim claim = { { .methods = { UINT64_C(1) << VB_MAD_DELETE },
 						   .qpn = VB_QPN_GSI,
-						   .mgmt_class = header.mgmt_class,
-						   .class_version = header.class_version } };
+						   .mgmt_class = VB_MAD_CLASS_SA,
+						   .class_version = VB_SA_CLASS_VERSION } };
 	struct vb_cm_membership membership = { .administrator = hub_rig_own_port, .handle = 1 };
 
 	SAY(THIRD, CLAIM_AGENT, claim);
-	vb_mad_header_encode(&header, membership.leave);
+	vb_sa_request(membership.leave, VB_MAD_DELETE, VB_SA_MCMEMBER_RECORD, 0);
 	return membership;
 }
 
