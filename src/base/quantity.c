@@ -1,10 +1,13 @@
 #include "base/quantity.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "base/timer.h"
 
+#define DIGITS "0123456789"
 /* About 73 years, so that sums of a few times cannot wrap. */
 #define LARGEST 0x1p61
 
@@ -13,42 +16,25 @@ struct unit {
 	uint64_t worth;
 };
 
+/* strtoull alone would also take blanks, a sign, and octal. */
 bool vb_parse_number(const char *text, uint64_t *number)
 {
-	static const char digits[] = "0123456789abcdef0123456789ABCDEF";
-	unsigned int base = strncasecmp(text, "0x", 2) ? 10 : 16;
+	char *end;
 
-	text += base == 16 ? 2 : 0;
-	*number = 0;
-	for (const char *next = text; *next; next++) {
-		const char *digit = strchr(digits, *next);
-		unsigned int value = digit ? (unsigned int)(digit - digits) % 16 : base;
-
-		if (value >= base || __builtin_mul_overflow(*number, base, number) ||
-		    __builtin_add_overflow(*number, value, number))
-			return false;
-	}
-	return *text != '\0';
+	if (!strspn(text, DIGITS))
+		return false;
+	errno = 0;
+	*number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	return !errno && !*end;
 }
 
-/* Returns what follows the number, or NULL if there is none. */
+/* Returns what follows the number, or NULL unless that is only digits and a point. */
 static const char *parse_decimal(const char *text, double *number)
 {
-	bool digits = false, fraction = false;
-	double value = 0, scale = 1;
+	char *end;
 
-	for (;; text++) {
-		if (*text == '.' && !fraction) {
-			fraction = true;
-		} else if (*text >= '0' && *text <= '9') {
-			value = value * 10 + (*text - '0');
-			scale *= fraction ? 10 : 1;
-			digits = true;
-		} else {
-			*number = value / scale;
-			return digits ? text : NULL;
-		}
-	}
+	*number = strtod_l(text, &end, vb_c_locale());
+	return end > text && end == text + strspn(text, DIGITS ".") ? end : NULL;
 }
 
 bool vb_parse_percent(const char *text, double *fraction)
@@ -67,7 +53,8 @@ static bool parse_with_unit(const char *text, const struct unit *units, uint64_t
 	for (; rest && units->name; units++) {
 		double exact = number * (double)units->worth;
 
-		if (units->worth && !strcasecmp(rest, units->name) && exact <= LARGEST) {
+		if (units->worth && !strcasecmp_l(rest, units->name, vb_c_locale()) &&
+		    exact <= LARGEST) {
 			*amount = (uint64_t)(exact + 0.5);
 			return true;
 		}

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/quantity.h"
+#include "base/text.h"
 
 #define CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -78,7 +79,7 @@ static const char *const switch_words[] = { "off", "on",    "0",    "1", "no",
 static int position(const char *const *words, const char *value)
 {
 	for (int i = 0; words[i]; i++)
-		if (strcasecmp(words[i], value) == 0)
+		if (strcasecmp_l(words[i], value, vb_c_locale()) == 0)
 			return i;
 	return -1;
 }

@@ -2,6 +2,7 @@
 #ifndef VB_BASE_TEXT_H
 #define VB_BASE_TEXT_H
 
+#include <locale.h>
 #include <stdarg.h>
 
 #include "base/base.h"
@@ -14,6 +15,12 @@ struct vb_text {
 
 void vb_text_add(struct vb_text *text, const char *format, ...) VB_PRINTF(2, 3);
 void vb_text_add_list(struct vb_text *text, const char *format, va_list arguments) VB_PRINTF(2, 0);
+
+/* For reading text whatever locale the program has set. glibc has this one built in. */
+static inline locale_t vb_c_locale(void)
+{
+	return newlocale(LC_ALL_MASK, "C", NULL);
+}
 
 static inline const char *vb_plural(uint64_t count)
 {

@@ -85,7 +85,7 @@ static bool parse_set(const struct selector *selector, struct vb_rule *rule, cha
 
 static bool parse_outcome(const struct selector *selector, struct vb_rule *rule, char *value)
 {
-	bool prefixed = !strncasecmp(value, STATUS_PREFIX, strlen(STATUS_PREFIX));
+	bool prefixed = !strncasecmp_l(value, STATUS_PREFIX, strlen(STATUS_PREFIX), vb_c_locale());
 	const struct vb_word *word =
 		vb_word_find(selector->words, value + (prefixed ? strlen(STATUS_PREFIX) : 0));
 
@@ -337,7 +337,8 @@ bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct v
 		return complain(complaint, "a rule may have at most %d characters",
 				VB_RULE_LEN - 2);
 	/* Taken as they are, these could never come to mean quoting. */
-	if (strpbrk(rule->text, "\"'\\"))
+	if (strpbrk(rule->text, "\"'\\") || strstr(rule->text, "\u201c") ||
+	    strstr(rule->text, "\u201d"))
 		return complain(complaint, "a rule has no quotes or backslashes; leave them out");
 	memcpy(words, rule->text, sizeof(words));
 	if (!parse_action(rule, strsep(&rest, " "), complaint))

@@ -54,13 +54,15 @@ static bool parse_line(struct vb_rules *rules, char *line, bool stream, struct v
 bool vb_rules_parse(struct vb_rules *rules, const char *text, size_t size, const char *file,
 		    bool stream, struct vb_text *complaint)
 {
-	char *plain = vb_plain_text_decode(text, size), *rest = plain;
+	char *plain = NULL;
+	int err = vb_plain_text_decode(&plain, text, size);
+	char *rest = plain;
 	struct vb_text why = { 0 };
 	unsigned int number = 0;
 	bool parsed = true;
 
-	if (!plain) {
-		vb_text_add(complaint, "no memory for the fault rules");
+	if (err) {
+		vb_text_add(complaint, "cannot read the fault rules: %s", vb_plain_text_error(err));
 		return false;
 	}
 	for (; parsed && rest; number++)

@@ -437,9 +437,14 @@ int vb_topology_parse(struct vb_topology *topology, const void *file, size_t len
 	if (len >= 2 && !memcmp(file, "\x1f\x8b", 2))
 		return FAIL(&parser, "the file is compressed; unpack it with gunzip");
 
-	char *text = vb_plain_text_decode(file, len);
-	int err = text ? parse_lines(&parser, text) : vb_topology_out_of_memory(error);
+	char *text;
+	int err = vb_plain_text_decode(&text, file, len);
 
+	if (err)
+		return err == -ENOMEM ? vb_topology_out_of_memory(error)
+				      : FAIL(&parser, "%s", vb_plain_text_error(err));
+	vb_straighten_quotes(text);
+	err = parse_lines(&parser, text);
 	vb_free(parser.ends);
 	vb_free(text);
 	if (err)

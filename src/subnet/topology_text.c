@@ -6,6 +6,21 @@
 #include <string.h>
 #include <strings.h>
 
+void vb_straighten_quotes(char *text)
+{
+	const size_t len = strlen("\u201c");
+	char *out = text;
+
+	for (; *text; text++) {
+		if (!strncmp(text, "\u201c", len) || !strncmp(text, "\u201d", len)) {
+			text += len - 1;
+			*text = '"';
+		}
+		*out++ = *text;
+	}
+	*out = '\0';
+}
+
 static char *skip_blanks(char **at)
 {
 	while (**at == ' ')

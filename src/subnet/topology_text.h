@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* For a file that was copied out of a manual or a web page. */
+void vb_straighten_quotes(char *text);
+
 /* Each of these skips blanks, and moves *at past what it asks for only if that is there. */
 bool vb_scan_char(char **at, char wanted);
 bool vb_scan_word(char **at, const char *word); /* in any letter case */

@@ -1,69 +1,56 @@
 #include "wire/plain_text.h"
 
+#include <iconv.h>
 #include <string.h>
+#include <sys/types.h>
 
 #include "base/alloc.h"
 
-enum encoding {
-	BYTES,
-	UTF16_LITTLE,
-	UTF16_BIG
-};
+#define UTF16_UNIT 2
 
-/* Windows PowerShell redirects output into UTF-16. */
-static enum encoding detect_encoding(const uint8_t *file, size_t len)
+static bool has_utf16_bom(const void *file, size_t len)
 {
-	if (len < 2)
-		return BYTES;
-	if ((file[0] == 0xff && file[1] == 0xfe) || (file[0] && !file[1]))
-		return UTF16_LITTLE;
-	if ((file[0] == 0xfe && file[1] == 0xff) || (!file[0] && file[1]))
-		return UTF16_BIG;
-	return BYTES;
+	return len >= UTF16_UNIT &&
+	       (!memcmp(file, "\xff\xfe", UTF16_UNIT) || !memcmp(file, "\xfe\xff", UTF16_UNIT));
 }
 
-static char *put_utf8(char *out, uint32_t code)
+/* Returns the length, or a negative errno. Half a character is left out. */
+static ssize_t from_utf16(char *text, size_t room, const void *file, size_t len)
 {
-	static const uint8_t lead[] = { 0, 0xc0, 0xe0, 0xf0 };
-	unsigned tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+	iconv_t converter = iconv_open("UTF-8", "UTF-16");
+	char *in = (char *)file, *out = text;
 
-	*out++ = (char)(lead[tail] | code >> 6 * tail);
-	while (tail--)
-		*out++ = (char)(0x80 | (code >> 6 * tail & 0x3f));
-	return out;
+	if ((intptr_t)converter == -1)
+		return errno == EINVAL ? -ENOTSUP : -errno;
+	while (iconv(converter, &in, &len, &out, &room) == (size_t)-1 && errno == EILSEQ) {
+		in += UTF16_UNIT;
+		len -= UTF16_UNIT;
+	}
+	iconv_close(converter);
+	return out - text;
 }
 
-static size_t from_utf16(char *text, const uint8_t *file, size_t len, enum encoding encoding)
+static void drop_nuls(char *text, size_t len)
 {
-	size_t high = encoding == UTF16_LITTLE;
-	uint32_t surrogate = 0;
 	char *out = text;
 
-	for (size_t i = 0; i + 1 < len; i += 2) {
-		uint32_t unit = file[i + high] << 8 | file[i + !high];
-
-		if (unit >> 10 == 0x36)
-			surrogate = unit & 0x3ff;
-		else if (unit >> 10 == 0x37)
-			out = put_utf8(out, 0x10000 + (surrogate << 10 | (unit & 0x3ff)));
-		else
-			out = put_utf8(out, unit);
-	}
-	return (size_t)(out - text);
+	for (size_t i = 0; i < len; i++)
+		if (text[i])
+			*out++ = text[i];
+	*out = '\0';
 }
 
+/* Line ends, blanks, and what cannot be seen. */
 static const struct {
 	const char *found;
 	char meant; /* 0 for nothing */
-} spellings[] = {
-	{ "\r\r\n", '\n' },	 { "\r\n", '\n' },	  { "\r", '\n' },
-	{ "\t", ' ' },		 { "\f", ' ' },		  { "\x1a", 0 },
-	{ "\xc2\xa0", ' ' },	 { "\xef\xbb\xbf", 0 },	  { "\xe2\x80\x8b", 0 },
-	{ "\xe2\x80\x9c", '"' }, { "\xe2\x80\x9d", '"' },
+} layout[] = {
+	{ "\r\r\n", '\n' }, { "\r\n", '\n' }, { "\r", '\n' },  { "\t", ' ' },	{ "\f", ' ' },
+	{ "\u00a0", ' ' },  { "\x1a", 0 },    { "\ufeff", 0 }, { "\u200b", 0 },
 };
 
-/* Copies one character, respelt if need be, and returns how many bytes it had. */
-static size_t respell(const char *in, char **out)
+/* Copies one character, in its plain form, and returns how many bytes it had. */
+static size_t copy_plain(const char *in, char **out)
 {
 	bool plain = *in >= ' ' && *in <= '~';
 
@@ -73,33 +60,44 @@ static size_t respell(const char *in, char **out)
 		if (in[len] == 'm' || in[len] == 'K')
 			return len + 1;
 	}
-	for (size_t i = 0; !plain && i < VB_COUNT(spellings); i++) {
-		size_t len = strlen(spellings[i].found);
+	for (size_t i = 0; !plain && i < VB_COUNT(layout); i++) {
+		size_t len = strlen(layout[i].found);
 
-		if (strncmp(in, spellings[i].found, len) != 0)
+		if (strncmp(in, layout[i].found, len) != 0)
 			continue;
-		if (spellings[i].meant)
-			*(*out)++ = spellings[i].meant;
+		if (layout[i].meant)
+			*(*out)++ = layout[i].meant;
 		return len;
 	}
-	*(*out)++ = (char)(*in ? *in : '\1');
+	*(*out)++ = *in;
 	return 1;
 }
 
-char *vb_plain_text_decode(const void *file, size_t len)
+int vb_plain_text_decode(char **text, const void *file, size_t len)
 {
-	enum encoding encoding = detect_encoding(file, len);
-	char *text = vb_alloc((encoding == BYTES ? len : 2 * len) + 1);
-	char *out = text;
+	bool is_utf16 = has_utf16_bom(file, len);
+	size_t room = is_utf16 ? len / UTF16_UNIT * 3 : len;
+	char *out = vb_alloc(room + 1);
+	ssize_t decoded = out ? (ssize_t)len : -ENOMEM;
 
-	if (!text)
-		return NULL;
-	if (encoding != BYTES)
-		len = from_utf16(text, file, len, encoding);
-	else if (len)
-		memcpy(text, file, len);
-	for (size_t i = 0; i < len;)
-		i += respell(text + i, &out);
+	if (out && is_utf16)
+		decoded = from_utf16(out, room, file, len);
+	else if (out && len)
+		memcpy(out, file, len);
+	if (decoded < 0) {
+		vb_free(out);
+		return (int)decoded;
+	}
+	drop_nuls(out, (size_t)decoded);
+	*text = out;
+	for (const char *in = out; *in;)
+		in += copy_plain(in, &out);
 	*out = '\0';
-	return text;
+	return 0;
+}
+
+const char *vb_plain_text_error(int err)
+{
+	return err == -ENOTSUP ? "this host's iconv lacks UTF-16; save the file as UTF-8"
+			       : strerror(-err);
 }

@@ -5,9 +5,11 @@
 #include <stddef.h>
 
 /*
- * Returns the file as an allocated string in which lines end in \n, blanks are spaces and quotes
- * are straight; or NULL without memory. UTF-16 becomes UTF-8, and a NUL becomes \1.
+ * Gives the file as an allocated string in which lines end in \n, blanks are spaces, and NULs and
+ * other marks that cannot be seen are gone. UTF-16 with a BOM becomes UTF-8. Anything else is taken
+ * for UTF-8 unchecked, since a node's description is just bytes. Returns 0 or a negative errno.
  */
-char *vb_plain_text_decode(const void *file, size_t len);
+int vb_plain_text_decode(char **text, const void *file, size_t len);
+const char *vb_plain_text_error(int err);
 
 #endif

@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -90,6 +92,8 @@ static void files_may_be_untidy(void **state)
 	assert_true(parse_bytes(wide, sizeof(wide) - 1) && rules.count == 1);
 	assert_true(parse_bytes(wide + 2, sizeof(wide) - 3) && rules.count == 1);
 	assert_string_equal(parse("\033[32mqp-fatal\033[0m\r\r\n")->text, "qp-fatal");
+	assert_string_equal(parse("qp-fatal program=caf\xe9 # \xfc")->program, "caf\xe9");
+	refuses("disconnect env=RANK=\u201c1\u201d", "no quotes");
 	refuses("qp-\afatal", "bad rule 'qp-?fatal'");
 	refuses("qp-fatal\r\n\r\nqp-fatal; qp-fatal\rqp-fatal\nwhat", "f:5: bad rule 'what'");
 }
@@ -116,14 +120,56 @@ static void quantities_have_units(void **state)
 	assert_true(vb_parse_duration("0.25", VB_SECOND, &amount) && amount == 250000000);
 	assert_true(vb_parse_number("0xfF", &amount) && amount == 255);
 	assert_false(vb_parse_number("0x", &amount) || vb_parse_number("1f", &amount));
+	assert_true(vb_parse_number("010", &amount) && amount == 10);
+	assert_true(vb_parse_number("18446744073709551615", &amount) && amount == UINT64_MAX);
+	assert_false(vb_parse_number("18446744073709551616", &amount));
+}
+
+static void quantities_are_plain_digits(void **state)
+{
+	static const char *const words[] = { "",    ".",   " 1",  "+1",	   "-1",
+					     "1e3", "inf", "nan", "1.2.3", "0x1p3" };
+	uint64_t amount;
+
+	for (size_t i = 0; i < VB_COUNT(words); i++)
+		assert_false(vb_parse_number(words[i], &amount) ||
+			     vb_parse_size(words[i], &amount));
+}
+
+/* Turkish has a decimal comma, and another lower case for I. */
+static void the_programs_locale_changes_nothing(void **state)
+{
+	char folder[] = "/tmp/verbatim-locale-XXXXXX", command[128];
+	uint64_t amount;
+
+	assert_non_null(mkdtemp(folder));
+	snprintf(command, sizeof(command), "localedef -i tr_TR -f ISO-8859-9 %s/tr_TR", folder);
+	setenv("LOCPATH", folder, true);
+	/* NOLINTBEGIN(cert-env33-c) */
+	bool is_set = !system(command) && setlocale(LC_ALL, "tr_TR");
+
+	snprintf(command, sizeof(command), "rm -r %s", folder);
+	assert_int_equal(system(command), 0);
+	/* NOLINTEND(cert-env33-c) */
+	if (!is_set)
+		skip();
+	assert_true(vb_parse_size("1.5KIB", &amount) && amount == 1536);
+	assert_false(vb_parse_size("1,5K", &amount));
+	parse("error op=send status=ibv_wc_rem_op_err after=0.5MIN");
+	assert_true(rules.at[0].after == 30 * VB_SECOND);
+	setlocale(LC_ALL, "C");
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(selectors_are_read),	 cmocka_unit_test(mistakes_are_named),
-		cmocka_unit_test(files_may_be_untidy),	 cmocka_unit_test(sizes_are_bounded),
+		cmocka_unit_test(selectors_are_read),
+		cmocka_unit_test(mistakes_are_named),
+		cmocka_unit_test(files_may_be_untidy),
+		cmocka_unit_test(sizes_are_bounded),
 		cmocka_unit_test(quantities_have_units),
+		cmocka_unit_test(quantities_are_plain_digits),
+		cmocka_unit_test(the_programs_locale_changes_nothing),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -140,7 +140,26 @@ static void saving_it_differently_changes_nothing(void **state)
 		for (size_t i = 0; dump[i]; i++)
 			text[2 + 2 * i + !high] = dump[i];
 		assert_int_equal(digest_of(text, 2 * sizeof(dump)), digest);
+		assert_int_equal(digest_of(text + 2, 2 * strlen(dump)), digest);
 	}
+}
+
+static void expect_description(const void *text, size_t len, const char *description)
+{
+	struct vb_topology topology = parse(text, len);
+
+	assert_string_equal(topology.nodes[0]->description, description);
+	vb_topology_free(&topology);
+}
+
+static void descriptions_keep_their_characters(void **state)
+{
+	static const char latin[] = "# \xa9 M\xfcller\nCa 1 \"a\" # \"r\xe9seau \xff\"";
+	static const uint_least16_t wide[] =
+		u"\ufeff# \xd800 \xdc00\nCa 1 \"a\" # \"\u00e9\U0001f5a5\"";
+
+	expect_description(latin, strlen(latin), "r\xe9seau \xff");
+	expect_description(wide, sizeof(wide) - 1, "\u00e9\U0001f5a5");
 }
 
 static void refuses_with_line_and_cause(void **state)
@@ -290,6 +309,7 @@ int main(void)
 		cmocka_unit_test(reads_the_short_form),
 		cmocka_unit_test(only_a_rate_in_a_comment_sets_the_link),
 		cmocka_unit_test(saving_it_differently_changes_nothing),
+		cmocka_unit_test(descriptions_keep_their_characters),
 		cmocka_unit_test(refuses_with_line_and_cause),
 		cmocka_unit_test(sizes_are_bounded),
 		cmocka_unit_test(survives_truncation_and_lack_of_memory),
