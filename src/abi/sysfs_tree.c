@@ -108,11 +108,13 @@ static void show_rate(const struct vb_sysfs_place *place, char *text)
 	static const struct {
 		unsigned tenths; /* of a Gb/s, for one lane */
 		const char *name;
-	} speeds[8] = { { 25, "SDR" },	{ 50, "DDR" },	{ 100, "QDR" }, { 100, "FDR10" },
-			{ 140, "FDR" }, { 250, "EDR" }, { 500, "HDR" }, { 1000, "NDR" } };
+	} speeds[] = { { 25, "SDR" },	 { 50, "DDR" },	  { 100, "QDR" },
+		       { 100, "FDR10" }, { 140, "FDR" },  { 250, "EDR" },
+		       { 500, "HDR" },	 { 1000, "NDR" }, { 2000, "XDR" } };
 	const struct ibv_port_attr *port = &place->device->port.attr;
 	unsigned width = widths[port->active_width ? __builtin_ctz(port->active_width) : 0];
-	unsigned speed = port->active_speed ? __builtin_ctz(port->active_speed) : 0;
+	unsigned code = VB_MAX(port->active_speed, place->device->port.active_speed_ex);
+	unsigned speed = code ? __builtin_ctz(code) : 0;
 	unsigned tenths = width * speeds[speed].tenths;
 
 	snprintf(text, VB_SYSFS_TEXT_MAX - 1, "%u%s Gb/sec (%uX %s)", tenths / 10,

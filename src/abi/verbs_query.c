@@ -87,9 +87,15 @@ static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *va
 
 static int copy_port_attr(const struct vb_device *device, uint32_t port, void *attr, size_t size)
 {
+	const size_t speed_ex_at =
+		offsetof(struct ibv_port_attr, port_cap_flags2) + sizeof(uint32_t);
+	const uint32_t *speed_ex = &device->port.active_speed_ex;
+
 	if (port != VB_PORT)
 		return -EINVAL;
 	copy_sized(attr, size, &device->port.attr, sizeof(device->port.attr));
+	if (size >= speed_ex_at + sizeof(*speed_ex))
+		memcpy((char *)attr + speed_ex_at, speed_ex, sizeof(*speed_ex));
 	return 0;
 }
 

@@ -213,6 +213,7 @@ int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welc
 	seat->request.has_file = seat->file_fd >= 0;
 	seat->request.must_exist = false;
 	seat->request.unmanaged = welcome->unmanaged;
+	seat->request.port_guid = welcome->status.guid;
 	seat->request.rejoining = true;
 	return reply.fds[0];
 }

@@ -102,7 +102,8 @@ static void describe_port(struct vb_port *port, const struct vb_subnet_port_stat
 	attr->subnet_timeout = status->subnet_timeout;
 	attr->init_type_reply = status->init_reply;
 	attr->active_width = status->width;
-	attr->active_speed = status->speed;
+	attr->active_speed = (uint8_t)VB_MIN(status->speed, VB_SPEED_NDR);
+	port->active_speed_ex = status->speed;
 	attr->gid_tbl_len = 1;
 	attr->pkey_tbl_len = VB_SUBNET_PKEYS;
 	port->gids[0].type = IBV_GID_TYPE_IB;

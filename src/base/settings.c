@@ -48,7 +48,7 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 			      "InfiniBand: build the subnet from ibnetdiscover's output" },
 	[VB_SET_NODE] = { "node", "VERBATIM_NODE", VB_SETTING_TEXT, "NAME", NULL, "",
 			  "InfiniBand: the adapter to be, by description or GUID, if not the "
-			  "first" },
+			  "dump's own" },
 	[VB_SET_SM] = { "sm", "VERBATIM_SM", VB_SETTING_CHOICE, NULL, CHOICES("builtin", "none"),
 			"builtin", "InfiniBand: the subnet manager to start with" },
 	[VB_SET_FAULT] = { "fault", "VERBATIM_FAULT", VB_SETTING_LIST, "RULE", NULL, "",

@@ -93,7 +93,8 @@ static int build(const struct vb_subnet_request *request, int file_fd,
 	return instance->subnet ? 0 : vb_topology_out_of_memory(error);
 }
 
-static int check_file(int file_fd, struct vb_topology_error *error)
+/* Two dumps of one subnet may differ in their default host, whose GUID is then given. */
+static int check_file(int file_fd, uint64_t *host_guid, struct vb_topology_error *error)
 {
 	struct vb_subnet_instance other = { .file = "", .file_fd = -1 };
 	int err = map_file(&other, file_fd, error);
@@ -108,12 +109,14 @@ static int check_file(int file_fd, struct vb_topology_error *error)
 				"nodes, that this fabric already runs; leave out "
 				"--topology to join that, or choose another --fabric",
 				vb_hub_subnet.topology.node_count);
+		if (!err)
+			*host_guid = vb_topology_find_host(&other.topology, "", error)->guid;
 	}
 	clear(&other);
 	return err;
 }
 
-static int check(const struct vb_subnet_request *request, int file_fd,
+static int check(const struct vb_subnet_request *request, int file_fd, uint64_t *host_guid,
 		 struct vb_topology_error *error)
 {
 	if (request->unmanaged && !request->rejoining &&
@@ -121,24 +124,28 @@ static int check(const struct vb_subnet_request *request, int file_fd,
 		return vb_topology_fail(error, 0,
 					"--sm none conflicts with the built-in manager that this "
 					"fabric already runs; choose another --fabric");
-	return file_fd < 0 ? 0 : check_file(file_fd, error);
+	return file_fd < 0 ? 0 : check_file(file_fd, host_guid, error);
 }
 
 /* A run that brings a topology starts afresh, unless it comes to see a moved cable. */
 static bool wants_kept_subnet(const struct vb_subnet_request *request, int file_fd)
 {
 	struct vb_topology_error ignored;
+	uint64_t host_guid;
 
 	if (file_fd < 0)
-		return !request->unmanaged || !check(request, -1, &ignored);
-	return vb_hub_subnet.recabled && !check(request, file_fd, &ignored);
+		return !request->unmanaged || !check(request, -1, &host_guid, &ignored);
+	return vb_hub_subnet.recabled && !check(request, file_fd, &host_guid, &ignored);
 }
 
-static const struct vb_topology_port *find_host(const char *name, struct vb_topology_error *error)
+static const struct vb_topology_port *find_host(const char *name, uint64_t default_guid,
+						struct vb_topology_error *error)
 {
 	const struct vb_topology_port *place =
-		vb_topology_find_host(&vb_hub_subnet.topology, name, error);
+		*name ? NULL : vb_topology_find_port(&vb_hub_subnet.topology, default_guid);
 
+	if (!place)
+		place = vb_topology_find_host(&vb_hub_subnet.topology, name, error);
 	if (!place && vb_hub_subnet.file_fd < 0)
 		vb_topology_fail(error, 0,
 				 "no adapter is called \"%.64s\": this fabric has no topology "
@@ -152,14 +159,16 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 						     struct vb_topology_error *error)
 {
 	const struct vb_topology_port *place = NULL;
+	uint64_t host_guid = 0;
 
 	vb_hub_subnet_reap();
 	if (vb_hub_subnet.subnet && !vb_hub_subnet.users && !wants_kept_subnet(request, file_fd))
 		clear(&vb_hub_subnet);
 	vb_hub_subnet.users++;
-	if (!(vb_hub_subnet.subnet ? check(request, file_fd, error)
+	if (!(vb_hub_subnet.subnet ? check(request, file_fd, &host_guid, error)
 				   : build(request, file_fd, ops, error)))
-		place = find_host(request->node, error);
+		place = find_host(request->node,
+				  request->port_guid ? request->port_guid : host_guid, error);
 	if (!place) {
 		vb_hub_subnet_release();
 		return NULL;

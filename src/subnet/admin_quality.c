@@ -30,7 +30,7 @@ void vb_quality_limit(struct vb_quality *quality, const struct vb_subnet_port *p
 {
 	/* Each by the position of its bit; a lane's rate is in half Gb/s. */
 	static const uint8_t lanes[] = { 1, 4, 8, 12, 2 };
-	static const uint8_t lane_rates[] = { 5, 10, 20, 20, 28, 50, 100, 200 };
+	static const uint16_t lane_rates[] = { 5, 10, 20, 20, 28, 50, 100, 200, 400 };
 	unsigned link = lanes[__builtin_ctzll(vb_port_get(port, VB_PI_WIDTH_ACTIVE))] *
 			lane_rates[__builtin_ctz(port->speed)] / 2U;
 

@@ -87,7 +87,9 @@ static bool take_link(uint8_t *info, const uint8_t *wanted)
 	       take_mask(info, wanted, VB_PI_WIDTH_ENABLED, VB_PI_WIDTH_SUPPORTED) &&
 	       take_mask(info, wanted, VB_PI_SPEED_ENABLED, VB_PI_SPEED_SUPPORTED) &&
 	       take_mask(info, wanted, VB_PI_EXTENDED_SPEED_ENABLED,
-			 VB_PI_EXTENDED_SPEED_SUPPORTED);
+			 VB_PI_EXTENDED_SPEED_SUPPORTED) &&
+	       take_mask(info, wanted, VB_PI_EXTENDED_SPEED2_ENABLED,
+			 VB_PI_EXTENDED_SPEED2_SUPPORTED);
 }
 
 static bool take_address(uint8_t *info, const uint8_t *wanted)

@@ -3,7 +3,9 @@
 #include "subnet/manager.h"
 
 #define PLAIN_SPEEDS (VB_SPEED_SDR | VB_SPEED_DDR | VB_SPEED_QDR)
+#define EXTENDED_SPEEDS (VB_SPEED_FDR | VB_SPEED_EDR | VB_SPEED_HDR | VB_SPEED_NDR)
 #define EXTENDED_SPEED_SHIFT 4
+#define EXTENDED_SPEED2_SHIFT 8
 
 static const uint8_t narrowest_first[] = { VB_WIDTH_1X, VB_WIDTH_2X, VB_WIDTH_4X, VB_WIDTH_8X,
 					   VB_WIDTH_12X };
@@ -33,15 +35,20 @@ static unsigned speeds_enabled(const struct vb_subnet_port *port)
 
 	if (port->place->speed == VB_SPEED_FDR10 && (speeds & VB_SPEED_QDR))
 		speeds |= VB_SPEED_FDR10;
+	/* So that a tool that knows nothing of XDR can still slow a link. */
+	if (speeds & VB_SPEED_NDR)
+		speeds |= vb_port_get(port, VB_PI_EXTENDED_SPEED2_ENABLED) << EXTENDED_SPEED2_SHIFT;
 	return speeds;
 }
 
-static void set_up(struct vb_subnet_port *port, uint8_t width, uint8_t speed)
+static void set_up(struct vb_subnet_port *port, uint8_t width, uint16_t speed)
 {
 	port->speed = speed;
 	vb_port_set(port, VB_PI_WIDTH_ACTIVE, width);
 	vb_port_set(port, VB_PI_SPEED_ACTIVE, VB_MIN(speed, VB_SPEED_QDR));
-	vb_port_set(port, VB_PI_EXTENDED_SPEED_ACTIVE, speed >> EXTENDED_SPEED_SHIFT);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED_ACTIVE,
+		    VB_MIN(speed, VB_SPEED_NDR) >> EXTENDED_SPEED_SHIFT);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED2_ACTIVE, speed >> EXTENDED_SPEED2_SHIFT);
 	vb_port_set(port, VB_PI_PHYSICAL_STATE, VB_PHYSICAL_UP);
 	vb_port_set(port, VB_PI_STATE, VB_LINK_INIT);
 }
@@ -57,13 +64,16 @@ void vb_link_power_on(struct vb_subnet_port *port)
 {
 	const struct vb_topology_port *place = port->place;
 	unsigned speeds = place->speed * 2U - 1;
+	unsigned extended = (speeds & EXTENDED_SPEEDS) >> EXTENDED_SPEED_SHIFT;
 
 	vb_port_set(port, VB_PI_WIDTH_SUPPORTED, widths_up_to(place->width));
 	vb_port_set(port, VB_PI_WIDTH_ENABLED, widths_up_to(place->width));
 	vb_port_set(port, VB_PI_SPEED_SUPPORTED, speeds & PLAIN_SPEEDS);
 	vb_port_set(port, VB_PI_SPEED_ENABLED, speeds & PLAIN_SPEEDS);
-	vb_port_set(port, VB_PI_EXTENDED_SPEED_SUPPORTED, speeds >> EXTENDED_SPEED_SHIFT);
-	vb_port_set(port, VB_PI_EXTENDED_SPEED_ENABLED, speeds >> EXTENDED_SPEED_SHIFT);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED_SUPPORTED, extended);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED_ENABLED, extended);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED2_SUPPORTED, speeds >> EXTENDED_SPEED2_SHIFT);
+	vb_port_set(port, VB_PI_EXTENDED_SPEED2_ENABLED, speeds >> EXTENDED_SPEED2_SHIFT);
 	vb_port_set(port, VB_PI_DOWN_DEFAULT, VB_PHYSICAL_POLLING);
 	set_up(port, place->width, place->speed);
 	if (port->number == 0 && !place->node->enhanced_port0)
@@ -85,7 +95,7 @@ static void train(struct vb_subnet_port *a, struct vb_subnet_port *b)
 	if (a_state == VB_PHYSICAL_DISABLED || b_state == VB_PHYSICAL_DISABLED ||
 	    (a_state == VB_PHYSICAL_SLEEP && b_state == VB_PHYSICAL_SLEEP))
 		return;
-	uint8_t speed = (uint8_t)(1U << (31 - __builtin_clz(speeds)));
+	uint16_t speed = (uint16_t)(1U << (31 - __builtin_clz(speeds)));
 
 	set_up(a, width, speed);
 	set_up(b, width, speed);

@@ -41,8 +41,8 @@ struct vb_subnet_port {
 	uint64_t lease_end; /* of its M_Key protection; 0 while the lease does not run */
 	uint64_t flood;	    /* the last multicast flood that came in here */
 	uint32_t reregistrations;
+	uint16_t speed; /* enum vb_link_speed */
 	uint8_t number;
-	uint8_t speed; /* enum vb_link_speed */
 	bool unplugged;
 	bool runs_manager; /* a program's, not the built-in one */
 	uint8_t info[VB_SMP_DATA_LEN];

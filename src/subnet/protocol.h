@@ -28,11 +28,13 @@ enum vb_subnet_message {
 
 struct vb_subnet_request {
 	char node[VB_SUBNET_NAME_SIZE];
+	uint64_t port_guid; /* that it had under an earlier hub, or 0 */
 	uint8_t has_file;
 	uint8_t must_exist; /* a file was named but cannot be read, so the default will not do */
 	uint8_t unmanaged;
 	uint8_t keep; /* for a while after its last user, so that a script's next run can join it */
 	uint8_t rejoining; /* after a restart of the hub: take the subnet as it is */
+	uint8_t reserved[3];
 };
 
 struct vb_subnet_welcome {

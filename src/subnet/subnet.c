@@ -16,7 +16,9 @@ static void init_end_port(struct vb_subnet_port *port)
 	vb_port_set(port, VB_PI_GID_PREFIX, VB_GID_PREFIX_DEFAULT);
 	vb_port_set(port, VB_PI_CAPABILITIES,
 		    END_PORT_CAPABILITIES | (adapter ? VB_CAP_CM | VB_CAP_REREGISTER : 0));
-	vb_port_set(port, VB_PI_CAPABILITIES2, VB_CAP2_WIDTH_2X | VB_CAP2_HDR | VB_CAP2_NDR);
+	vb_port_set(port, VB_PI_CAPABILITIES2,
+		    VB_CAP2_WIDTH_2X | VB_CAP2_HDR | VB_CAP2_NDR | VB_CAP2_EXTENDED_SPEEDS2 |
+			    VB_CAP2_XDR);
 	vb_port_set(port, VB_PI_GUID_CAP, VB_SUBNET_GUIDS);
 	vb_port_set(port, VB_PI_RESPONSE_TIME, VB_SUBNET_LIFETIME);
 	vb_hash_insert(&port->node->subnet->ports_by_guid, &port->by_guid, port->place->guid);

@@ -36,16 +36,17 @@ struct vb_subnet_port_status {
 	uint16_t capabilities2;
 	uint16_t lid;
 	uint16_t sm_lid;
+	uint16_t speed;
 	uint8_t lmc;
 	uint8_t sm_sl;
 	uint8_t state;
 	uint8_t physical_state;
 	uint8_t width;
-	uint8_t speed;
 	uint8_t mtu;
 	uint8_t vl_cap;
 	uint8_t subnet_timeout;
 	uint8_t init_reply;
+	uint8_t reserved[7];
 	uint16_t pkeys[VB_SUBNET_PKEYS];
 };
 

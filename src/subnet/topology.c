@@ -57,8 +57,8 @@ static uint64_t node_digest(const struct vb_topology_node *node)
 		if (!port->peer)
 			continue;
 		digest = mix(mix(digest, port->guid), port->peer->node->guid);
-		digest = mix(digest,
-			     i << 24 | port->peer->number << 16 | port->width << 8 | port->speed);
+		digest = mix(mix(digest, i << 16 | port->peer->number << 8 | port->width),
+			     port->speed);
 	}
 	return digest;
 }
@@ -182,13 +182,46 @@ static const struct vb_topology_port *first_cabled_port(const struct vb_topology
 	return &node->ports[1];
 }
 
+const struct vb_topology_port *vb_topology_find_port(const struct vb_topology *topology,
+						     uint64_t guid)
+{
+	const struct vb_topology_port *port = NULL;
+
+	for (uint32_t i = 0; !port && i < topology->node_count; i++)
+		if (topology->nodes[i]->type == VB_NODE_ADAPTER)
+			port = port_with_guid(topology->nodes[i], guid);
+	return port;
+}
+
+/* A switch that can do SHARP's reductions has an adapter of its own for them. */
+static bool is_part_of_switch(const struct vb_topology_node *node)
+{
+	return strstr(node->description, "Aggregation Node");
+}
+
+static const struct vb_topology_port *default_host(const struct vb_topology *topology)
+{
+	const struct vb_topology_port *port =
+		vb_topology_find_port(topology, topology->origin_guid);
+
+	if (port)
+		return port;
+	for (uint32_t i = 0; i < topology->node_count; i++) {
+		const struct vb_topology_node *node = topology->nodes[i];
+
+		if (node->type == VB_NODE_ADAPTER &&
+		    (!port || (is_part_of_switch(port->node) && !is_part_of_switch(node))))
+			port = first_cabled_port(node);
+	}
+	return port;
+}
+
 const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *topology,
 						     const char *name,
 						     struct vb_topology_error *error)
 {
-	for (uint32_t i = 0; !*name && i < topology->node_count; i++)
-		if (topology->nodes[i]->type == VB_NODE_ADAPTER)
-			return first_cabled_port(topology->nodes[i]);
+	if (!*name)
+		return default_host(topology);
 
 	const struct vb_topology_node *node = vb_topology_find_node(topology, name, error);
 

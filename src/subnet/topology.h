@@ -21,12 +21,12 @@ struct vb_topology_port {
 	struct vb_topology_node *node;
 	struct vb_topology_port *peer; /* NULL without a cable */
 	uint64_t guid;
-	uint32_t line; /* that describes its cable */
-	uint16_t lid;  /* as dumped, or 0 */
+	uint32_t line;	/* that describes its cable */
+	uint16_t lid;	/* as dumped, or 0 */
+	uint16_t speed; /* enum vb_link_speed */
 	uint8_t lmc;
 	uint8_t number;
 	uint8_t width; /* enum vb_link_width */
-	uint8_t speed; /* enum vb_link_speed */
 };
 
 struct vb_topology_node {
@@ -47,6 +47,7 @@ struct vb_topology_node {
 struct vb_topology {
 	struct vb_topology_node **nodes; /* in the file's order */
 	uint32_t node_count;
+	uint64_t origin_guid; /* of the port that the dump was made from, or 0 */
 };
 
 struct vb_topology_error {
@@ -71,7 +72,14 @@ const struct vb_topology_node *vb_topology_find_node(const struct vb_topology *t
 						     const char *name,
 						     struct vb_topology_error *error);
 
-/* The port that a program on adapter `name` uses. An empty name means the first adapter. */
+/* The cabled port of an adapter that has this GUID, or NULL. */
+const struct vb_topology_port *vb_topology_find_port(const struct vb_topology *topology,
+						     uint64_t guid);
+
+/*
+ * The port that a program on adapter `name` uses. An empty name means the dump's origin, or else
+ * the first adapter of a host.
+ */
 const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *topology,
 						     const char *name,
 						     struct vb_topology_error *error);

@@ -25,7 +25,7 @@ static int compare_nodes(const void *left, const void *right)
 }
 
 /* Where the two ends of a cable disagree, the link runs at the lower setting. */
-static uint8_t agree(uint8_t a, uint8_t b)
+static uint16_t agree(uint16_t a, uint16_t b)
 {
 	return a && (!b || a < b) ? a : b;
 }
@@ -67,7 +67,7 @@ static int plug(const struct vb_cable_end *end, struct vb_topology_node *remote,
 	near->peer = far;
 	far->peer = near;
 	near->line = far->line = end->line;
-	near->width = far->width = agree(near->width, far->width);
+	near->width = far->width = (uint8_t)agree(near->width, far->width);
 	near->speed = far->speed = agree(near->speed, far->speed);
 	return 0;
 }

@@ -5,6 +5,7 @@
 #include "wire/plain_text.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +13,12 @@
 #define MAX_PORT_NUMBER 254
 #define FIRST_INVENTED_GUID ((uint64_t)VB_TOPOLOGY_VENDOR_ID << 40 | 0x100)
 #define INVENTED_GUID_STEP 0x100 /* leaves room for the ports' */
+
+#define HEADING "# Topology file:"
+
+/* What the diagnostics' libraries, --show, and verbatim itself print beside a dump. */
+static const char *const log_lines[] = { "*.c:[0-9]*;*", "ibwarn: *", "ibdebug: *", "DR path *",
+					 "verbatim: *" };
 
 /* The lines of the form "name=value" that come before a node. */
 enum setting {
@@ -49,7 +56,7 @@ static const struct {
 
 struct name {
 	const char *text;
-	uint8_t code;
+	uint16_t code;
 };
 
 static const struct name node_types[] = {
@@ -61,16 +68,11 @@ static const struct name node_types[] = {
 };
 
 static const struct name speeds[] = {
-	{ "SDR", VB_SPEED_SDR },
-	{ "DDR", VB_SPEED_DDR },
-	{ "QDR", VB_SPEED_QDR },
-	{ "FDR10", VB_SPEED_FDR10 },
-	{ "FDR", VB_SPEED_FDR },
-	{ "EDR", VB_SPEED_EDR },
-	{ "HDR", VB_SPEED_HDR },
-	{ "NDR", VB_SPEED_NDR },
-	{ "XDR", VB_SPEED_NDR }, /* the fastest that we model */
-	{ 0 },
+	{ "SDR", VB_SPEED_SDR }, { "DDR", VB_SPEED_DDR },
+	{ "QDR", VB_SPEED_QDR }, { "FDR10", VB_SPEED_FDR10 },
+	{ "FDR", VB_SPEED_FDR }, { "EDR", VB_SPEED_EDR },
+	{ "HDR", VB_SPEED_HDR }, { "NDR", VB_SPEED_NDR },
+	{ "XDR", VB_SPEED_XDR }, { 0 },
 };
 
 /* Widest first. */
@@ -110,7 +112,7 @@ static int expected(struct parser *parser, const char *what)
 	return FAIL(parser, "expected %s, but found '%s'", what, found);
 }
 
-static uint8_t scan_name(char **at, const struct name *names)
+static uint16_t scan_name(char **at, const struct name *names)
 {
 	while (names->text && !vb_scan_word(at, names->text))
 		names++;
@@ -317,7 +319,7 @@ static void scan_rate(char *at, struct vb_topology_port *port)
 	if (!vb_scan_number(&at, 10, &lanes) || (*at != 'x' && *at != 'X'))
 		return;
 	at++;
-	uint8_t speed = scan_name(&at, speeds);
+	uint16_t speed = scan_name(&at, speeds);
 
 	if (speed)
 		port->speed = speed;
@@ -377,16 +379,29 @@ static int parse_port(struct parser *parser)
 	return 0;
 }
 
+/* Reads: # Initiated from node 0002c903000a0000 port 0002c903000a0001 */
+static void scan_origin(char **at, struct vb_topology *topology)
+{
+	uint64_t guid;
+
+	if (vb_scan_char(at, '#') && vb_scan_word(at, "Initiated") && vb_scan_word(at, "from") &&
+	    vb_scan_word(at, "node") && vb_scan_number(at, 16, &guid) && vb_scan_word(at, "port") &&
+	    vb_scan_number(at, 16, &guid))
+		topology->origin_guid = guid;
+}
+
 static int parse_line(struct parser *parser)
 {
 	char **at = &parser->at;
 
-	if (vb_scan_at_end(at))
+	if (vb_scan_at_end(at)) {
+		scan_origin(at, parser->topology);
 		return 0;
+	}
 	if (**at == '[')
 		return parse_port(parser);
 
-	uint8_t type = scan_name(at, node_types);
+	uint8_t type = (uint8_t)scan_name(at, node_types);
 
 	if (type)
 		return parse_node(parser, type);
@@ -397,11 +412,15 @@ static int parse_line(struct parser *parser)
 	if (vb_scan_word(at, "Chassis") || vb_scan_word(at, "Non-Chassis") ||
 	    vb_scan_word(at, "Hostname"))
 		return 0;
+	for (size_t i = 0; i < VB_COUNT(log_lines); i++)
+		if (!fnmatch(log_lines[i], *at, 0))
+			return 0;
 	return expected(parser, "a node (Switch, Ca, Hca, Rt), a [port] or a # comment");
 }
 
 static int parse_lines(struct parser *parser, char *text)
 {
+	const char *heading = strstr(text, HEADING);
 	size_t most = 1; /* each node or port line has two quotes and a port of its own */
 
 	for (const char *c = text; (c = strchr(c, '"')) && most <= 4 * VB_TOPOLOGY_MAX_PORTS; c++)
@@ -412,10 +431,13 @@ static int parse_lines(struct parser *parser, char *text)
 	if (!parser->ends || !parser->topology->nodes)
 		return vb_topology_out_of_memory(parser->error);
 	while ((parser->at = strsep(&text, "\n"))) {
+		/* Such as a shell's prompt. A line with a quote could be a mistyped node. */
+		bool is_preamble = heading && parser->at < heading && !strchr(parser->at, '"');
+
 		parser->line++;
 		int err = parse_line(parser);
 
-		if (err)
+		if (err && !is_preamble)
 			return err;
 	}
 	return vb_topology_connect(parser->topology, parser->ends, parser->end_count,

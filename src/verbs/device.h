@@ -28,6 +28,7 @@ static inline bool vb_gid_in_use(const struct vb_gid *entry)
 
 struct vb_port {
 	struct ibv_port_attr attr; /* gid_tbl_len and pkey_tbl_len bound the tables */
+	uint32_t active_speed_ex; /* which older headers lack; 0 if attr.active_speed says it all */
 	struct vb_gid gids[VB_MAX_GIDS];
 	uint16_t pkeys[VB_MAX_PKEYS]; /* host order */
 };

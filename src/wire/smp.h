@@ -119,6 +119,9 @@ enum vb_port_info_field {
 	VB_PI_SUBNET_TIMEOUT = VB_FIELD(411, 5),
 	VB_PI_RESPONSE_TIME = VB_FIELD(419, 5),
 	VB_PI_ERROR_THRESHOLDS = VB_FIELD(424, 8),
+	VB_PI_EXTENDED_SPEED2_ACTIVE = VB_FIELD(449, 2),
+	VB_PI_EXTENDED_SPEED2_SUPPORTED = VB_FIELD(451, 2),
+	VB_PI_EXTENDED_SPEED2_ENABLED = VB_FIELD(453, 3),
 	VB_PI_CAPABILITIES2 = VB_FIELD(480, 16),
 	VB_PI_EXTENDED_SPEED_ACTIVE = VB_FIELD(496, 4),
 	VB_PI_EXTENDED_SPEED_SUPPORTED = VB_FIELD(500, 4),
@@ -147,7 +150,7 @@ enum vb_link_width {
 	VB_WIDTH_2X = 16,
 };
 
-/* As verbs codes them: LinkSpeed, Mellanox's FDR10, then LinkSpeedExt in the upper half. */
+/* As verbs codes them: LinkSpeed, Mellanox's FDR10, LinkSpeedExt, then LinkSpeedExt2. */
 enum vb_link_speed {
 	VB_SPEED_SDR = 1,
 	VB_SPEED_DDR = 2,
@@ -157,6 +160,7 @@ enum vb_link_speed {
 	VB_SPEED_EDR = 32,
 	VB_SPEED_HDR = 64,
 	VB_SPEED_NDR = 128,
+	VB_SPEED_XDR = 256,
 };
 
 enum vb_port_capability {
@@ -172,6 +176,8 @@ enum vb_port_capability {
 	VB_CAP2_WIDTH_2X = 1 << 4,
 	VB_CAP2_HDR = 1 << 5,
 	VB_CAP2_NDR = 1 << 10,
+	VB_CAP2_EXTENDED_SPEEDS2 = 1 << 11,
+	VB_CAP2_XDR = 1 << 12,
 };
 
 enum vb_mellanox_port_info_field {

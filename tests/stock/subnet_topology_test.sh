@@ -18,8 +18,7 @@ refused() {
 # survives_a_round_trip FILE [OPTION...]: the options are ibnetdiscover's.
 survives_a_round_trip() {
 	run first --topology "$1" -- ibnetdiscover "${@:2}"
-	run second --topology first.log --node "$(sed -n 's/^# Initiated.* port //p' first.log)" -- \
-		ibnetdiscover "${@:2}"
+	run second --topology first.log -- ibnetdiscover "${@:2}"
 	diff <(grep -v '^# Topology' first.log) <(grep -v '^# Topology' second.log)
 }
 
@@ -62,6 +61,17 @@ expect back-to-back 'dlid\.+2$'
 run piped --topology <(cat "$FAT_TREE") --node host3 -- smpquery -D nodedesc 0
 expect piped host3
 
+# Tools from before XDR see it only in sysfs, in a path's rate and in PortInfo's bytes.
+printf 'Hca 1 "a"\n[1] "b"[1] # 4xXDR\nHca 1 "b"\n' >xdr.topo
+run xdr --topology xdr.topo -- sh -ec 'cat /sys/class/infiniband/vb_ib0/ports/1/rate
+	saquery --src-to-dst 1:2; smpdump -D 0 0x15 1; ibv_devinfo -v
+	ibportstate -D 0 1 espeed 2 reset >/dev/null || true; ibstat'
+expect xdr '^800 Gb/sec \(4X XDR\)'
+expect xdr 'rate\.+0x97$'
+expect xdr ' 2900 0000 1c30 8f0f'
+expect xdr 'active_speed:.*\(128\)'
+expect xdr 'Rate: 100$'
+
 sed '/^Ca.*host2/s/Ca/Cb/' "$FAT_TREE" >broken.topo
 refused "broken.topo: line $(grep -n ^Cb broken.topo | cut -d: -f1): expected a node" \
 	run --topology broken.topo -- touch started
@@ -75,6 +85,9 @@ expect joined host4
 run dump --fabric lab -- ibnetdiscover
 sed 's/$/\r/' dump.log >saved.topo
 run same --fabric lab --topology saved.topo --node host2 -- ibstat
+run dump --fabric lab --node host3 -- ibnetdiscover
+run origin --fabric lab --topology dump.log -- smpquery -D nodedesc 0
+expect origin host3
 run apart --topology pair.topo -- ibstat
 refused 'conflicts.*--fabric' run --fabric lab --topology pair.topo -- touch started
 refused 'sm none conflicts' run --fabric lab --sm none -- touch started

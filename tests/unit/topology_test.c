@@ -112,6 +112,36 @@ static void only_a_rate_in_a_comment_sets_the_link(void **state)
 	vb_topology_free(&topology);
 }
 
+#define ORIGIN(node, port) "# Initiated from node " node " port " port "\n"
+#define MODERN                                                                                     \
+	"Switch 8 \"S-0000000000000100\"\n"                                                        \
+	"[1] \"H-0000000000000108\"[1](108) # 4xNDR\n"                                             \
+	"[2] \"H-0000000000000200\"[1](201) # 4xXDR\n"                                             \
+	"[3] \"H-0000000000000300\"[1](301)\n"                                                     \
+	"[4] \"H-0000000000000300\"[2](302)\n"                                                     \
+	"Ca 1 \"H-0000000000000108\" # \"Mellanox Technologies Aggregation Node\"\n"               \
+	"Ca 1 \"H-0000000000000200\"\n"                                                            \
+	"Ca 2 \"H-0000000000000300\"\n"
+
+static uint64_t default_guid(const char *text)
+{
+	struct vb_topology topology = parse(text, strlen(text));
+	uint64_t guid = vb_topology_find_host(&topology, "", &error)->guid;
+
+	vb_topology_free(&topology);
+	return guid;
+}
+
+static void the_default_host_is_the_dumps_origin(void **state)
+{
+	assert_int_equal(default_guid(ORIGIN("0000000000000300", "0000000000000302") MODERN),
+			 0x302);
+	assert_int_equal(default_guid(ORIGIN("0000000000000100", "0000000000000100") MODERN),
+			 0x201);
+	assert_int_equal(default_guid(ORIGIN("<redacted>", "<redacted>") MODERN), 0x201);
+	assert_int_equal(default_guid(MODERN), 0x201);
+}
+
 static size_t respell(char *out, const char *prefix, char from, const char *to)
 {
 	char *at = stpcpy(out, prefix);
@@ -144,6 +174,27 @@ static void saving_it_differently_changes_nothing(void **state)
 	}
 }
 
+static void what_was_printed_beside_a_dump_is_skipped(void **state)
+{
+	static const char *const lines[] = {
+		"\nsrc/query_smp.c:195; umad (DR path slid 0; dlid 0; 0,1,4 Attr 0x11:0) bad "
+		"status 110\n",
+		"\n/build/rdma-core-44.0/libibnetdisc/ibnetdisc.c:213; Failed to find 0x5 port 1\n",
+		"\nibwarn: [2833] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; "
+		"0,0)\n",
+		"\nDR path slid 0; dlid 0; 0,1 -> new remote Switch {05} portnum 0 lid 1-1 "
+		"\"core\"\n",
+	};
+	static const char prompt[] =
+		"[root@node7 ~]# ibnetdiscover\nsudo: unable to resolve host\n";
+	uint64_t digest = digest_of(dump, strlen(dump));
+	char text[8 * sizeof(dump)];
+
+	for (size_t i = 0; i < VB_COUNT(lines); i++)
+		assert_int_equal(digest_of(text, respell(text, lines[i], '\n', lines[i])), digest);
+	assert_int_equal(digest_of(text, respell(text, prompt, '\n', "\n")), digest);
+}
+
 static void expect_description(const void *text, size_t len, const char *description)
 {
 	struct vb_topology topology = parse(text, len);
@@ -172,6 +223,8 @@ static void refuses_with_line_and_cause(void **state)
 		{ "", 0, "no adapter" },
 		{ "Switch 8 \"s\"", 0, "no adapter" },
 		{ "\n\nSwich 8 \"s\"", 3, "found 'Swich 8" },
+		{ "Swich 8 \"s\"\n# Topology file:", 1, "found 'Swich 8" },
+		{ "# Topology file:\nvendor=5", 2, "found 'vendor=5" },
 		{ "Ca \"a\"", 1, "number of ports" },
 		{ "Ca 255 \"a\"", 1, "1 to 254 ports" },
 		{ "Ca 1 \"a", 1, "double quotes" },
@@ -310,6 +363,8 @@ int main(void)
 		cmocka_unit_test(only_a_rate_in_a_comment_sets_the_link),
 		cmocka_unit_test(saving_it_differently_changes_nothing),
 		cmocka_unit_test(descriptions_keep_their_characters),
+		cmocka_unit_test(what_was_printed_beside_a_dump_is_skipped),
+		cmocka_unit_test(the_default_host_is_the_dumps_origin),
 		cmocka_unit_test(refuses_with_line_and_cause),
 		cmocka_unit_test(sizes_are_bounded),
 		cmocka_unit_test(survives_truncation_and_lack_of_memory),
