@@ -115,6 +115,7 @@ void vb_lab_attach(struct vb_device *device)
 	vb_limits_apply(device, &(struct vb_text){ 0 });
 	vb_lab.lid = &device->port.attr.lid;
 	vb_lab.gid = device->port.gids[0].gid.raw;
+	vb_lab.pkeys = device->port.pkeys;
 	vb_lab.packets_changed = follow_packets;
 	if (vb_lab.packets)
 		follow_packets();

@@ -58,6 +58,15 @@ static int judge(struct ib_device *ib, struct vb_subnet_reach reach)
 		forget_verdicts(ib);
 
 	int status = ask(VB_SUBNET_REACH, &reach, sizeof(reach));
+
+	if (status == -EACCES) {
+		vb_lab_explain("packets with P_Key 0x%04x do not reach LID %u: a port on the way "
+			       "is not in "
+			       "that partition, or both ends are limited members",
+			       reach.pkey, reach.dlid);
+		status = -EHOSTUNREACH;
+	}
+
 	struct verdict *verdict =
 		!status || status == -EHOSTUNREACH ? vb_alloc(sizeof(*verdict)) : NULL;
 

@@ -2,6 +2,7 @@
 #include "cm/conn.h"
 
 #include "base/bytes.h"
+#include "wire/smp.h"
 
 #define TRIES 4
 
@@ -24,9 +25,12 @@ struct vb_mad_addr vb_sa_address(const struct vb_cm *cm)
 {
 	const struct ibv_port_attr *port = &vb_cm_port(cm)->attr;
 
-	return (struct vb_mad_addr){
-		.qpn = VB_QPN_GSI, .qkey = VB_QKEY_GSI, .lid = port->sm_lid, .sl = port->sm_sl
-	};
+	/* Only in the default partition is the administrator sure to be a member. */
+	return (struct vb_mad_addr){ .qpn = VB_QPN_GSI,
+				     .qkey = VB_QKEY_GSI,
+				     .lid = port->sm_lid,
+				     .pkey_index = vb_cm_pkey_index(cm, VB_PKEY_DEFAULT),
+				     .sl = port->sm_sl };
 }
 
 static void done(struct vb_mad_send *send, int status, const struct vb_mad_received *response)

@@ -199,7 +199,8 @@ uint64_t vb_cm_remote_service(const struct vb_cm_conn *conn);
 /* Takes the path of a request, turned our way. */
 void vb_cm_take_path(struct vb_cm_conn *conn, const struct vb_cm_message *request,
 		     const struct vb_mad_addr *from);
-uint16_t vb_cm_pkey_index(const struct vb_cm_conn *conn);
+/* Where the port has that partition, as a full member if it can; otherwise 0. */
+uint16_t vb_cm_pkey_index(const struct vb_cm *cm, uint16_t pkey);
 struct vb_mad_addr vb_cm_mad_address(const struct vb_cm_conn *conn);
 struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm *cm, const struct vb_path *path);
 /* Fills in our own end of a path, and on RoCE, where nobody is asked, its properties. */

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "wire/path_record.h"
+#include "wire/smp.h"
 
 #include <string.h>
 
@@ -12,7 +13,11 @@
 struct vb_cm_lookup {
 	struct vb_sa_query query;
 	struct vb_cm_conn *conn;
+	uint64_t timeout;
+	bool may_widen; /* to any partition, if the path's has no record */
 };
+
+static int look_up(struct vb_cm_conn *conn, uint64_t timeout, bool in_any_partition);
 
 void vb_cm_start_path(const struct vb_cm_conn *conn, struct vb_path *path)
 {
@@ -58,11 +63,16 @@ static void take_record(struct vb_path *path, const uint8_t *bytes)
 
 static void lookup_answered(struct vb_sa_query *query, int status, const uint8_t *record)
 {
-	struct vb_cm_conn *conn = vb_container_of(query, struct vb_cm_lookup, query)->conn;
+	const struct vb_cm_lookup *lookup = vb_container_of(query, struct vb_cm_lookup, query);
+	struct vb_cm_conn *conn = lookup->conn;
+	bool widen = status == -ENOENT && lookup->may_widen;
+	uint64_t timeout = lookup->timeout;
 
 	vb_free(conn->lookup);
 	conn->lookup = NULL;
-	if (status == -ECANCELED)
+	if (widen)
+		status = look_up(conn, timeout, true);
+	if (status == -ECANCELED || conn->lookup)
 		return;
 	if (record)
 		take_record(&conn->base.path, record);
@@ -72,11 +82,27 @@ static void lookup_answered(struct vb_sa_query *query, int status, const uint8_t
 			   &(struct vb_conn_event){ .type = VB_CONN_RESOLVED, .status = status });
 }
 
-static int look_up(struct vb_cm_conn *conn, uint64_t timeout)
+/*
+ * On Linux an IP address belongs to an IPoIB interface, and so to one partition: that at index 0,
+ * unless a child interface has been made for another. Our addresses stand for all of those.
+ */
+static bool has_other_partitions(const struct vb_cm_conn *conn)
+{
+	const struct vb_port *port = vb_cm_port(conn->cm);
+
+	for (int i = 1; i < port->attr.pkey_tbl_len; i++)
+		if (port->pkeys[i] & VB_PKEY_PARTITION)
+			return conn->base.path.pkey == port->pkeys[0];
+	return false;
+}
+
+static int look_up(struct vb_cm_conn *conn, uint64_t timeout, bool in_any_partition)
 {
 	const uint64_t components = VB_PATH_SERVICE_ID | VB_PATH_DGID | VB_PATH_SGID |
-				    VB_PATH_REVERSIBLE | VB_PATH_COUNT;
+				    VB_PATH_REVERSIBLE | VB_PATH_COUNT |
+				    (in_any_partition ? 0 : VB_PATH_PKEY);
 	struct vb_path_record wanted = { .service_id = vb_cm_remote_service(conn),
+					 .pkey = in_any_partition ? 0 : conn->base.path.pkey,
 					 .reversible = true,
 					 .path_count = 1 };
 	struct vb_cm_lookup *lookup = vb_alloc(sizeof(*lookup));
@@ -90,6 +116,8 @@ static int look_up(struct vb_cm_conn *conn, uint64_t timeout)
 						     VB_SA_PATH_RECORD, components));
 	lookup->query.answered = lookup_answered;
 	lookup->conn = conn;
+	lookup->timeout = timeout;
+	lookup->may_widen = !in_any_partition && has_other_partitions(conn);
 	err = vb_sa_ask(conn->cm, &lookup->query, timeout);
 	if (err)
 		vb_free(lookup);
@@ -174,7 +202,7 @@ int vb_cm_conn_resolve(struct vb_conn *base, uint64_t timeout)
 	if (!err)
 		base->path = path;
 	if (!err && !vb_cm_is_roce(conn->cm))
-		err = look_up(conn, timeout);
+		err = look_up(conn, timeout, false);
 	if (err && err != -EHOSTUNREACH)
 		return err;
 	if (!conn->lookup)
@@ -209,12 +237,14 @@ void vb_cm_take_path(struct vb_cm_conn *conn, const struct vb_cm_message *reques
 	}
 }
 
-uint16_t vb_cm_pkey_index(const struct vb_cm_conn *conn)
+uint16_t vb_cm_pkey_index(const struct vb_cm *cm, uint16_t pkey)
 {
-	uint16_t pkey = conn->base.path.pkey;
-	int index = pkey ? vb_port_find_pkey(vb_cm_port(conn->cm), pkey) : 0;
+	int full = vb_port_find_pkey(vb_cm_port(cm), pkey | VB_PKEY_FULL);
+	int limited = vb_port_find_pkey(vb_cm_port(cm), pkey & VB_PKEY_PARTITION);
 
-	return (uint16_t)VB_MAX(index, 0);
+	if (!(pkey & VB_PKEY_PARTITION))
+		return 0;
+	return (uint16_t)(full >= 0 ? full : VB_MAX(limited, 0));
 }
 
 struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm *cm, const struct vb_path *path)
@@ -251,7 +281,7 @@ struct vb_mad_addr vb_cm_mad_address(const struct vb_cm_conn *conn)
 				       .qkey = VB_QKEY_GSI,
 				       .flow_label = path->flow_label,
 				       .lid = path->dlid,
-				       .pkey_index = vb_cm_pkey_index(conn),
+				       .pkey_index = vb_cm_pkey_index(conn->cm, path->pkey),
 				       .sl = path->sl,
 				       .path_bits = vector.src_path_bits,
 				       .rate = path->rate,

@@ -5,6 +5,7 @@
 #include "verbs/lab.h"
 #include "verbs/transport.h"
 #include "wire/cm.h"
+#include "wire/smp.h"
 
 static struct vb_endpoint *endpoint_of(struct vb_subject *subject)
 {
@@ -82,6 +83,21 @@ static void add_rejection(struct vb_text *why, const struct vb_conn_event *event
 	}
 }
 
+static void add_partitions(struct vb_text *why, const struct vb_port *port)
+{
+	struct vb_text keys = { 0 };
+
+	for (int i = 0; i < port->attr.pkey_tbl_len; i++)
+		if (port->pkeys[i] & VB_PKEY_PARTITION)
+			vb_text_add(&keys, " 0x%04x", port->pkeys[i]);
+	if (port->attr.link_layer == IBV_LINK_LAYER_INFINIBAND &&
+	    strcmp(keys.chars, " 0xffff") != 0)
+		vb_text_add(why,
+			    "; both ports must be in one partition, and one of them as a full "
+			    "member (0x8000). This port's P_Keys are%s",
+			    keys.chars);
+}
+
 void vb_endpoint_explain(const struct vb_endpoint *endpoint, const struct vb_conn_event *event)
 {
 	char peer[VB_ADDRESS_TEXT_LEN] = "a service";
@@ -91,6 +107,8 @@ void vb_endpoint_explain(const struct vb_endpoint *endpoint, const struct vb_con
 		return;
 	if (event->rejection)
 		add_rejection(&why, event);
+	else if (event->status == -ETIMEDOUT && event->type == VB_CONN_RESOLVED)
+		vb_text_add(&why, "the subnet administrator did not answer the path lookup");
 	else if (event->status == -ETIMEDOUT)
 		vb_text_add(&why, "the peer did not answer in time");
 	else if (event->status == -ECONNRESET)
@@ -100,6 +118,8 @@ void vb_endpoint_explain(const struct vb_endpoint *endpoint, const struct vb_con
 		vb_text_add(&why, "no path leads there");
 	else
 		vb_text_add(&why, "%s", strerror(-event->status));
+	if (event->status == -EHOSTUNREACH)
+		add_partitions(&why, &endpoint->device->port);
 	if (endpoint->conn->remote.any.sa_family)
 		vb_address_text(&endpoint->conn->remote, peer);
 	vb_lab_explain("the connection with %s %s: %s", peer,

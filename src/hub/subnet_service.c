@@ -303,7 +303,9 @@ static int reach(struct host *host, const struct vb_subnet_reach *body)
 	const struct vb_hub_member *peer = vb_hub_find(body->member);
 
 	if (!port)
-		return -EHOSTUNREACH;
+		return vb_subnet_partitions_forbid(host->port, body->dlid, body->pkey)
+			       ? -EACCES
+			       : -EHOSTUNREACH;
 	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
 	if (!peer || (!host_of(peer) && vb_hub_is_young()))
 		return 0;

@@ -126,6 +126,10 @@ bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
 	if ((own ^ headers->pkey) & PKEY_PARTITION || !(own & PKEY_PARTITION) ||
 	    !((own | headers->pkey) & PKEY_FULL_MEMBER)) {
 		qp->base.device->port.attr.bad_pkey_cntr++;
+		vb_lab_explain(
+			"QP %#x drops a packet with P_Key 0x%04x: its own, 0x%04x, is of another "
+			"partition, or both are limited members",
+			qp->base.ibv.qp_num, headers->pkey, own);
 		return false;
 	}
 	return true;

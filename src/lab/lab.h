@@ -21,8 +21,9 @@ extern struct vb_lab {
 	bool port_down, removed;
 	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
 	bool stream;				     /* the device is iWARP */
-	const uint16_t *lid;			     /* the port's, and its first GID */
+	const uint16_t *lid;			     /* the port's, its first GID and its P_Keys */
 	const uint8_t *gid;
+	const uint16_t *pkeys;
 	uint64_t dropped; /* packets, by a rule or while the port was down */
 	/* NULL under `verbatim env`, and in a native program that was started by hand. */
 	struct vb_run *run;

@@ -3,11 +3,12 @@
 
 #include "lab/packets.h"
 #include "mad/internal.h"
+#include "verbs/device.h"
 #include "wire/cm.h"
+#include "wire/smp.h"
 #include "wire/transport.h"
 
 #define MAD_AT (VB_BTH_LEN + VB_DETH_LEN)
-#define DEFAULT_PKEY 0xffff
 
 struct way {
 	struct vb_mad_port *port;
@@ -32,8 +33,11 @@ static void wrap(struct vb_lab_packet *packet, uint32_t qpn, const struct vb_mad
 		 const uint8_t *mad, bool outgoing)
 {
 	static const uint8_t unset[VB_GID_LEN];
+	bool is_partitioned = qpn == VB_QPN_GSI && peer->pkey_index < VB_MAX_PKEYS;
 	const struct vb_ib_headers headers = { .opcode = VB_IB_UD | VB_OP_SEND_ONLY,
-					       .pkey = DEFAULT_PKEY,
+					       .pkey = is_partitioned
+							       ? vb_lab.pkeys[peer->pkey_index]
+							       : VB_PKEY_DEFAULT,
 					       .dest_qpn = outgoing ? peer->qpn : qpn,
 					       .qkey = qpn == VB_QPN_GSI ? VB_QKEY_GSI : 0,
 					       .source_qpn = outgoing ? qpn : peer->qpn };

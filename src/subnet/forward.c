@@ -129,6 +129,18 @@ struct vb_subnet_port *vb_subnet_destination(struct vb_subnet_port *from, uint16
 	return vb_trail_follow(&trail, from, dlid, pkey);
 }
 
+bool vb_subnet_partitions_forbid(struct vb_subnet_port *from, uint16_t dlid, uint16_t pkey)
+{
+	struct vb_trail trail;
+	const struct vb_subnet_port *to = vb_trail_follow(&trail, from, dlid, VB_UNPARTITIONED);
+
+	for (unsigned i = 0; to && i < trail.hops; i++)
+		if (!passes(trail.exits[i], VB_PI_ENFORCE_OUTBOUND, pkey) ||
+		    !passes(trail.exits[i]->peer, VB_PI_ENFORCE_INBOUND, pkey))
+			return true;
+	return to && vb_port_match_pkey(to, pkey) < 0;
+}
+
 struct flood {
 	uint64_t number;
 	unsigned group; /* the MLID's distance from the first */

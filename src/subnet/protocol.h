@@ -20,7 +20,7 @@ enum vb_subnet_message {
 	VB_SUBNET_HOLD,
 	VB_SUBNET_ATTACH,
 	VB_SUBNET_CABLE,   /* vb_subnet_cable */
-	VB_SUBNET_REACH,   /* vb_subnet_reach; -EHOSTUNREACH if data cannot go there */
+	VB_SUBNET_REACH,   /* vb_subnet_reach; -EHOSTUNREACH, or -EACCES for its P_Key */
 	VB_SUBNET_MANAGER, /* one byte: whether this process is a subnet manager */
 	/* From the hub: a vb_subnet_port_status. It also voids every answer to REACH. */
 	VB_SUBNET_CHANGED,

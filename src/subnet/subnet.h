@@ -77,6 +77,8 @@ bool vb_subnet_is_self_managed(const struct vb_subnet *subnet);
 /* The port that takes data sent to a unicast LID with this P_Key, or NULL. */
 struct vb_subnet_port *vb_subnet_destination(struct vb_subnet_port *from, uint16_t dlid,
 					     uint16_t pkey);
+/* Whether a route leads there, on which a port refuses this P_Key. */
+bool vb_subnet_partitions_forbid(struct vb_subnet_port *from, uint16_t dlid, uint16_t pkey);
 bool vb_subnet_multicast_reaches(struct vb_subnet_port *from, uint16_t mlid, uint16_t pkey,
 				 const struct vb_subnet_port *to);
 
