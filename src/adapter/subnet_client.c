@@ -185,6 +185,24 @@ int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged)
 	return err;
 }
 
+/* No refusal: the program may be the manager that the subnet waits for, or have come to look. */
+static void warn_of(uint32_t obstacle)
+{
+	static const char *const causes[VB_OBSTACLE_COUNT] = {
+		[VB_OBSTACLE_BUILT_UNMANAGED] = "another run built its subnet with --sm none, so "
+						"ports stay in Init until opensm runs",
+		[VB_OBSTACLE_MANAGER_LEFT] =
+			"another run's subnet manager took over and has exited, so nothing "
+			"activates ports or answers path lookups",
+		[VB_OBSTACLE_LINK_DOWN] =
+			"this port is down, by another run's topology or `verbatim link`",
+	};
+
+	if (obstacle && obstacle < VB_COUNT(causes))
+		vb_warn("on fabric %s, %s. For a subnet of your own, choose another --fabric",
+			vb_setting_text(VB_SET_FABRIC), causes[obstacle]);
+}
+
 int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome)
 {
 	union answer answer;
@@ -210,6 +228,7 @@ int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welc
 	vb_close(&seat->file_fd);
 	seat->file_fd = reply.fds[1];
 	*welcome = answer.welcome;
+	warn_of(welcome->obstacle);
 	seat->request.has_file = seat->file_fd >= 0;
 	seat->request.must_exist = false;
 	seat->request.unmanaged = welcome->unmanaged;

@@ -15,6 +15,7 @@ struct vb_subnet_instance {
 	size_t file_len;
 	int file_fd;
 	unsigned users;
+	bool had_manager; /* a program, such as opensm */
 	bool keep;
 	bool recabled; /* since its last user left */
 };

@@ -183,7 +183,30 @@ static int share_memory(struct host *host)
 	return fd;
 }
 
-static void welcome(struct host *host, const struct vb_topology_node *node, int shared_fd)
+static bool is_managed(void)
+{
+	vb_list_for_each(host, &hosts, struct host, link)
+		if (host->is_manager)
+			return true;
+	return vb_subnet_is_self_managed(vb_hub_subnet.subnet);
+}
+
+/* A run that names a node or a topology knows whose cables these are. */
+static enum vb_subnet_obstacle obstacle_for(const struct host *host,
+					    const struct vb_subnet_request *request)
+{
+	if (request->rejoining)
+		return VB_OBSTACLE_NONE;
+	if (!request->unmanaged && !is_managed())
+		return vb_hub_subnet.had_manager ? VB_OBSTACLE_MANAGER_LEFT
+						 : VB_OBSTACLE_BUILT_UNMANAGED;
+	if (host->told.state == VB_LINK_DOWN && !*request->node && !request->has_file)
+		return VB_OBSTACLE_LINK_DOWN;
+	return VB_OBSTACLE_NONE;
+}
+
+static void welcome(struct host *host, const struct vb_subnet_request *request,
+		    const struct vb_topology_node *node, int shared_fd)
 {
 	struct vb_subnet_welcome body = {
 		.status = host->told,
@@ -191,6 +214,7 @@ static void welcome(struct host *host, const struct vb_topology_node *node, int 
 		.system_guid = node->system_guid,
 		.unmanaged = !vb_subnet_is_self_managed(vb_hub_subnet.subnet),
 		.has_file = vb_hub_subnet.file_fd >= 0,
+		.obstacle = obstacle_for(host, request),
 	};
 
 	memcpy(body.description, node->description, sizeof(body.description));
@@ -239,7 +263,7 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	host->port = vb_subnet_port(vb_hub_subnet.subnet, place);
 	vb_subnet_port_status(host->port, &host->told);
 	vb_list_append(&hosts, &host->link);
-	welcome(host, place->node, shared_fd);
+	welcome(host, message->body, place->node, shared_fd);
 	vb_close(&shared_fd);
 	return 0;
 }
@@ -320,9 +344,11 @@ static int set_manager(struct host *host, const uint8_t *running)
 		return 0;
 	int err = vb_subnet_set_manager(host->port, *running);
 
-	if (!err)
-		host->is_manager = *running;
-	return err;
+	if (err)
+		return err;
+	host->is_manager = *running;
+	vb_hub_subnet.had_manager = true;
+	return 0;
 }
 
 static int receive(struct vb_hub_member *member, struct vb_message *message)

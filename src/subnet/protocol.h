@@ -37,12 +37,22 @@ struct vb_subnet_request {
 	uint8_t reserved[3];
 };
 
+/* What others have done to the subnet, that a newcomer would not expect. */
+enum vb_subnet_obstacle {
+	VB_OBSTACLE_NONE,
+	VB_OBSTACLE_BUILT_UNMANAGED,
+	VB_OBSTACLE_MANAGER_LEFT,
+	VB_OBSTACLE_LINK_DOWN,
+	VB_OBSTACLE_COUNT,
+};
+
 struct vb_subnet_welcome {
 	struct vb_subnet_port_status status;
 	uint64_t node_guid;
 	uint64_t system_guid;
-	uint32_t unmanaged;
-	uint32_t has_file;
+	uint16_t unmanaged;
+	uint16_t has_file;
+	uint32_t obstacle; /* enum vb_subnet_obstacle */
 	char description[VB_TOPOLOGY_NAME_LEN];
 };
 

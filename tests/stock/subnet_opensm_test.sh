@@ -18,6 +18,9 @@ hold_subnet --sm none
 run waiting ibstat
 expect waiting 'State: Initializing'
 expect waiting 'Base lid: 0'
+expect waiting 'another run built its subnet with --sm none.*--fabric'
+run knowing --sm none -- ibstat
+reject knowing verbatim:
 run discover ibnetdiscover
 expect discover '"host4" lid 0'
 start events --node host4 -- ibv_asyncwatch
@@ -37,6 +40,7 @@ done
 run keys --node host4 -- cat /sys/class/infiniband/vb_ib0/ports/1/pkeys/{0,1}
 expect keys 0x7fff
 expect keys 0x8005
+reject keys verbatim:
 
 # host2 and host4 are both limited members, so they have no path, and data finds none either.
 start server --node host4 -- rping -s -P -V
@@ -62,6 +66,8 @@ eventually port_is host4 Active
 
 # The built-in manager does not come back.
 stop opensm
+run orphaned ibstat
+expect orphaned 'manager took over and has exited.*--fabric'
 verbatim link down host2 1
 verbatim link up host2 1
 port_is host2 Initializing

@@ -96,6 +96,10 @@ refused 'is a switch' run --fabric lab --node leaf1 -- touch started
 refused 'no port 9' link --fabric lab down leaf1 9
 refused 'no cable' link --fabric lab down leaf1 8
 refused 'down or up' link --fabric lab sideways leaf1 3
+reject dump verbatim:
+verbatim link --fabric lab down host1 1
+run unplugged --fabric lab -- ibstat
+expect unplugged 'this port is down.*verbatim link.*--fabric'
 stop holder
 run afresh --fabric lab --topology pair.topo -- ibstat
 
