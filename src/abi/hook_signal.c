@@ -6,7 +6,7 @@
 
 #include <signal.h>
 
-#include "base/guard.h"
+#include "memory/guard.h"
 
 /* ThreadSanitizer calls sigaction as it starts, when no instrumented code may run yet. */
 static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);

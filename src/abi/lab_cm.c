@@ -9,8 +9,8 @@
 
 #include "abi/lab.h"
 #include "abi/rdma_cm.h"
-#include "base/guard.h"
 #include "base/sys.h"
+#include "memory/guard.h"
 
 #define ID_SIZE 1024 /* more than librdmacm's private structure has */
 

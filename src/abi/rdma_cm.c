@@ -5,8 +5,8 @@
 #include "abi/devices.h"
 #include "abi/lab.h"
 #include "base/alloc.h"
-#include "base/guard.h"
 #include "base/timer.h"
+#include "memory/guard.h"
 
 /* Commands that older kernel headers lack. */
 enum {

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "abi/rdma_cm.h"
-#include "base/guard.h"
 #include "base/random.h"
 #include "base/timer.h"
 #include "cm/binding.h"
+#include "memory/guard.h"
 
 #define PORT_BITS 0xffff
 #define PATH_VALUE_BITS 0x3f /* the rest of the byte is a selector */

@@ -1,8 +1,7 @@
 /*
  * base/ offers what every other folder builds on: containers (list.h, hash.h), the process lock
  * (lock.h), the event loop (loop.h, timer.h, flag.h, fork.h), raw system calls (sys.h), settings,
- * the log, allocation, randomness, addresses, and a guard for memory that may be gone (guard.h).
- * This header holds the small macros they share.
+ * the log, allocation, randomness and addresses. This header holds the small macros they share.
  */
 #ifndef VB_BASE_BASE_H
 #define VB_BASE_BASE_H

@@ -1,19 +1,11 @@
 #include "base/sys.h"
 
-#include <unistd.h>
-
+#include "base/kernel.h"
 #include "base/timer.h"
 
 long vb_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
-	int saved = errno;
-	long result = syscall(number, a, b, c, d, e, f);
-
-	if (result == -1) {
-		result = -errno;
-		errno = saved;
-	}
-	return result;
+	return vb_kernel_call(number, a, b, c, d, e, f);
 }
 
 void vb_close(int *fd)

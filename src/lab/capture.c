@@ -4,11 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/bytes.h"
-#include "base/guard.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/timer.h"
 #include "lab/lab.h"
+#include "memory/guard.h"
 #include "wire/mad.h"
 #include "wire/pcap.h"
 #include "wire/roce.h"

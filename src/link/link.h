@@ -10,8 +10,8 @@
 #ifndef VB_LINK_LINK_H
 #define VB_LINK_LINK_H
 
-#include "base/copier.h"
 #include "base/list.h"
+#include "memory/copier.h"
 #include "wire/ib_path.h"
 
 #include <stdatomic.h>

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/guard.h"
 #include "base/sys.h"
+#include "memory/guard.h"
 #include "verbs/lab.h"
 #include "wire/ib_path.h"
 #include "wire/mpa.h"

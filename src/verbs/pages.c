@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/guard.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "memory/guard.h"
 #include "verbs/memory.h"
 
 #ifndef MADV_POPULATE_READ

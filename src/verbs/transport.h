@@ -4,7 +4,7 @@
 
 #include <sys/uio.h>
 
-#include "base/copier.h"
+#include "memory/copier.h"
 #include "verbs/qp.h"
 
 struct vb_qp_peer {

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/guard.h"
 #include "base/loop.h"
 #include "iwarp/iwarp.h"
+#include "memory/guard.h"
 
 enum {
 	EAGER_TURNS = 1000,

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/copier.h"
+#include "memory/copier.h"
 #include "support/qp_end.h"
 
 #define PIECE 32768

@@ -1,4 +1,4 @@
-#include "base/copier.h"
+#include "memory/copier.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "base/guard.h"
+#include "memory/guard.h"
 
 #include <pthread.h>
 #include <setjmp.h>
