@@ -33,7 +33,8 @@ void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], ui
 /* wire.c: the UDP port on loopback that --wire asks for. */
 int vb_wire_open(struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);
-int vb_wire_link(const struct vb_adapter *adapter, uint16_t port, struct vb_link **link);
+/* Tells the hub what peers need; a new hub must be told again. */
+int vb_wire_announce(const struct vb_adapter *adapter);
 struct vb_udp_options vb_udp_settings(void);
 
 static inline struct vb_adapter *vb_adapter_of_port(struct vb_ib_port *port)

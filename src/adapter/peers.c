@@ -14,13 +14,13 @@ struct peer {
 	struct vb_peers *peers;
 	struct vb_list node;
 	uint32_t id;
-	int socket; /* hangs up when the process dies; the link or the lifeline owns it */
+	int socket; /* hangs up when the process dies; the link owns it */
 	/* Either shared memory, */
 	struct vb_shm *shm;
 	struct vb_shm_owner owner;
 	/* or a UDP port. */
-	uint16_t wire_port;
-	struct vb_watch lifeline;
+	struct vb_udp_peer *wire;
+	struct vb_udp_peer_owner wire_owner;
 };
 
 struct vb_peers {
@@ -40,7 +40,8 @@ static void peer_free(struct peer *peer)
 	vb_list_remove(&peer->node);
 	if (peer->shm)
 		vb_shm_close(peer->shm);
-	vb_watch_close(&peer->lifeline);
+	if (peer->wire)
+		vb_udp_peer_close(peer->wire);
 	vb_free(peer);
 }
 
@@ -54,8 +55,6 @@ static void peer_lost(struct peer *peer)
 	if (peer->shm)
 		vb_shm_revoke(peer->shm, NULL, 0);
 	vb_ib_routes_changed(&peers->adapter->port);
-	if (peer->wire_port && peers->adapter->wire)
-		vb_udp_forget(peers->adapter->wire, vb_udp_loopback_path.dgid, peer->wire_port);
 	peer_free(peer);
 }
 
@@ -69,10 +68,9 @@ static void link_gone(struct vb_shm_owner *owner)
 	peer_lost(peer_of(owner));
 }
 
-static bool lifeline_cut(struct vb_watch *watch, uint32_t events)
+static void wire_gone(struct vb_udp_peer_owner *owner)
 {
-	peer_lost(vb_container_of(watch, struct peer, lifeline));
-	return true;
+	peer_lost(vb_container_of(owner, struct peer, wire_owner));
 }
 
 static void link_note(struct vb_shm_owner *owner, const void *note, size_t len)
@@ -109,7 +107,6 @@ static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 	peer->peers = peers;
 	peer->id = id;
 	peer->socket = -1;
-	peer->lifeline.ready = lifeline_cut;
 	peer->owner = (struct vb_shm_owner){
 		.sink = &peers->adapter->port.sink,
 		.gone = link_gone,
@@ -119,6 +116,9 @@ static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 		.direct_copies = allows_direct_copies(peers),
 		.waits_for_stopped = vb_setting_on(VB_SET_WAIT_FOR_STOPPED),
 	};
+	peer->wire_owner =
+		(struct vb_udp_peer_owner){ .gone = wire_gone,
+					    .waits_for_stopped = peer->owner.waits_for_stopped };
 	vb_list_append(&peers->all, &peer->node);
 	return peer;
 }
@@ -138,15 +138,17 @@ static int accept_introduction(struct vb_peers *peers, const struct vb_introduct
 {
 	int err;
 
-	if (message->fd_count != (introduction->wire_port ? 1 : 2))
+	if (message->fd_count != 2)
 		return -EMFILE;
+	if (introduction->wire_port && !peers->adapter->wire)
+		return -ENETUNREACH;
 	struct peer *peer = peer_new(peers, introduction->id);
 	if (!peer)
 		return -ENOMEM;
-	peer->wire_port = introduction->wire_port;
-	if (peer->wire_port)
-		err = vb_watch_add(&peer->lifeline, message->fds[VB_PEER_SOCKET], 0,
-				   VB_WATCH_CONTROL);
+	if (introduction->wire_port)
+		err = vb_udp_peer_open(&peer->wire, peers->adapter->wire, introduction->wire_port,
+				       message->fds[VB_PEER_MEMORY], message->fds[VB_PEER_SOCKET],
+				       &peer->wire_owner);
 	else
 		err = vb_shm_open(&peer->shm, message->fds[VB_PEER_MEMORY],
 				  message->fds[VB_PEER_SOCKET], introduction->side, &peer->owner);
@@ -190,11 +192,12 @@ static void introduced(struct vb_fabric_service *service, struct vb_message *mes
 static int meet_self(struct vb_peers *peers)
 {
 	struct peer *peer = peer_new(peers, peers->adapter->id);
+	struct vb_udp *wire = peers->adapter->wire;
 
 	if (!peer)
 		return -ENOMEM;
-	peer->wire_port = peers->adapter->wire_port;
-	return peer_settle(peer, peer->wire_port ? 0 : vb_shm_open_loop(&peer->shm, &peer->owner));
+	return peer_settle(peer, wire ? vb_udp_peer_open_loop(&peer->wire, wire, &peer->wire_owner)
+				      : vb_shm_open_loop(&peer->shm, &peer->owner));
 }
 
 static int meet_other(struct vb_peers *peers, uint32_t id)
@@ -237,9 +240,7 @@ int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link)
 	}
 	if (err)
 		return err;
-	if (!peer->shm)
-		return vb_wire_link(peers->adapter, peer->wire_port, link);
-	*link = vb_shm_link(peer->shm);
+	*link = peer->shm ? vb_shm_link(peer->shm) : vb_udp_peer_link(peer->wire);
 	return 0;
 }
 
@@ -267,9 +268,12 @@ void vb_adapter_catch_up(struct vb_adapter *adapter)
 		adapter->ops->drain(adapter);
 	if (adapter->wire)
 		vb_udp_drain(adapter->wire);
-	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
+	vb_list_for_each(peer, &adapter->peers->all, struct peer, node) {
 		if (peer->shm)
 			vb_shm_drain(peer->shm);
+		else
+			vb_udp_peer_read_receipts(peer->wire);
+	}
 }
 
 void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm_grant *, uint32_t),
@@ -294,6 +298,15 @@ void vb_peers_forget(struct vb_peers *peers)
 		peer_free(peer);
 }
 
+static void rejoined(struct vb_fabric_service *service)
+{
+	const struct vb_adapter *adapter =
+		vb_container_of(service, struct vb_peers, service)->adapter;
+
+	if (adapter->wire)
+		report(vb_wire_announce(adapter));
+}
+
 int vb_peers_create(struct vb_adapter *adapter)
 {
 	struct vb_peers *peers = vb_alloc(sizeof(*peers));
@@ -302,9 +315,9 @@ int vb_peers_create(struct vb_adapter *adapter)
 		return -ENOMEM;
 	peers->adapter = adapter;
 	peers->retry.expired = retry;
-	peers->service = (struct vb_fabric_service){ .id = VB_SERVICE_CORE,
-						     .receive = introduced,
-						     .urgent = true };
+	peers->service = (struct vb_fabric_service){
+		.id = VB_SERVICE_CORE, .receive = introduced, .rejoined = rejoined, .urgent = true
+	};
 	vb_list_init(&peers->all);
 	vb_fabric_add_service(&peers->service);
 	adapter->peers = peers;

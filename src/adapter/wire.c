@@ -32,18 +32,51 @@ static int bind_loopback(uint16_t *port)
 	return fd;
 }
 
-int vb_wire_open(struct vb_adapter *adapter)
+int vb_wire_announce(const struct vb_adapter *adapter)
+{
+	return vb_fabric_announce_wire(adapter->wire_port, vb_udp_memory(adapter->wire));
+}
+
+static int ask_for_memory(void)
+{
+	struct vb_fabric_reply reply = { .fds = { -1 } };
+	int err = vb_fabric_call(
+		&(struct vb_message){ .service = VB_SERVICE_CORE, .type = VB_CORE_WIRE_MEMORY },
+		&reply);
+
+	if (err)
+		return err;
+	return reply.fds[0] < 0 ? -EMFILE : reply.fds[0];
+}
+
+static int open_port(struct vb_adapter *adapter)
 {
 	struct vb_udp_options options = vb_udp_settings();
-	int fd = bind_loopback(&adapter->wire_port);
 
 	options.loopback = true;
 	options.gro = options.gso;
-	int err = fd < 0 ? fd : vb_udp_open(&adapter->wire, fd, &options, &adapter->port.sink);
+	options.memory = ask_for_memory();
+	if (options.memory < 0)
+		return options.memory;
+
+	int fd = bind_loopback(&adapter->wire_port);
+
+	if (fd >= 0)
+		return vb_udp_open(&adapter->wire, fd, &options, &adapter->port.sink);
+	vb_close(&options.memory);
+	return fd;
+}
+
+int vb_wire_open(struct vb_adapter *adapter)
+{
+	int err = open_port(adapter);
+
 	if (!err)
-		err = vb_fabric_announce_wire(adapter->wire_port);
+		err = vb_wire_announce(adapter);
 	if (err) {
-		vb_warn("--wire cannot use a UDP port on 127.0.0.1: %s", strerror(-err));
+		vb_warn("--wire cannot use a UDP port on 127.0.0.1: %s",
+			err == -EFBIG ? "the limit on file size (ulimit -f) must be 1 MiB or more"
+				      : strerror(-err));
 		vb_wire_close(adapter);
 	}
 	return err;
@@ -55,12 +88,4 @@ void vb_wire_close(struct vb_adapter *adapter)
 		vb_udp_close(adapter->wire);
 	adapter->wire = NULL;
 	adapter->wire_port = 0;
-}
-
-int vb_wire_link(const struct vb_adapter *adapter, uint16_t port, struct vb_link **link)
-{
-	if (!adapter->wire)
-		return -ENETUNREACH;
-	*link = vb_udp_link(adapter->wire, vb_udp_loopback_path.dgid, port);
-	return *link ? 0 : -ENOMEM;
 }

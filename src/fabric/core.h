@@ -15,7 +15,10 @@ enum vb_core_type {
 	VB_CORE_HELLO,
 	/* Call with a GID; the status is 1 if a member has that address, otherwise 0. */
 	VB_CORE_HAS_GID,
-	/* Call with a uint16_t: the member's UDP port on loopback, for --wire. */
+	/* Call; the reply has memory for a UDP port. A member's own `ulimit -f` may forbid it. */
+	VB_CORE_WIRE_MEMORY,
+	/* Call with a uint16_t and a descriptor: for --wire, the member's UDP port and its memory.
+	 */
 	VB_CORE_WIRE_PORT,
 	/*
 	 * Call with a member's ID, as a uint32_t. Both get VB_CORE_PEER, the caller before the
@@ -46,7 +49,7 @@ struct vb_hello {
 struct vb_introduction {
 	uint32_t id;
 	uint16_t side;	    /* which half of the shared memory is the receiver's */
-	uint16_t wire_port; /* the peer's, if both use --wire; then there is no shared memory */
+	uint16_t wire_port; /* the peer's, if both use --wire; the memory is then that port's */
 };
 
 enum vb_peer_fd {

@@ -399,12 +399,14 @@ int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *rep
 	return status;
 }
 
-int vb_fabric_announce_wire(uint16_t port)
+int vb_fabric_announce_wire(uint16_t port, int memory)
 {
 	int err = vb_fabric_call(&(struct vb_message){ .service = VB_SERVICE_CORE,
 						       .type = VB_CORE_WIRE_PORT,
 						       .body = &port,
-						       .len = sizeof(port) },
+						       .len = sizeof(port),
+						       .fd_count = 1,
+						       .fds = { memory } },
 				 NULL);
 
 	if (!err)

@@ -63,8 +63,8 @@ struct vb_fabric_reply {
  */
 int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *reply);
 
-/* Tells the hub this process's UDP port on loopback. Later hubs hear of it before all else. */
-int vb_fabric_announce_wire(uint16_t port);
+/* Tells the hub this process's UDP port on loopback, and its memory. Later hubs lack the memory. */
+int vb_fabric_announce_wire(uint16_t port, int memory);
 
 /* How a GID can be reached from this process. */
 enum vb_reach {

@@ -8,21 +8,28 @@
 #include "base/sys.h"
 #include "hub/internal.h"
 #include "link/shm.h"
+#include "link/udp.h"
+
+static bool use_wire(const struct vb_hub_client *a, const struct vb_hub_client *b)
+{
+	return a->hello.wire_port && b->hello.wire_port;
+}
 
 static int send_introduction(struct vb_hub_client *to, const struct vb_hub_client *about,
 			     uint16_t side, int socket, int memory)
 {
+	bool wire = use_wire(to, about);
 	struct vb_introduction body = { .id = about->member.id,
 					.side = side,
-					.wire_port = memory < 0 ? about->hello.wire_port : 0 };
-	struct vb_message message = {
-		.service = VB_SERVICE_CORE,
-		.type = VB_CORE_PEER,
-		.body = &body,
-		.len = sizeof(body),
-		.fd_count = memory < 0 ? 1 : 2,
-		.fds = { [VB_PEER_SOCKET] = socket, [VB_PEER_MEMORY] = memory }
-	};
+					.wire_port = wire ? about->hello.wire_port : 0 };
+	struct vb_message message = { .service = VB_SERVICE_CORE,
+				      .type = VB_CORE_PEER,
+				      .body = &body,
+				      .len = sizeof(body),
+				      .fd_count = 2,
+				      .fds = { [VB_PEER_SOCKET] = socket,
+					       [VB_PEER_MEMORY] =
+						       wire ? about->wire_memory : memory } };
 
 	return vb_hub_send(&to->member, &message);
 }
@@ -37,10 +44,12 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 	if (!member)
 		return vb_hub_is_claimed(id) ? -EAGAIN : -EHOSTUNREACH;
 	struct vb_hub_client *other = vb_hub_client_of(member);
-	if (!asker->hello.wire_port || !other->hello.wire_port) {
+	if (!use_wire(asker, other)) {
 		memory = vb_shm_create_memory();
 		if (memory < 0)
 			return memory;
+	} else if (!asker->has_wire_memory || !other->has_wire_memory) {
+		return -EAGAIN; /* back from an earlier hub, and about to tell us */
 	}
 	int err = vb_shm_create_sockets(sockets);
 	if (!err) {
@@ -54,21 +63,52 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 	return err == -ECONNRESET ? -EHOSTUNREACH : err;
 }
 
+static int give_wire_memory(struct vb_hub_member *member)
+{
+	int memory = vb_udp_create_memory();
+
+	if (memory < 0)
+		return memory;
+	vb_hub_reply(member, &(struct vb_message){ .fd_count = 1, .fds = { memory } });
+	vb_close(&memory);
+	return 0;
+}
+
+static void forget_wire_memory(struct vb_hub_client *client)
+{
+	if (client->has_wire_memory)
+		vb_close(&client->wire_memory);
+	client->has_wire_memory = false;
+}
+
+static int take_wire_port(struct vb_hub_client *client, struct vb_message *message)
+{
+	const uint16_t *port = vb_message_body(message, sizeof(*port));
+
+	if (!port)
+		return -EINVAL;
+	if (message->fd_count != 1)
+		return -EMFILE;
+	forget_wire_memory(client);
+	client->hello.wire_port = *port;
+	client->wire_memory = vb_message_take_fd(message, 0);
+	client->has_wire_memory = true;
+	return 0;
+}
+
 static int receive(struct vb_hub_member *member, struct vb_message *message)
 {
 	struct vb_hub_client *client = vb_hub_client_of(member);
 	const uint8_t *gid = vb_message_body(message, VB_GID_LEN);
-	const uint16_t *port = vb_message_body(message, sizeof(*port));
 	const uint32_t *id = vb_message_body(message, sizeof(*id));
 
 	switch (message->type) {
 	case VB_CORE_HAS_GID:
 		return gid ? vb_hub_has_gid(gid) : -EINVAL;
+	case VB_CORE_WIRE_MEMORY:
+		return give_wire_memory(member);
 	case VB_CORE_WIRE_PORT:
-		if (!port)
-			return -EINVAL;
-		client->hello.wire_port = *port;
-		return 0;
+		return take_wire_port(client, message);
 	case VB_CORE_INTRODUCE:
 		return id ? introduce(client, *id) : -EINVAL;
 	case VB_CORE_NETWORK:
@@ -80,6 +120,7 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 
 static void left(struct vb_hub_member *member)
 {
+	forget_wire_memory(vb_hub_client_of(member));
 	vb_hub_network_release(vb_hub_client_of(member));
 }
 

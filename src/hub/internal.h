@@ -17,6 +17,8 @@ struct vb_hub_client {
 	struct vb_hello hello;
 	uint32_t open_call; /* the one being handled, until it is answered */
 	bool has_network;
+	bool has_wire_memory;
+	int wire_memory;
 };
 
 static inline struct vb_hub_client *vb_hub_client_of(const struct vb_hub_member *member)

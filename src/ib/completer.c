@@ -56,6 +56,7 @@ static void set_timer(struct vb_ib_qp *qp)
 	uint64_t left = timeout == VB_NEVER ? VB_NEVER : timeout - VB_MIN(req->silence, timeout);
 
 	req->progressed = false;
+	req->openings = qp->route.link ? qp->route.link->usage.openings : 0;
 	req->timer_interval = left;
 	if (vb_ib_windowed(qp))
 		req->timer_interval = VB_MIN(VB_MAX(req->probe_interval, req->probe_floor), left);
@@ -93,6 +94,7 @@ static void retry(struct vb_ib_qp *qp)
 		return;
 	}
 	req->retries_used++;
+	req->stall_mark = 0;
 	req->recovering = true;
 	req->probe_floor = PROBE_FLOOR_AFTER_LOSS;
 	if (vb_ib_windowed(qp))
@@ -105,7 +107,6 @@ static void probe(struct vb_ib_qp *qp)
 {
 	struct vb_requester *req = &qp->requester;
 
-	req->probe_interval = VB_MIN(2 * req->timer_interval, VB_SECOND);
 	req->probe_floor = PROBE_FLOOR_AFTER_LOSS;
 	req->cautious = true;
 	if (qp->base.attr.retry_cnt && qp->base.attr.timeout)
@@ -114,11 +115,18 @@ static void probe(struct vb_ib_qp *qp)
 		settle_window(qp);
 }
 
-static bool peer_stalled(const struct vb_ib_qp *qp)
+static bool peer_stalled(struct vb_ib_qp *qp)
 {
 	struct vb_link *link = qp->route.link;
 
-	return link && link->ops->peer_stalled && link->ops->peer_stalled(link);
+	return link && link->ops->peer_stalled &&
+	       link->ops->peer_stalled(link, &qp->requester.stall_mark);
+}
+
+/* Its packet has not left, but only because others' do. */
+static bool waits_its_turn(const struct vb_ib_qp *qp)
+{
+	return qp->requester.refused && qp->route.link->usage.openings != qp->requester.openings;
 }
 
 static bool awaits_answer(struct vb_ib_qp *qp)
@@ -134,7 +142,27 @@ static bool awaits_answer(struct vb_ib_qp *qp)
 
 	if (!err && !had_link)
 		vb_work_defer(&qp->work);
-	return err ? err != -EINPROGRESS : req->oldest_psn != req->sent_end;
+	return err ? err != -EINPROGRESS : req->oldest_psn != req->sent_end || req->refused;
+}
+
+static void count_silence(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+	bool stalled = peer_stalled(qp);
+
+	req->silence += req->timer_interval;
+	if (req->silence >= ack_timeout(qp)) {
+		req->silence = 0;
+		if (stalled)
+			return;
+		req->cautious = true;
+		retry(qp);
+	} else if (vb_ib_windowed(qp)) {
+		req->probe_interval = VB_MIN(2 * req->timer_interval, VB_SECOND);
+		/* Soon after a loss, another is too likely to wait for the peer's word. */
+		if (!req->refused && (!stalled || qp->route.link->usage.withheld))
+			probe(qp);
+	}
 }
 
 static void timer_expired(struct vb_timer *timer)
@@ -150,14 +178,13 @@ static void timer_expired(struct vb_timer *timer)
 	req->probe_floor = VB_MIN(req->probe_floor + req->probe_floor / 4, PROBE_FLOOR_WHEN_CALM);
 	if (!awaits_answer(qp))
 		return;
-	req->silence = req->progressed || peer_stalled(qp) ? 0 : req->silence + req->timer_interval;
-	if (req->silence >= ack_timeout(qp)) {
+	if (req->progressed || waits_its_turn(qp))
 		req->silence = 0;
-		req->cautious = true;
-		retry(qp);
-	} else if (req->silence && vb_ib_windowed(qp)) {
-		probe(qp);
-	}
+	else
+		count_silence(qp);
+	if (req->refused)
+		req->stall_mark =
+			0; /* the question will be about the packet that has yet to leave */
 	if (vb_ib_sending(qp))
 		set_timer(qp);
 }
@@ -183,6 +210,7 @@ static void note_progress(struct vb_ib_qp *qp, uint32_t from, uint32_t count)
 	bool was_backing_off = req->cautious || req->rnr_waiting;
 
 	req->progressed = true;
+	req->stall_mark = 0;
 	req->retries_used = 0;
 	req->rnr_retries_used = 0;
 	req->recovering = false;
@@ -263,6 +291,7 @@ static void receiver_not_ready(struct vb_ib_qp *qp, uint8_t timer_code)
 		return;
 	}
 	req->retries_used = 0;
+	req->stall_mark = 0;
 	req->rnr_waiting = true;
 	req->cautious = true;
 	vb_requester_rewind(qp);

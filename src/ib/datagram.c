@@ -51,7 +51,7 @@ static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 	uint32_t path_len = qp->route.link->addressed ? 0 : VB_IB_PATH_LEN;
 
 	if (!vb_ib_packet_begin(qp, &headers, path_len + send->length, &packet))
-		return -EAGAIN;
+		return vb_ib_gives_up(qp) ? 0 : -EAGAIN;
 	if (path_len)
 		vb_ib_path_encode(packet.payload, &qp->route.path);
 	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length,

@@ -37,6 +37,8 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 
 	uint8_t *p = link->ops->reserve(link, &qp->route, packet->size);
 
+	if (!qp->route.responding)
+		qp->requester.refused = !p;
 	if (!p) {
 		vb_ib_wait_for_link(qp);
 		return false;
@@ -107,9 +109,9 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 	/* Last: a request may have carried it, and only a batch's last packet may be short. */
 	if (qp->responder.ack_due && !qp->responder.reply_count)
 		vb_ack_send(qp);
-	if (!qp->responder.ack_due && !qp->responder.reply_count)
-		vb_receipt_withdraw(qp);
 	vb_ib_flush(qp);
+	if (!vb_ib_owes_responses(qp))
+		vb_receipt_withdraw(qp);
 	report_if_drained(qp);
 	if (vb_unlikely(qp->relay))
 		vb_xrc_relay_resume(qp);

@@ -147,8 +147,12 @@ static void send_posted(struct vb_qp *base)
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
 
 	qp->responder.conversing = true;
-	/* A QP that waits for its link keeps its place in the line. */
-	if (!vb_list_linked(&qp->waiter) && !vb_requester_shortcut(qp))
+	/* A QP that waits for its link keeps its place in the line, unless no timer covers the
+	 * request. */
+	if (vb_list_linked(&qp->waiter) &&
+	    (vb_timer_armed(&qp->requester.timer) || !vb_ib_owes_responses(qp)))
+		return;
+	if (!vb_requester_shortcut(qp))
 		vb_ib_transmit(qp);
 }
 

@@ -39,10 +39,13 @@ struct vb_requester {
 	bool recovering; /* gone back once; further signs of the same loss are ignored */
 	bool cautious;	 /* the peer is silent or not ready: one packet at a time */
 	bool progressed; /* since the timer was set */
+	bool refused;	 /* its next packet found the link full */
 	bool draining;
 	struct vb_timer timer;
 	uint64_t timer_interval;
 	uint64_t silence;
+	uint64_t stall_mark; /* for the link's peer_stalled(); 0 after progress or a retry */
+	uint32_t openings;   /* the link's, when the timer was set */
 
 	/* On a link that loses packets, a probe goes out long before the QP's own timeout. */
 	uint64_t probe_interval;
@@ -119,6 +122,7 @@ struct vb_ib_qp {
 	struct vb_route route;	     /* its link is NULL until found */
 	uint32_t window_share;	     /* what it has added to the link's in_flight */
 	bool needs_flush;
+	uint32_t receipt_index;
 	_Atomic uint64_t *receipt; /* the word of its link's that it is using */
 	struct vb_list waiter;	   /* in line for its link */
 	struct vb_work work;	   /* vb_ib_transmit */
@@ -172,6 +176,11 @@ static inline bool vb_ib_sending(const struct vb_ib_qp *qp)
 static inline bool vb_ib_receiving(const struct vb_ib_qp *qp)
 {
 	return qp->base.state >= IBV_QPS_RTR && qp->base.state <= IBV_QPS_SQE;
+}
+
+static inline bool vb_ib_owes_responses(const struct vb_ib_qp *qp)
+{
+	return qp->responder.ack_due || qp->responder.reply_count;
 }
 
 /* A message of no bytes still takes one. */
@@ -248,6 +257,8 @@ static inline int vb_ib_route(struct vb_ib_qp *qp)
 }
 
 void vb_ib_wait_for_link(struct vb_ib_qp *qp);
+/* For a UC or UD packet that the link refused: true if it is to be dropped rather than wait. */
+bool vb_ib_gives_up(struct vb_ib_qp *qp);
 void vb_ib_link_has_space(struct vb_link_sink *sink, struct vb_link *link);
 
 static inline bool vb_ib_windowed(const struct vb_ib_qp *qp)

@@ -4,6 +4,7 @@
  * responder keeps it in a word of shared memory too, where the requester finds it afterwards.
  */
 #include "ib/qp.h"
+#include "link/receipts.h"
 
 /* Above the PSN. A P_Key that admits anything is not 0, so neither is the word. */
 enum {
@@ -11,20 +12,15 @@ enum {
 	PKEY_SHIFT = 48,
 };
 
-static _Atomic uint64_t *claim(const struct vb_ib_qp *qp)
-{
-	_Atomic uint64_t *word = &qp->route.link->receipts[qp->base.ibv.qp_num % VB_LINK_RECEIPTS];
-
-	return atomic_load_explicit(word, memory_order_relaxed) ? NULL : word;
-}
-
 bool vb_receipt_write(struct vb_ib_qp *qp)
 {
+	if (!qp->route.link || !qp->route.link->receipts)
+		return false;
 	/* It must neither overtake a reply, nor get past a rule that drops packets. */
-	if (qp->service != VB_IB_RC || qp->responder.reply_count || vb_lab.packets)
+	if (qp->responder.reply_count || vb_lab.packets)
 		return false;
 	if (!qp->receipt)
-		qp->receipt = claim(qp);
+		qp->receipt = vb_receipts_claim(qp->route.link->receipts, &qp->receipt_index);
 	if (!qp->receipt)
 		return false;
 	atomic_store_explicit(qp->receipt,
@@ -37,15 +33,21 @@ bool vb_receipt_write(struct vb_ib_qp *qp)
 void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t word)
 {
 	struct vb_ib_port *port = vb_container_of(sink, struct vb_ib_port, sink);
+	struct vb_qp *base = vb_qp_find(&port->device, word >> QPN_SHIFT & VB_PSN_MASK);
+	struct vb_ib_qp *qp = base ? vb_ib_qp_of(base) : NULL;
+
+	/* An XRC request is answered by whichever process has the SRQ. */
+	if (!qp || !vb_ib_reliable(qp) ||
+	    (qp->route.link != link && base->ibv.qp_type != IBV_QPT_XRC_SEND))
+		return;
+
 	const struct vb_inbound ack = {
-		.headers = { .opcode = VB_IB_RC | VB_OP_ACK,
+		.headers = { .opcode = (uint8_t)(qp->service | VB_OP_ACK),
 			     .pkey = (uint16_t)(word >> PKEY_SHIFT),
 			     .psn = word & VB_PSN_MASK,
 			     .syndrome = VB_AETH_ACK },
 	};
-	struct vb_qp *base = vb_qp_find(&port->device, word >> QPN_SHIFT & VB_PSN_MASK);
-	struct vb_ib_qp *qp = base ? vb_ib_qp_of(base) : NULL;
 
-	if (qp && qp->route.link == link && !vb_lab.port_down && vb_ib_admits(qp, &ack.headers))
+	if (!vb_lab.port_down && vb_ib_admits(qp, &ack.headers))
 		vb_completer_receive(qp, &ack);
 }

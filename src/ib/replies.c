@@ -39,13 +39,15 @@ static void make_due(struct vb_responder *resp, uint8_t syndrome, uint32_t psn)
 	resp->ack_psn = psn & VB_PSN_MASK;
 }
 
-/* One acknowledgement covers a whole batch of packets, or waits to travel with the answer. */
+/*
+ * One acknowledgement covers a whole batch of packets, or waits to travel with the answer. Without
+ * a receipt it cannot wait: it leaves before the lock is released, and so before a poll sees the
+ * message.
+ */
 void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait)
 {
 	make_due(&qp->responder, VB_AETH_ACK | VB_ACK_NO_CREDITS, qp->responder.expected_psn - 1);
-	if (qp->route.link && qp->route.link->receipts && !vb_receipt_write(qp))
-		may_wait = false;
-	if (may_wait)
+	if (vb_receipt_write(qp) && may_wait)
 		vb_work_defer_lazily(&qp->work);
 	else
 		vb_work_defer(&qp->work);
@@ -74,6 +76,17 @@ void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers)
 	headers->msn = qp->responder.msn;
 }
 
+static bool begin_response(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
+			   struct vb_outbound *packet)
+{
+	qp->route.responding = true;
+
+	bool begun = vb_ib_packet_begin(qp, headers, payload_len, packet);
+
+	qp->route.responding = false;
+	return begun;
+}
+
 void vb_ack_send(struct vb_ib_qp *qp)
 {
 	struct vb_ib_headers headers;
@@ -84,7 +97,7 @@ void vb_ack_send(struct vb_ib_qp *qp)
 		return;
 	if (!err) {
 		vb_ack_headers(qp, &headers);
-		if (!vb_ib_packet_begin(qp, &headers, 0, &packet))
+		if (!begin_response(qp, &headers, 0, &packet))
 			return;
 		vb_ib_packet_end(qp, &packet);
 	}
@@ -198,7 +211,7 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 	struct vb_outbound packet;
 	void *at;
 
-	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
+	if (!begin_response(qp, &headers, len, &packet))
 		return false;
 	qp->base.pd = reply->pd; /* on an XRC target, each request brings its own */
 	if (len && (vb_remote_map(&qp->base, reply->rkey, reply->addr, len, IBV_ACCESS_REMOTE_READ,

@@ -35,6 +35,7 @@ static const uint8_t operations[][4] = {
 
 void vb_requester_start(struct vb_ib_qp *qp, uint32_t psn)
 {
+	vb_timer_cancel(&qp->requester.timer);
 	qp->requester = (struct vb_requester){
 		.oldest_psn = psn,
 		.next_psn = psn,
@@ -53,6 +54,7 @@ void vb_requester_rewind(struct vb_ib_qp *qp)
 	req->next_request = qp->base.sq.done;
 	req->reads_in_flight = 0;
 	req->timed_at = 0;
+	req->refused = false;
 }
 
 static uint32_t packets_per_part(const struct vb_ib_qp *qp)
@@ -257,8 +259,12 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 
 	describe(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST), &headers);
 	headers.ack_request = vb_ib_reliable(qp) && wants_ack(qp, last || room == 1);
-	if (!vb_ib_packet_begin(qp, &headers, len, &packet))
-		return false;
+	if (!vb_ib_packet_begin(qp, &headers, len, &packet)) {
+		if (vb_ib_reliable(qp) || !vb_ib_gives_up(qp))
+			return false;
+		advance(qp, 1, last);
+		return true;
+	}
 	if (vb_send_gather(&qp->base, send, offset, packet.payload, len, qp->route.link->copier) !=
 	    VB_GRANTED) {
 		send->status = IBV_WC_LOC_PROT_ERR;
@@ -308,6 +314,9 @@ static uint32_t room_in_flight(struct vb_ib_qp *qp)
 
 	uint32_t room = vb_ib_window_room(qp);
 
+	/* What left before the link was full may have asked for no acknowledgement. */
+	if (!room && req->refused)
+		return 1;
 	if (!room)
 		vb_ib_wait_for_link(qp);
 	return room;
@@ -400,7 +409,8 @@ void vb_requester_run(struct vb_ib_qp *qp)
 	while (vb_ib_sending(qp) && req->next_request != qp->base.sq.posted && !req->rnr_waiting &&
 	       step(qp))
 		continue;
-	if (!vb_ib_sending(qp) || req->oldest_psn == req->sent_end)
+	if (!vb_ib_sending(qp) || !vb_ib_reliable(qp) ||
+	    (req->oldest_psn == req->sent_end && !req->refused))
 		return;
 	if (vb_ib_windowed(qp))
 		vb_ib_window_settle(qp);

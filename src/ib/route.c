@@ -8,6 +8,10 @@ enum {
 	PACKETS_PER_WIDENING = 8,
 };
 
+/* A receiver that reads nothing for this long is stopped, and loses what is unreliable. */
+#define PATIENCE_TICK (250 * VB_MILLISECOND)
+#define PATIENCE (4 * PATIENCE_TICK)
+
 static void path_from_address(struct vb_ib_path *path, const struct vb_port *port,
 			      const struct ibv_ah_attr *address)
 {
@@ -81,6 +85,8 @@ static void wake_waiters(struct vb_link *link)
 
 void vb_ib_link_has_space(struct vb_link_sink *sink, struct vb_link *link)
 {
+	link->usage.openings++;
+	link->usage.stuck = false;
 	wake_waiters(link);
 }
 
@@ -90,6 +96,38 @@ void vb_ib_wait_for_link(struct vb_ib_qp *qp)
 
 	if (!vb_list_linked(&qp->waiter))
 		vb_list_append(qp->needs_flush ? &usage->served : &usage->waiters, &qp->waiter);
+}
+
+/* In ticks, so that time in which this process did not run itself counts for little. */
+static void patience_tick(struct vb_timer *timer)
+{
+	struct vb_ib_qp *qp = vb_container_of(timer, struct vb_ib_qp, requester.timer);
+	struct vb_link *link = qp->route.link;
+
+	if (!vb_list_linked(&qp->waiter))
+		return;
+	qp->requester.silence += PATIENCE_TICK;
+	if (qp->requester.silence < PATIENCE) {
+		vb_timer_after(timer, PATIENCE_TICK);
+		return;
+	}
+	link->usage.stuck = true;
+	wake_waiters(link);
+}
+
+bool vb_ib_gives_up(struct vb_ib_qp *qp)
+{
+	struct vb_requester *req = &qp->requester;
+
+	if (qp->route.link->usage.stuck) {
+		vb_list_remove(&qp->waiter);
+		qp->base.device->counters.dropped_packets++;
+		return true;
+	}
+	req->silence = 0;
+	req->timer.expired = patience_tick;
+	vb_timer_after(&req->timer, PATIENCE_TICK);
+	return false;
 }
 
 static uint32_t open_window(const struct vb_link *link)
@@ -115,6 +153,9 @@ void vb_ib_route_forget(struct vb_ib_qp *qp)
 		return;
 	vb_ib_flush(qp);
 	vb_receipt_withdraw(qp);
+	qp->receipt_index = 0;
+	qp->requester.stall_mark = 0;
+	qp->requester.refused = false;
 	vb_list_remove(&qp->waiter);
 	set_window_share(qp, 0);
 	qp->route.link->usage.routes--;
@@ -132,8 +173,7 @@ void vb_ib_routes_changed(struct vb_ib_port *port)
 		if (vb_qp_inherited(&qp->base))
 			continue;
 		vb_ib_route_forget(qp);
-		if (qp->base.sq.done != qp->base.sq.posted || qp->responder.ack_due ||
-		    qp->responder.reply_count)
+		if (qp->base.sq.done != qp->base.sq.posted || vb_ib_owes_responses(qp))
 			vb_work_defer(&qp->work);
 	}
 }

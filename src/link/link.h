@@ -19,15 +19,16 @@
 
 /* No packet is longer than its payload plus this. */
 #define VB_LINK_MAX_HEADERS 192
-#define VB_LINK_RECEIPTS 32
 
 struct vb_link;
+struct vb_receipts;
 
 /* How to reach one QP. */
 struct vb_route {
 	struct vb_link *link;
 	struct vb_ib_path path;
 	bool acknowledged; /* RC traffic, which the transport paces; UC and UD are not paced */
+	bool responding;   /* the packet is an acknowledgement or a reply */
 	bool parting;	   /* a QP's last acknowledgement, which cannot wait for a full link */
 };
 
@@ -83,8 +84,10 @@ struct vb_link_ops {
 	/*
 	 * Optional; asked when an acknowledgement is overdue. True if the peer is alive and merely
 	 * has not run (stopped, or starved of CPU): the QP then waits on, and uses up no retry.
+	 * The question is about what had been sent when `mark` was last passed as 0; the link keeps
+	 * that moment in it.
 	 */
-	bool (*peer_stalled)(struct vb_link *link);
+	bool (*peer_stalled)(struct vb_link *link, uint64_t *mark);
 	/*
 	 * Optional; offered only when all the QP's earlier work is complete. True if the link did
 	 * the whole copy, having made every check the responder would. False for any other outcome,
@@ -100,6 +103,8 @@ struct vb_link_usage {
 	unsigned int routes;	/* QPs whose route names this link */
 	uint32_t in_flight;	/* unacknowledged bytes, counted only where there is a window */
 	uint32_t withheld;	/* how far loss has narrowed the window */
+	uint32_t openings;	/* calls of space() */
+	bool stuck;		/* full for so long that UC and UD no longer wait for it */
 };
 
 struct vb_link {
@@ -112,7 +117,7 @@ struct vb_link {
 	uint32_t payload_size;
 	/*
 	 * Unacknowledged bytes that the receiver can buffer, each packet counted with some
-	 * overhead. 0 for a link that pushes back instead of losing packets.
+	 * overhead. 0 for a link that never loses packets.
 	 */
 	uint32_t window;
 	/*
@@ -120,12 +125,8 @@ struct vb_link {
 	 * transport puts the path inside the packets that need it, which are the datagrams.
 	 */
 	bool addressed;
-	uint16_t loopback_port; /* that of the packets which come from its other end */
-	/*
-	 * Optional. VB_LINK_RECEIPTS words that the peer can read even if we are killed, and that
-	 * cost next to nothing to write. It is given those that are not 0 when it drains the link.
-	 */
-	_Atomic uint64_t *receipts;
+	uint16_t loopback_port;	      /* that of the packets which come from its other end */
+	struct vb_receipts *receipts; /* optional: see link/receipts.h */
 	struct vb_copier *copier; /* optional: for filling reservations that another core reads */
 	struct vb_link_usage usage;
 };
@@ -144,10 +145,11 @@ static inline bool vb_is_shortage(int err)
 	       err == -EFBIG;
 }
 
-/* What a packet takes of a window. The kernel rounds its buffer up to a power of two. */
+/* What a packet takes of a window. The kernel adds its own data, and rounds up to a power of two.
+ */
 static inline uint32_t vb_link_packet_cost(uint32_t payload_len)
 {
-	return 2 * payload_len + 832;
+	return 2 * payload_len + 1024;
 }
 
 #endif

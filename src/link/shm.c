@@ -1,16 +1,14 @@
 /* A shared-memory link's life: its memory, its bell, and its end. */
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/fork.h"
 #include "base/log.h"
-#include "base/storage.h"
 #include "base/sys.h"
+#include "link/mapping.h"
 #include "link/shm_private.h"
 
 /* A process with few peers gives each a ring that suits the caches; one with many saves memory. */
@@ -23,17 +21,9 @@ size_t vb_shm_span(void)
 	return link_count <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
 }
 
-/* Sealed, because a peer that could shrink it could crash us. */
 int vb_shm_create_memory(void)
 {
-	int fd = vb_memory_file("verbatim-link", sizeof(struct vb_shm_memory));
-
-	if (fd < 0)
-		return fd;
-	long err = vb_sys(SYS_fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-	if (err)
-		vb_close(&fd);
-	return err ? (int)err : fd;
+	return vb_mapping_create("verbatim-link", sizeof(struct vb_shm_memory));
 }
 
 /* Each ring of the bell carries the ringer's credentials, which direct copies rely on. */
@@ -108,27 +98,12 @@ static bool bell_rung(struct vb_watch *watch, uint32_t events)
 	return true;
 }
 
-static bool is_safe_to_map(int fd)
-{
-	long seals = vb_sys(SYS_fcntl, fd, F_GET_SEALS);
-
-	return seals >= 0 && (seals & F_SEAL_SHRINK) &&
-	       vb_sys(SYS_lseek, fd, 0, SEEK_END) == sizeof(struct vb_shm_memory);
-}
-
-/*
- * Not through the C library: libfabric and UCX patch its mmap and munmap with hooks that take their
- * own locks, and remove them at exit, just when a peer leaves and our thread unmaps its link.
- */
 static int map(struct vb_shm *shm, int fd)
 {
-	if (fd >= 0 && !is_safe_to_map(fd))
-		return -EPROTO;
-	long memory = vb_sys(SYS_mmap, NULL, sizeof(*shm->memory), PROT_READ | PROT_WRITE,
-			     fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+	long memory = vb_mapping_open(fd, sizeof(*shm->memory));
+
 	if (memory < 0)
 		return (int)memory;
-	vb_sys(SYS_madvise, memory, sizeof(*shm->memory), MADV_DONTFORK);
 	shm->memory = (struct vb_shm_memory *)memory;
 	return 0;
 }
@@ -156,7 +131,7 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	shm->peer = &shm->memory->halves[side == 0];
 	vb_link_init(&shm->link, &vb_shm_ops);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
-	shm->link.receipts = shm->own->control.receipts;
+	shm->link.receipts = &shm->own->receipts;
 	shm->tx.copier.ring_size = VB_SHM_RING_SIZE;
 	shm->link.copier = &shm->tx.copier;
 	vb_shm_start_receiving(shm);
@@ -189,7 +164,7 @@ void vb_shm_close(struct vb_shm *shm)
 	vb_watch_close(&shm->watch);
 	vb_close(&shm->loop_bell);
 	if (shm->memory && shm->generation == vb_fork_generation)
-		vb_sys(SYS_munmap, shm->memory, sizeof(*shm->memory));
+		vb_mapping_close(shm->memory, sizeof(*shm->memory));
 	link_count--;
 	vb_free(shm);
 }

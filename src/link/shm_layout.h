@@ -11,6 +11,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "link/receipts.h"
 #include "link/shm.h"
 
 #define VB_SHM_PAYLOAD 32768
@@ -79,8 +80,6 @@ struct vb_shm_control {
 
 	VB_SHM_APART atomic_uint waiting; /* the program has long been polling in vain */
 
-	VB_SHM_APART _Atomic uint64_t receipts[VB_LINK_RECEIPTS];
-
 	/* This process's direct copies. */
 	VB_SHM_APART _Atomic uint64_t copy_serial; /* odd during a copy */
 	struct {
@@ -96,6 +95,7 @@ struct vb_shm_control {
 struct vb_shm_half {
 	struct vb_shm_control control;
 	VB_SHM_APART uint8_t ring[VB_SHM_RING_SIZE];
+	VB_SHM_APART struct vb_receipts receipts;
 };
 
 struct vb_shm_memory {

@@ -16,8 +16,7 @@ struct vb_shm_sender {
 	uint32_t unanswered; /* packets sent since one last came */
 	uint32_t polls_until_fence; /* 0 unless vb_shm_wake_peer() has been put off */
 	bool blocked;		    /* the sink is owed space() */
-	bool was_stalled;	    /* the last answer of peer_stalled() */
-	uint64_t stalled_at, stall_checked;
+	bool owes_responses;	    /* and one of those was refused */
 	struct vb_copier copier;
 };
 
@@ -67,6 +66,15 @@ struct vb_shm {
 static inline struct vb_shm *vb_shm_of(struct vb_link *link)
 {
 	return vb_container_of(link, struct vb_shm, link);
+}
+
+/* The header of the next record from the peer, or 0. */
+static inline uint64_t vb_shm_peek(const struct vb_shm *shm)
+{
+	uint64_t word = atomic_load_explicit(vb_shm_word(shm->peer, shm->rx.position),
+					     memory_order_acquire);
+
+	return vb_shm_is_header(word, shm->rx.position) && !shm->dead ? word : 0;
 }
 
 /* Orders a store before a later load, against a peer that does the reverse. */

@@ -25,10 +25,10 @@ static void publish_consumed(struct vb_shm *shm)
 /* Acknowledgements wait for the next poll, so records count as answered only then. */
 static void publish_settled(struct vb_shm *shm)
 {
-	if (shm->rx.settled == shm->rx.position)
+	if (shm->rx.settled == shm->rx.position || shm->tx.owes_responses)
 		return;
 	shm->rx.settled = shm->rx.position;
-	atomic_store_explicit(&shm->own->control.settled, shm->rx.position, memory_order_relaxed);
+	atomic_store_explicit(&shm->own->control.settled, shm->rx.position, memory_order_release);
 }
 
 static void publish_waiting(struct vb_shm *shm, bool waiting)
@@ -73,15 +73,6 @@ static size_t deliver(struct vb_shm *shm, uint64_t header)
 	return size;
 }
 
-/* The next record's header, or 0. */
-static uint64_t peek(const struct vb_shm *shm)
-{
-	uint64_t word = atomic_load_explicit(vb_shm_word(shm->peer, shm->rx.position),
-					     memory_order_acquire);
-
-	return vb_shm_is_header(word, shm->rx.position) && !shm->dead ? word : 0;
-}
-
 /* One record after another means a backlog, whose lines can cross together. */
 static void fetch_ahead(const struct vb_shm *shm, int records_seen)
 {
@@ -94,7 +85,7 @@ static void receive_some(struct vb_shm *shm, uint64_t header)
 	struct vb_shm_receiver *rx = &shm->rx;
 	size_t bytes = 0;
 
-	for (int i = 0; header; header = peek(shm)) {
+	for (int i = 0; header; header = vb_shm_peek(shm)) {
 		if (i)
 			fetch_ahead(shm, i);
 		size_t size = deliver(shm, header);
@@ -121,7 +112,7 @@ static bool has_new_space(const struct vb_shm *shm)
 static bool poll_link(struct vb_source *source)
 {
 	struct vb_shm *shm = vb_container_of(source, struct vb_shm, source);
-	uint64_t header = peek(shm);
+	uint64_t header = vb_shm_peek(shm);
 
 	publish_settled(shm);
 	if (shm->tx.polls_until_fence && !--shm->tx.polls_until_fence)
@@ -135,27 +126,27 @@ static bool poll_link(struct vb_source *source)
 	}
 	if (vb_likely(!has_new_space(shm)))
 		return header != 0;
-	shm->tx.blocked = false;
+	shm->tx.blocked = shm->tx.owes_responses = false;
 	shm->owner->sink->space(shm->owner->sink, &shm->link);
 	return true;
 }
 
 /* Bounded, since a living peer may send as fast as we receive. */
+static bool drain_ring(struct vb_link *link)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+	uint64_t end = shm->rx.position + VB_SHM_RING_SIZE;
+
+	for (uint64_t header = vb_shm_peek(shm); header && shm->rx.position < end;
+	     header = vb_shm_peek(shm))
+		receive_some(shm, header);
+	return !shm->dead;
+}
+
 void vb_shm_drain(struct vb_shm *shm)
 {
-	struct vb_link_sink *sink = shm->owner->sink;
-	uint64_t end = shm->rx.position + VB_SHM_RING_SIZE;
-	uint64_t receipts[VB_LINK_RECEIPTS];
-
-	/* Read first, so that they overtake nothing that was sent before they were written. */
-	for (int i = 0; i < VB_LINK_RECEIPTS; i++)
-		receipts[i] =
-			atomic_load_explicit(&shm->peer->control.receipts[i], memory_order_acquire);
-	for (uint64_t header = peek(shm); header && shm->rx.position < end; header = peek(shm))
-		receive_some(shm, header);
-	for (int i = 0; i < VB_LINK_RECEIPTS && !shm->dead; i++)
-		if (receipts[i])
-			sink->receipt(sink, &shm->link, receipts[i]);
+	drain_ring(&shm->link);
+	vb_receipts_deliver(&shm->peer->receipts, &shm->link, shm->owner->sink, drain_ring);
 	vb_shm_report_copies(shm);
 }
 
@@ -194,7 +185,7 @@ static bool arm(struct vb_source *source)
 	if (shm->tx.blocked)
 		atomic_store_explicit(&own->wants_space, 1, memory_order_relaxed);
 	vb_shm_fence();
-	return !peek(shm) && !has_new_space(shm);
+	return !vb_shm_peek(shm) && !has_new_space(shm);
 }
 
 static void disarm(struct vb_source *source)

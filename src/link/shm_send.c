@@ -1,14 +1,12 @@
 /* The sending end of a shared-memory ring. */
 #include <string.h>
 
-#include "base/timer.h"
 #include "link/shm_private.h"
-
-/* QPs whose timers expire together get the same answer, whatever the first of them sends. */
-#define STALL_ANSWER_LIFE (200 * VB_MICROSECOND)
 
 /* What other records leave free, for the last acknowledgements of QPs that are destroyed. */
 #define ROOM_FOR_PARTING (128UL * VB_CACHE_LINE)
+
+#define MARK_IN_PEERS_RING (1ULL << 63)
 
 #define POLLS_BEFORE_FENCE 64
 #define RECORDS_OF_A_STREAM 4
@@ -117,6 +115,7 @@ static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size
 	uint8_t *packet = reserve_record(shm, len, route->parting ? 0 : ROOM_FOR_PARTING);
 
 	if (vb_unlikely(!packet)) {
+		shm->tx.owes_responses |= route->responding;
 		flush(link);
 		vb_shm_await_space(shm);
 	}
@@ -152,29 +151,21 @@ int vb_shm_send_note(struct vb_shm *shm, const void *note, size_t len)
 	return len > VB_SHM_MAX_NOTE ? -EMSGSIZE : vb_shm_send(shm, VB_SHM_NOTE, note, len);
 }
 
-/*
- * A peer with records yet to answer has not run, or is busy with other QPs' traffic. To tell which,
- * see whether it has got past those that were waiting the last time we asked.
- */
-static bool peer_stalled(struct vb_link *link)
+/* First the peer must answer our records up to the mark, and then we must read its answers. */
+static bool peer_stalled(struct vb_link *link, uint64_t *mark)
 {
 	struct vb_shm *shm = vb_shm_of(link);
-	struct vb_shm_sender *tx = &shm->tx;
-	uint64_t settled = atomic_load_explicit(&shm->peer->control.settled, memory_order_relaxed);
-	uint64_t now = vb_now();
 
 	if (shm->dead || !shm->owner->waits_for_stopped)
 		return false;
-	if (now - tx->stall_checked < STALL_ANSWER_LIFE)
-		return tx->was_stalled;
-	tx->stall_checked = now;
-	if (tx->was_stalled) {
-		tx->was_stalled = settled < tx->stalled_at;
-	} else {
-		tx->was_stalled = settled < tx->position;
-		tx->stalled_at = tx->position;
+	if (!*mark)
+		*mark = shm->tx.position;
+	if (!(*mark & MARK_IN_PEERS_RING)) {
+		if (atomic_load_explicit(&shm->peer->control.settled, memory_order_acquire) < *mark)
+			return true;
+		*mark = MARK_IN_PEERS_RING | (shm->rx.position + VB_SHM_RING_SIZE);
 	}
-	return tx->was_stalled;
+	return vb_shm_peek(shm) && shm->rx.position < (*mark & ~MARK_IN_PEERS_RING);
 }
 
 const struct vb_link_ops vb_shm_ops = {

@@ -9,8 +9,6 @@ enum {
 	WANTED_BUFFER = 4 * 1024 * 1024,
 	/* What another host's kernel grants by default to a socket that asks for more. */
 	STOCK_BUFFER = 425984,
-	/* Enough to keep both ends busy; more would only push the packets out of the cache. */
-	LARGEST_WINDOW = 4 * 1024 * 1024,
 	LINKS_KEPT = 1024,
 };
 
@@ -59,7 +57,7 @@ static int size_window(struct vb_udp *udp, int fd)
 	uint32_t usable =
 		(uint32_t)(udp->options.loopback ? granted : VB_MIN(granted, STOCK_BUFFER)) / 4 * 3;
 
-	udp->window = VB_MIN(usable, LARGEST_WINDOW);
+	udp->window = VB_MIN(usable, VB_UDP_LARGEST_WINDOW);
 	return err;
 }
 
@@ -92,19 +90,28 @@ int vb_udp_open(struct vb_udp **udp, int fd, const struct vb_udp_options *option
 		struct vb_link_sink *sink)
 {
 	struct vb_udp *opened = vb_alloc(sizeof(*opened));
+	int memory = options->loopback ? options->memory : -1;
 	int err = -ENOMEM;
 
 	if (opened) {
 		opened->options = *options;
 		opened->sink = sink;
 		opened->watch.ready = vb_udp_receive;
+		opened->memory = memory;
+		opened->generation = vb_fork_generation;
+		vb_list_init(&opened->askers);
 		err = configure(opened, fd);
 	}
+	if (!err && options->loopback)
+		err = vb_udp_flow_open(opened);
 	if (!err)
 		err = vb_watch_add(&opened->watch, fd, EPOLLIN, VB_WATCH_DATA);
 	if (err) {
 		vb_close(&fd);
-		vb_free(opened);
+		if (opened)
+			vb_udp_close(opened);
+		else
+			vb_close(&memory);
 		return err;
 	}
 	*udp = opened;
@@ -113,7 +120,6 @@ int vb_udp_open(struct vb_udp **udp, int fd, const struct vb_udp_options *option
 
 static void free_link(struct vb_udp_link *link)
 {
-	vb_timer_cancel(&link->patience);
 	vb_hash_remove(&link->udp->links, &link->node);
 	vb_free(link);
 }
@@ -136,7 +142,13 @@ void vb_udp_close(struct vb_udp *udp)
 	free_links(udp, true);
 	vb_hash_clear(&udp->links);
 	vb_watch_close(&udp->watch);
+	vb_udp_flow_close(udp);
 	vb_free(udp);
+}
+
+int vb_udp_memory(const struct vb_udp *udp)
+{
+	return udp->memory;
 }
 
 static uint64_t key_of(const uint8_t gid[VB_GID_LEN], uint16_t port)
@@ -147,7 +159,7 @@ static uint64_t key_of(const uint8_t gid[VB_GID_LEN], uint16_t port)
 	return halves[0] ^ halves[1] ^ port;
 }
 
-struct vb_udp_link *vb_udp_find_link(struct vb_udp *udp, const uint8_t gid[VB_GID_LEN],
+static struct vb_udp_link *find_link(struct vb_udp *udp, const uint8_t gid[VB_GID_LEN],
 				     uint16_t port)
 {
 	for (struct vb_hash_node *node = vb_hash_find(&udp->links, key_of(gid, port)); node;
@@ -162,8 +174,7 @@ struct vb_udp_link *vb_udp_find_link(struct vb_udp *udp, const uint8_t gid[VB_GI
 
 struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port)
 {
-	const uint8_t *gid = udp->options.loopback ? vb_udp_loopback_path.dgid : dgid;
-	struct vb_udp_link *link = vb_udp_find_link(udp, gid, port);
+	struct vb_udp_link *link = find_link(udp, dgid, port);
 
 	if (link)
 		return &link->link;
@@ -176,20 +187,10 @@ struct vb_link *vb_udp_link(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], 
 		return NULL;
 	vb_link_init(&link->link, &vb_udp_link_ops);
 	link->link.window = udp->window;
-	link->link.addressed = !udp->options.loopback;
-	link->link.loopback_port = udp->options.loopback ? port : 0;
+	link->link.addressed = true;
 	link->udp = udp;
 	link->port = port;
-	memcpy(link->gid, gid, VB_GID_LEN);
-	vb_hash_insert(&udp->links, &link->node, key_of(gid, port));
+	memcpy(link->gid, dgid, VB_GID_LEN);
+	vb_hash_insert(&udp->links, &link->node, key_of(dgid, port));
 	return &link->link;
-}
-
-void vb_udp_forget(struct vb_udp *udp, const uint8_t dgid[VB_GID_LEN], uint16_t port)
-{
-	struct vb_udp_link *link = vb_udp_find_link(udp, dgid, port);
-
-	vb_udp_send_batch(udp);
-	if (link && !link->link.usage.routes)
-		free_link(link);
 }

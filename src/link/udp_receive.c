@@ -122,11 +122,12 @@ bool vb_udp_receive(struct vb_watch *watch, uint32_t events)
 
 	for (; count < limit && bytes < BYTES_PER_DRAIN && read_datagram(udp, &datagram); count++) {
 		bytes += datagram.len;
-		if (udp->options.loopback && datagram.len == VB_UDP_MARK_LEN)
-			vb_udp_pace_receive(udp, udp->received, datagram.source_port);
-		else
-			deliver(udp, &datagram);
+		if (udp->options.loopback)
+			vb_udp_flow_count_read(udp, datagram.len, datagram.segment_len);
+		deliver(udp, &datagram);
 	}
+	if (!vb_list_empty(&udp->askers))
+		vb_udp_answer_pings(udp);
 	udp->busy_polls = count ? VB_MIN(udp->busy_polls + 1, POLLS_BEFORE_DRAINING) : 0;
 	return count;
 }

@@ -151,17 +151,11 @@ static bool can_join(const struct vb_udp_link *link, const struct vb_ib_path *pa
 	       batch->len + len <= sizeof(batch->bytes) && same_headers(&batch->path, path);
 }
 
-static uint8_t *reserve(struct vb_link *base, const struct vb_route *route, size_t len)
+uint8_t *vb_udp_batch_reserve(struct vb_udp_link *link, const struct vb_ib_path *path, size_t len)
 {
-	struct vb_udp_link *link = vb_udp_link_of(base);
 	struct vb_udp *udp = link->udp;
 	struct vb_udp_batch *batch = &udp->batch;
-	const struct vb_ib_path *path =
-		udp->options.loopback ? &vb_udp_loopback_path : &route->path;
 
-	batch->paced = udp->options.loopback && !route->acknowledged;
-	if (batch->paced && !vb_udp_pace_allows(link))
-		return NULL;
 	if (batch->count && !can_join(link, path, len + VB_ICRC_LEN))
 		vb_udp_send_batch(udp);
 	if (!batch->count) {
@@ -172,18 +166,25 @@ static uint8_t *reserve(struct vb_link *base, const struct vb_route *route, size
 	return batch->bytes + batch->len;
 }
 
-static void commit(struct vb_link *base, size_t len)
+bool vb_udp_batch_commit(struct vb_udp *udp, size_t len)
 {
-	struct vb_udp_link *link = vb_udp_link_of(base);
-	struct vb_udp_batch *batch = &link->udp->batch;
-	double loss = link->udp->options.loss;
+	double loss = udp->options.loss;
 
 	if (vb_unlikely(loss > 0) && vb_random32() < loss * (UINT32_MAX + 1.0))
-		return;
-	batch->count++;
-	batch->len += (uint32_t)len + VB_ICRC_LEN;
-	if (batch->paced)
-		vb_udp_pace_count(link, (uint32_t)len);
+		return false;
+	udp->batch.count++;
+	udp->batch.len += (uint32_t)len + VB_ICRC_LEN;
+	return true;
+}
+
+static uint8_t *reserve(struct vb_link *base, const struct vb_route *route, size_t len)
+{
+	return vb_udp_batch_reserve(vb_udp_link_of(base), &route->path, len);
+}
+
+static void commit(struct vb_link *base, size_t len)
+{
+	vb_udp_batch_commit(vb_udp_link_of(base)->udp, len);
 }
 
 static void flush(struct vb_link *base)

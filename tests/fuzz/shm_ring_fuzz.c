@@ -131,7 +131,7 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 		break;
 	default:
 		shm->source.arm(&shm->source);
-		shm->link.ops->peer_stalled(&shm->link);
+		shm->link.ops->peer_stalled(&shm->link, &(uint64_t){ 0 });
 	}
 	shm->source.poll(&shm->source);
 }

@@ -97,8 +97,5 @@ int main(void)
 		cmocka_unit_test(after_a_kill_or_an_exec),
 	};
 
-	/* On UDP nothing speaks for the dead. */
-	if (getenv("VERBATIM_WIRE"))
-		cmocka_set_test_filter("after_an_exit");
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -171,7 +171,7 @@ static void flush(struct vb_link *link)
 	/* Packets leave as they are committed. */
 }
 
-static bool peer_stalled(struct vb_link *link)
+static bool peer_stalled(struct vb_link *link, uint64_t *mark)
 {
 	return sim_link_of(link)->to->stalled;
 }
@@ -243,6 +243,7 @@ static void init_node(struct sim *sim, struct sim_node *node, unsigned int numbe
 		link->link.payload_size = sim->kind.payload_size;
 		link->link.window = sim->kind.window;
 		link->link.addressed = !sim->kind.payload_size;
+		link->link.receipts = sim->kind.payload_size ? &node->receipts : NULL;
 		link->from = node;
 		link->to = peer ? &sim->nodes[peer - 1] : NULL;
 	}

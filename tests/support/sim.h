@@ -9,6 +9,7 @@
 
 #include "base/timer.h"
 #include "ib/ib.h"
+#include "link/receipts.h"
 
 #define SIM_MAX_NODES 8
 
@@ -67,6 +68,7 @@ struct sim_node {
 	bool stalled;	 /* links to it report that it is alive but not running */
 
 	uint32_t last_qpn;
+	struct vb_receipts receipts;		  /* of its links, if they are like shared memory */
 	struct sim_link links[SIM_MAX_NODES + 1]; /* by the peer's number; 0 is multicast */
 };
 

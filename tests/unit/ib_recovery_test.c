@@ -1,4 +1,5 @@
 /* How the transport meets loss, silence and a peer that leaves: its retries, timers and windows. */
+#include "base/lock.h"
 #include "support/ib_pair.h"
 
 #define TIMEOUT (UINT64_C(4096) << 16)
@@ -226,6 +227,49 @@ static void a_qp_that_ends_acknowledges_what_came_before_its_unsent_replies(void
 	end_sent(&a, IBV_WC_RETRY_EXC_ERR);
 }
 
+static void without_receipts_the_acknowledgement_leaves_before_the_message_shows(void **state)
+{
+	pair_connect(&udp_link);
+	end_post_recv(&a, 0, 8);
+	end_post_recv(&b, 0, 8);
+	end_post(&b, end_request(&b, &a, IBV_WR_SEND, 0, 8));
+	end_sent(&b, IBV_WC_SUCCESS);
+	pair_inject(1, &b, (struct vb_ib_headers){ .opcode = VB_OP_SEND_ONLY, .psn = 1000 }, 8);
+	assert_int_equal(from_b.count, 2);
+	pair_expect(&from_b, 1, VB_OP_ACK, 1000);
+}
+
+static bool nothing_to_drain(struct vb_link *link)
+{
+	return true;
+}
+
+static void every_acknowledgement_behind_a_full_link_has_a_receipt(void **state)
+{
+	static struct qp_end senders[100], receivers[VB_COUNT(senders)];
+
+	pair_connect(&ring_link);
+	sim->nodes[1].links[1].on_their_way += ring_link.capacity;
+	for (size_t i = 0; i < VB_COUNT(senders); i++) {
+		sim_open_end(&sim->nodes[0], &senders[i], IBV_QPT_RC, 8);
+		sim_open_end(&sim->nodes[1], &receivers[i], IBV_QPT_RC, 8);
+		end_connect(&senders[i], &receivers[i]);
+		end_post_recv(&receivers[i], 0, 8);
+		end_post(&senders[i], end_request(&senders[i], &receivers[i], IBV_WR_SEND, 0, 8));
+		end_received(&receivers[i], IBV_WC_SUCCESS);
+	}
+	vb_lock();
+	vb_receipts_deliver(&sim->nodes[1].receipts, &sim->nodes[0].links[2].link,
+			    &sim->nodes[0].port.sink, nothing_to_drain);
+	vb_unlock();
+	assert_int_equal(from_b.count, 0);
+	for (size_t i = 0; i < VB_COUNT(senders); i++) {
+		end_sent(&senders[i], IBV_WC_SUCCESS);
+		end_close(&senders[i]);
+		end_close(&receivers[i]);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -243,6 +287,8 @@ int main(void)
 		pair_test(what_a_peer_sent_before_leaving_still_counts),
 		pair_test(uc_loses_whole_messages_and_no_receive),
 		pair_test(a_qp_that_ends_acknowledges_what_came_before_its_unsent_replies),
+		pair_test(without_receipts_the_acknowledgement_leaves_before_the_message_shows),
+		pair_test(every_acknowledgement_behind_a_full_link_has_a_receipt),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,7 +4,8 @@
 
 #include "base/lock.h"
 #include "base/timer.h"
-#include "link/udp.h"
+#include "link/shm.h"
+#include "link/udp_private.h"
 #include "support/qp_end.h"
 #include "wire/roce.h"
 
@@ -69,6 +70,8 @@ static int bound_socket(const char *host, union vb_address *address)
 static void open_station(struct station *station, const char *host, struct vb_udp_options options)
 {
 	*station = (struct station){ .sink = { receive, space, .damaged = count_dropped } };
+	if (options.loopback)
+		options.memory = vb_udp_create_memory();
 	assert_int_equal(vb_udp_open(&station->udp, bound_socket(host, &station->address), &options,
 				     &station->sink),
 			 0);
@@ -156,20 +159,58 @@ static void packets_and_paths_arrive_with_any_offloads(void **state)
 	}
 }
 
-/* The receiver cannot run while we hold the lock, so only pacing keeps its socket from filling. */
-static void unacknowledged_traffic_is_paced_on_loopback(void **state)
+static struct vb_udp_peer_owner owner = { .waits_for_stopped = true };
+static struct vb_udp_peer *to_receiver, *to_sender;
+
+static struct vb_udp_peer *open_peer(struct station *from, struct station *to, int socket)
+{
+	struct vb_udp_peer *peer;
+
+	assert_int_equal(vb_udp_peer_open(&peer, from->udp, vb_address_port(&to->address),
+					  vb_udp_memory(to->udp), socket, &owner),
+			 0);
+	return peer;
+}
+
+static struct vb_route open_on_loopback(void)
 {
 	struct vb_udp_options options = { .loopback = true, .gso = true, .gro = true };
+	int sockets[2];
 
 	open_station(&sender, "127.0.0.1", options);
 	open_station(&receiver, "127.0.0.1", options);
+	assert_int_equal(vb_shm_create_sockets(sockets), 0);
+	to_receiver = open_peer(&sender, &receiver, sockets[0]);
+	to_sender = open_peer(&receiver, &sender, sockets[1]);
+	return (struct vb_route){ .link = vb_udp_peer_link(to_receiver) };
+}
 
-	struct vb_route route = route_to(&receiver.address);
+static void close_on_loopback(void)
+{
+	vb_udp_peer_close(to_receiver);
+	vb_udp_peer_close(to_sender);
+	close_stations();
+}
+
+/* The receiver cannot run while we hold the lock, so only waiting keeps its socket from filling. */
+static void a_sender_on_loopback_waits_for_room(void **state)
+{
+	struct vb_route route = open_on_loopback();
 
 	send_packets(&route, 0, 5000);
 	expect_packets(5000);
 	assert_true(sender.spaces > 0);
-	close_stations();
+	close_on_loopback();
+}
+
+static void room_that_dead_senders_claimed_comes_back(void **state)
+{
+	struct vb_route route = open_on_loopback();
+
+	atomic_store(&to_receiver->shared->queued, to_receiver->capacity);
+	send_packets(&route, 0, 1);
+	expect_packets(1);
+	close_on_loopback();
 }
 
 static void damaged_packets_are_counted_and_dropped(void **state)
@@ -224,7 +265,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		locked_test(packets_and_paths_arrive_with_any_offloads),
-		locked_test(unacknowledged_traffic_is_paced_on_loopback),
+		locked_test(a_sender_on_loopback_waits_for_room),
+		locked_test(room_that_dead_senders_claimed_comes_back),
 		locked_test(damaged_packets_are_counted_and_dropped),
 		locked_test(the_loss_setting_drops_its_share),
 	};
