@@ -46,12 +46,18 @@ file(GLOB alias_sources CONFIGURE_DEPENDS src/abi/alias/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
 
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.[ch] include/*.h)
+add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake VERBATIM
+	COMMAND ${CMAKE_COMMAND} -DTOP=${PROJECT_SOURCE_DIR} -DOUTPUT=build_id.c
+		-DSYSTEM=${CMAKE_SYSTEM_PROCESSOR}-${CMAKE_SIZEOF_VOID_P}
+		-P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+
 add_library(core_settings INTERFACE)
 target_include_directories(core_settings INTERFACE src include)
 target_compile_definitions(core_settings INTERFACE VB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(core_settings INTERFACE ${ISAL_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(core_objects OBJECT ${core_sources})
+add_library(core_objects OBJECT ${core_sources} build_id.c)
 target_link_libraries(core_objects PRIVATE core_settings)
 
 # For our own programs and the unit tests, which must not interpose on libc.

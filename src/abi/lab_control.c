@@ -159,7 +159,6 @@ static bool take_request(struct vb_watch *watch, uint32_t events)
 		return false;
 	/* Only a file in memory has seals, and writing to one cannot block. */
 	bool heard = (message.sender.uid == getuid() || !message.sender.uid) &&
-		     request.version == VB_CONTROL_VERSION &&
 		     vb_sys(SYS_fcntl, message.fd, F_GET_SEALS) >= 0;
 
 	if (heard)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "adapter/host.h"
+#include "base/build_id.h"
 #include "base/settings.h"
 #include "link/udp.h"
 
@@ -172,6 +173,8 @@ int vb_command_doctor(int count, char **words)
 	if (count > 1)
 		return vb_complain(VB_EXIT_USAGE,
 				   "doctor takes one program, without its arguments");
+	vb_report(VB_FINE, "this is build %s, which works only with its own processes",
+		  vb_build_id);
 	check_direct_copies();
 	check_device();
 	check_library("librdmacm.so.1", "Programs that connect by IP address", "librdmacm1");

@@ -148,7 +148,6 @@ int vb_processes_ask(struct vb_processes *processes, struct vb_control_request *
 	rest = sockets = read_sockets();
 	if (!sockets)
 		return vb_complain(VB_EXIT_FAILURE, "cannot read " SOCKETS ": %s", strerror(errno));
-	request->version = VB_CONTROL_VERSION;
 	vb_control_prefix(prefix);
 	while (rest && !err) {
 		const char *name = strstr(strsep(&rest, "\n"), prefix);

@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "base/address.h"
+#include "base/build_id.h"
 #include "fabric/protocol.h"
 
 enum vb_core_type {
@@ -38,7 +39,7 @@ enum vb_core_type {
 };
 
 struct vb_hello {
-	uint32_t version;
+	char build_id[VB_BUILD_ID_LEN];
 	uint32_t id;	       /* the one it had under an earlier hub, or 0 */
 	uint16_t uses_network; /* its range must be one that port 4791 can steer */
 	uint16_t wire_port;    /* the one it told an earlier hub, or 0 */

@@ -209,8 +209,7 @@ static int list_gids(struct vb_hello *hello)
 /* Returns the ID. */
 static int say_hello(void)
 {
-	struct vb_hello hello = { .version = VB_HUB_VERSION,
-				  .id = own_id,
+	struct vb_hello hello = { .id = own_id,
 				  .wire_port = wire_port,
 				  .uses_network = *vb_setting_text(VB_SET_NETDEV) != '\0' };
 	struct vb_message message = { .service = VB_SERVICE_CORE,
@@ -220,6 +219,7 @@ static int say_hello(void)
 	struct vb_fabric_reply reply = { .fds = { -1 } };
 	int err = list_gids(&hello);
 
+	memcpy(hello.build_id, vb_build_id, sizeof(hello.build_id));
 	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
 		return err;
 	if (place.is_folder) {
@@ -266,7 +266,8 @@ static const char *explain(int err)
 	case -EPERM:
 		return "another user's process poses as its hub; choose another with --fabric NAME";
 	case -EPROTONOSUPPORT:
-		return "its hub belongs to another version of verbatim";
+		return "its hub belongs to another build of verbatim; run one build throughout, or "
+		       "choose another --fabric";
 	case -ETIMEDOUT:
 		return "its hub does not answer";
 	case -ECHILD:

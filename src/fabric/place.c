@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/build_id.h"
 #include "base/settings.h"
 #include "base/sys.h"
 
@@ -34,7 +35,8 @@ static struct unix_name abstract_name(const struct vb_place *place, uint32_t id)
 {
 	struct unix_name name = { .address.sun_family = AF_UNIX };
 	int len = snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
-			   "verbatim/%u/%.*s/%u", place->uid, VB_MAX_FABRIC_NAME, place->name, id);
+			   "verbatim/%s/%u/%.*s/%u", vb_build_id, place->uid, VB_MAX_FABRIC_NAME,
+			   place->name, id);
 
 	name.len = offsetof(struct sockaddr_un, sun_path) + 1 + len;
 	return name;

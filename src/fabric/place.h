@@ -1,6 +1,7 @@
 /*
  * Where a fabric meets. A named fabric uses abstract Unix sockets, which belong to one network
- * namespace and vanish with their owner. A folder's fabric uses a socket in it, and locks on it.
+ * namespace and vanish with their owner; each build has names of its own. A folder's fabric uses a
+ * socket in it, and locks on it.
  *
  * The kernel arbitrates two things here, so that both outlast a hub that is killed: the seat, whose
  * holder is the one hub, and each member's claim on its ID.

@@ -3,6 +3,9 @@
  *
  * A message belongs to a service, which numbers its own types and defines its own bodies. Both
  * ends are on one host, so bodies are plain structs; they must have no implicit padding.
+ *
+ * Both are also of one build. Only the frame of a hello, and its refusal with -EPROTONOSUPPORT,
+ * must stay as they are, for builds that meet in a folder.
  */
 #ifndef VB_FABRIC_PROTOCOL_H
 #define VB_FABRIC_PROTOCOL_H
@@ -10,7 +13,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define VB_HUB_VERSION 1
 #define VB_HUB_MAX_BODY 16384
 #define VB_HUB_MAX_FDS 4
 

@@ -123,7 +123,7 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 		return -EPROTO;
 	if (!vb_hub_accepts_proof(message->fd_count ? message->fds[0] : -1))
 		return -EACCES;
-	if (!hello || hello->version != VB_HUB_VERSION)
+	if (!hello || memcmp(hello->build_id, vb_build_id, sizeof(hello->build_id)) != 0)
 		return -EPROTONOSUPPORT;
 	if (hello->id > VB_MEMBER_LAST || hello->gid_count > VB_MAX_ADDRESSES)
 		return -EINVAL;

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/build_id.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/sys.h"
@@ -15,7 +17,7 @@ union ancillary {
 
 void vb_control_prefix(char prefix[32])
 {
-	uint64_t hash = 0;
+	uint64_t hash = strtoull(vb_build_id, NULL, 16);
 
 	for (const char *letter = vb_setting_text(VB_SET_FABRIC); *letter; letter++)
 		hash = vb_random_step(&hash) ^ (uint8_t)*letter;

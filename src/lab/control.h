@@ -13,8 +13,6 @@
 
 #include "lab/rule.h"
 
-#define VB_CONTROL_VERSION 1
-
 enum vb_control_type {
 	VB_CONTROL_STATUS,
 	VB_CONTROL_LIST,
@@ -23,7 +21,7 @@ enum vb_control_type {
 };
 
 struct vb_control_request {
-	uint32_t version, type;
+	uint64_t type;
 	uint64_t seed;
 	char rule[VB_RULE_LEN];
 };
@@ -56,7 +54,7 @@ struct vb_region_status {
 	uint32_t key, access;
 };
 
-/* What the socket names of this fabric's processes begin with. The user's ID comes next. */
+/* What the socket names of this fabric and build begin with. The user's ID comes next. */
 void vb_control_prefix(char prefix[32]);
 socklen_t vb_control_address(struct sockaddr_un *address, const char *name);
 /* A socket that tells who sent each datagram, or a negative errno. */

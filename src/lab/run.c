@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/build_id.h"
 #include "base/log.h"
 #include "base/quantity.h"
 #include "base/random.h"
@@ -54,7 +55,7 @@ struct vb_run *vb_run_create(int *fd)
 		return NULL;
 	}
 	run->token = vb_random64();
-	snprintf(name, sizeof(name), "%d:%d:%" PRIu64, getpid(), *fd, run->token);
+	snprintf(name, sizeof(name), "%s:%d:%d:%" PRIu64, vb_build_id, getpid(), *fd, run->token);
 	if (!setenv(VB_RUN_VARIABLE, name, true))
 		return run;
 	vb_run_release(run, *fd);
@@ -105,6 +106,12 @@ struct vb_run *vb_run_join(void)
 	if (!name || !*name)
 		return NULL;
 	snprintf(copy, sizeof(copy), "%s", name);
+	if (strcmp(strsep(&rest, ":"), vb_build_id) != 0) {
+		vb_warn("%s was started by another build of verbatim, so it gets none of that "
+			"run's faults, checks or capture",
+			program_invocation_short_name);
+		return NULL;
+	}
 	while (rest && count < VB_COUNT(parts) &&
 	       vb_parse_number(strsep(&rest, ":"), &parts[count]))
 		count++;

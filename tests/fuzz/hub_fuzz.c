@@ -113,9 +113,10 @@ static void change(void *body, size_t size, const uint8_t *changes, size_t len)
 
 static void greet(const uint8_t *changes, size_t len)
 {
-	struct vb_hello hello = { .version = VB_HUB_VERSION };
+	struct vb_hello hello = { 0 };
 	int fd = hub_rig_connect();
 
+	memcpy(hello.build_id, vb_build_id, sizeof(hello.build_id));
 	change(&hello, sizeof(hello), changes, len);
 	vb_message_write(fd,
 			 &(struct vb_message){ .call = 1, .body = &hello, .len = sizeof(hello) });

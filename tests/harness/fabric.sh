@@ -3,6 +3,9 @@
 
 [[ -n ${HOST_ADDR:-} ]] || skip "needs namespaces, to have the hubs and the network to itself"
 
+# shellcheck disable=SC2034 # for the tests
+BUILD_ID=$(sed -n 's/.* = "\(.*\)";/\1/p' "$BUILD/build_id.c")
+
 hubs() {
 	pgrep --runstates R,S,D,T --exact verbatim-hub
 }

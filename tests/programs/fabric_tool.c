@@ -38,7 +38,7 @@ static int do_connect(int fd, const struct sockaddr *address, socklen_t len)
 	return connect(fd, address, len);
 }
 
-/* Says a hello of no version, showing `folder`. Prints the answer, which is an errno. */
+/* Says a hello of no build, showing `folder`. Prints the answer, which is an errno. */
 static int greet(const char *name, int folder)
 {
 	int32_t call[3] = { 0, 1, 0 };
@@ -66,13 +66,13 @@ static int open_folder(const char *path)
 	return fd < 0 ? open(path, O_PATH) : fd;
 }
 
-/* Holds the IDs from `first` to `last` in one of our own fabrics, as that many members would. */
+/* Holds the IDs from `first` to `last` under a fabric's socket name, as members would. */
 static int claim(const char *fabric, long first, long last)
 {
 	char name[100];
 
 	for (long id = first; id <= last; id++) {
-		(void)snprintf(name, sizeof(name), "verbatim/%u/%s/%ld", geteuid(), fabric, id);
+		(void)snprintf(name, sizeof(name), "%s/%ld", fabric, id);
 		unix_socket(name, SOCK_DGRAM, do_bind);
 	}
 	puts("claimed");

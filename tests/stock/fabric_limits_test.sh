@@ -7,9 +7,10 @@
 . "$HARNESS/fabric.sh"
 
 tool=$BUILD/tests/programs/fabric_tool
-start low "$tool" claim default 1 511
-start high "$tool" claim default 512 1021
-start last "$tool" claim default 1022 1022
+fabric=verbatim/$BUILD_ID/$UID/default
+start low "$tool" claim "$fabric" 1 511
+start high "$tool" claim "$fabric" 512 1021
+start last "$tool" claim "$fabric" 1022 1022
 for name in low high last; do
 	await_output $name claimed
 done

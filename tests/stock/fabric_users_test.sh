@@ -24,13 +24,13 @@ echo "Nor can they join it, or pose as its hub."
 tool=$BUILD/tests/programs/fabric_tool
 start server "${alice[@]}" rping -s -p 7001 -C 1
 await_listener 7001 "${alice[@]}"
-admitted='Protocol not supported' # the hub went on to look at the hello's version
-[[ $("${alice[@]}" "$tool" greet verbatim/1001/default/0 /) == "$admitted" ]]
-[[ $("${bob[@]}" "$tool" greet verbatim/1001/default/0 /) == 'no answer' ]]
-[[ $("$tool" greet verbatim/1001/default/0 /) == 'no answer' ]]
+admitted='Protocol not supported' # the hub went on to look for the hello's build
+[[ $("${alice[@]}" "$tool" greet "verbatim/$BUILD_ID/1001/default/0" /) == "$admitted" ]]
+[[ $("${bob[@]}" "$tool" greet "verbatim/$BUILD_ID/1001/default/0" /) == 'no answer' ]]
+[[ $("$tool" greet "verbatim/$BUILD_ID/1001/default/0" /) == 'no answer' ]]
 if "${bob[@]}" ls "/proc/$(hubs)/fd"; then fail "another user can reach the hub's descriptors"; fi
 stop server
-start impostor "${bob[@]}" "$tool" listen verbatim/1001/posed/0
+start impostor "${bob[@]}" "$tool" listen "verbatim/$BUILD_ID/1001/posed/0"
 await_output impostor listening
 run_failing victim --fabric posed -- "${alice[@]}" ibv_devinfo
 expect victim "poses as its hub"

@@ -1,6 +1,7 @@
 #include "support/hub_rig.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -32,9 +33,10 @@ int hub_rig_connect(void)
 
 int hub_rig_join(uint32_t id, bool uses_network)
 {
-	const struct vb_hello hello = { VB_HUB_VERSION, id, .uses_network = uses_network };
+	struct vb_hello hello = { .id = id, .uses_network = uses_network };
 	int fd = hub_rig_connect();
 
+	memcpy(hello.build_id, vb_build_id, sizeof(hello.build_id));
 	vb_message_write(fd, &(struct vb_message){ .body = &hello, .len = sizeof(hello) });
 	hub_rig_settle();
 	if (!vb_hub_find(id))
