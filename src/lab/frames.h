@@ -14,7 +14,7 @@ enum vb_frame_kind {
 struct vb_frame {
 	enum vb_frame_kind kind;
 	double time; /* in seconds */
-	/* IP addresses; on InfiniBand, the LIDs in place of the ports. */
+	/* IP addresses or GIDs; on InfiniBand, the LIDs in place of the ports. */
 	union vb_address from, to;
 	/* From the base transport header to the padding, or the TCP payload. */
 	const uint8_t *data;

@@ -21,7 +21,7 @@ struct packet {
 	unsigned int traits;
 	const uint8_t *payload;
 	size_t len;
-	bool whole, damaged;
+	bool whole, damaged, is_cnp;
 };
 
 static bool parse(struct packet *packet, const struct vb_frame *frame)
@@ -33,6 +33,9 @@ static bool parse(struct packet *packet, const struct vb_frame *frame)
 	size_t headers_len = vb_ib_opcodes[frame->data[0]].headers_len;
 
 	packet->headers.dest_qpn = vb_be24(frame->data + 5);
+	packet->is_cnp = frame->data[0] == VB_IB_CNP || frame->data[0] == VB_ROCE_CNP;
+	if (packet->is_cnp)
+		return true;
 	packet->damaged = frame->captured < headers_len ||
 			  vb_ib_headers_decode(&packet->headers, frame->data, frame->len) < 0;
 	if (packet->damaged)
@@ -42,6 +45,11 @@ static bool parse(struct packet *packet, const struct vb_frame *frame)
 	packet->len = frame->len - headers_len - packet->headers.pad;
 	packet->whole = frame->captured == frame->len;
 	return true;
+}
+
+static bool has_psn(const struct packet *packet)
+{
+	return !packet->damaged && !packet->is_cnp;
 }
 
 static void pair(struct vb_tracer *tracer, const union vb_address *host, uint32_t qpn,
@@ -60,7 +68,7 @@ void vb_trace_pair_qps(struct vb_tracer *tracer, const struct vb_frame *frame)
 {
 	struct packet packet;
 
-	if (!parse(&packet, frame) || packet.damaged || packet.traits & VB_HAS_DETH)
+	if (!parse(&packet, frame) || !has_psn(&packet) || packet.traits & VB_HAS_DETH)
 		return;
 
 	bool answers = packet.traits & VB_IS_RESPONSE;
@@ -131,6 +139,8 @@ static void describe(struct vb_text *text, const struct packet *packet)
 
 	if (packet->damaged)
 		vb_text_add(text, "damaged or unknown packet");
+	else if (packet->is_cnp)
+		vb_text_add(text, "Congestion notification");
 	else if (operation == VB_OP_ACK)
 		describe_answer(text, headers);
 	else if (operation == VB_OP_ATOMIC_ACK)
@@ -177,7 +187,7 @@ static void take_connected(struct vb_tracer *tracer, const struct packet *packet
 		if (pairing)
 			place_qp(tracer, ladder, &frame->from, pairing->peer_qpn, false);
 	}
-	if (!packet->damaged && !(packet->traits & VB_IS_RESPONSE) &&
+	if (has_psn(packet) && !(packet->traits & VB_IS_RESPONSE) &&
 	    is_repeat(&ladder->sides[from_right], packet->headers.psn))
 		vb_text_add(&label, "again: ");
 	describe(&label, packet);

@@ -24,6 +24,12 @@ enum vb_ib_service {
 	VB_IB_SERVICE_MASK = 0xe0,
 };
 
+/* Whole opcodes, of no service. We send neither. */
+enum vb_ib_congestion_notification {
+	VB_IB_CNP = 0x80,
+	VB_ROCE_CNP = 0x81,
+};
+
 enum vb_ib_operation {
 	VB_OP_SEND_FIRST,
 	VB_OP_SEND_MIDDLE,
