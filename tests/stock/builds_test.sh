@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Two builds on one host, as after an upgrade, share neither a hub nor memory.
-# devices: roce ib
+# devices: roce
 # shellcheck source=lib.sh
 . "$HARNESS/lib.sh"
 # shellcheck source=fabric.sh

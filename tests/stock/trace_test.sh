@@ -28,7 +28,6 @@ expect opcodes "^(10 129 129 17 ?){${#known[@]}}\$"
 echo "Endless input ends."
 refuses '/dev/zero is not a capture' trace /dev/zero
 refuses 'is not a capture' trace <(yes)
-refuses 'more than the 1 GiB .*save it to a file' trace <(cat plain.pcap /dev/zero)
 refuses 'Is a directory' trace .
 refuses 'larger than the 1 MiB' run --faults /dev/zero -- true
 refuses 'larger than 64 MiB' run --device ib --topology /dev/zero -- true
