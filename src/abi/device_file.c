@@ -1,7 +1,6 @@
 #include "abi/device_file.h"
 
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -10,114 +9,73 @@
 #include "base/loop.h"
 #include "base/sys.h"
 #include "base/timer.h"
+#include "verbs/device.h"
 
-#define PAGE_FILES 1024
-#define PAGES 1024
 #define BRIEF_POLL (100 * VB_MICROSECOND)
 #define CROWDED_PAUSE (200 * VB_MILLISECOND)
+#define LATE_ERROR_S 2
 
-/* Open files by descriptor. Pages are never freed, so that they can be read without the lock. */
-struct page {
-	struct vb_file *_Atomic files[PAGE_FILES];
-};
-
-static struct page *_Atomic pages[PAGES];
-
-/* The file that this thread last used, unless the thread has closed it itself. */
+/* The file on which this thread last asked for an event, unless the thread has closed it itself. */
 static VB_THREAD_LOCAL struct {
-	const struct vb_file *file;
+	const struct vb_file_ops *ops;
+	uint64_t identity;
 	int fd;
-	const void *blocked_command; /* where the last write that blocked had its bytes */
-} last_use;
-
-static struct vb_file *recorded(int fd)
-{
-	struct page *page = (unsigned)fd < PAGES * PAGE_FILES ? pages[fd / PAGE_FILES] : NULL;
-
-	return page ? page->files[fd % PAGE_FILES] : NULL;
-}
-
-bool vb_file_suspected(int fd)
-{
-	return recorded(fd) != NULL;
-}
+	bool blocked; /* it has had to wait for one there */
+} last_wait;
 
 static bool inherited(const struct vb_file *file)
 {
 	return file->generation != vb_fork_generation;
 }
 
-/* A child of vfork shares our memory, but the descriptors that it closes are its own. */
-static bool in_vfork_child(const struct vb_file *file)
+static void release(struct vb_flag *flag)
 {
-	return !inherited(file) && file->owner != getpid();
-}
+	struct vb_file *file = vb_container_of(flag, struct vb_file, flag);
+	struct vb_device *device = file->device;
 
-static void release(struct vb_file *file, int fd)
-{
-	if (last_use.file == file)
-		last_use.file = NULL;
-	if (!inherited(file))
-		file->ops->release(file);
-	vb_flag_close(&file->flag);
-	/* Only now, or another thread's command would slip past the hook into the bare socket. */
-	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = NULL;
+	if (last_wait.identity == flag->identity)
+		last_wait.ops = NULL;
+	vb_flag_close(flag, -1);
 	/* What an inherited file held is the parent's to end, and may still point to it. */
-	if (!inherited(file))
+	if (!inherited(file)) {
+		file->ops->release(file);
 		vb_free(file);
+	}
+	if (device)
+		vb_device_release(device);
 }
 
-/* close_range, dup2 and raw system calls close a descriptor where no hook sees it. */
-static void release_stale(int fd)
+static struct vb_file *file_of(struct vb_flag *flag)
 {
-	struct vb_file *file = recorded(fd);
-
-	if (!file || in_vfork_child(file))
-		return;
-	file->flag.fd = -1;
-	release(file, fd);
+	return flag && flag->closed == release ? vb_container_of(flag, struct vb_file, flag) : NULL;
 }
 
 struct vb_file *vb_file_find(int fd)
 {
-	struct vb_file *file = recorded(fd);
-
-	if (!file || vb_flag_is_behind(&file->flag, fd))
-		return file;
-	release_stale(fd);
-	return NULL;
+	return file_of(vb_flag_find(fd));
 }
 
-static int make_room(int fd)
+/* The program may have closed its descriptor, and kept the file open through a duplicate. */
+static struct vb_file *find_again(struct vb_flag *flag, uint64_t identity)
 {
-	if (fd >= PAGES * PAGE_FILES)
-		return -EMFILE;
-	if (!pages[fd / PAGE_FILES])
-		pages[fd / PAGE_FILES] = vb_alloc(sizeof(struct page));
-	release_stale(fd);
-	return pages[fd / PAGE_FILES] ? 0 : -ENOMEM;
+	return file_of(flag && flag->identity == identity ? flag : vb_flag_with_identity(identity));
 }
 
-static int open_locked(struct vb_file *file, struct vb_device *device, int flags)
+static int open_locked(struct vb_file *file, int flags)
 {
-	int error = vb_flag_open(&file->flag);
-	int fd = file->flag.fd;
+	int error = file->ops->open(file, file->device, flags);
 
 	if (error)
 		return error;
-	error = make_room(fd);
-	if (!error)
-		error = file->ops->open(file, device, flags);
+	file->generation = vb_fork_generation;
+	error = vb_flag_open(&file->flag);
 	if (error) {
-		vb_flag_close(&file->flag);
+		file->ops->release(file);
 		return error;
 	}
 	if (flags & O_NONBLOCK)
-		vb_sys(SYS_fcntl, fd, F_SETFL, O_NONBLOCK);
-	file->owner = getpid();
-	file->generation = vb_fork_generation;
-	pages[fd / PAGE_FILES]->files[fd % PAGE_FILES] = file;
-	return fd;
+		vb_sys(SYS_fcntl, file->flag.fd, F_SETFL, O_NONBLOCK);
+	return file->flag.fd;
 }
 
 int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t number, int flags)
@@ -130,28 +88,20 @@ int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t 
 	file = vb_alloc(ops->size);
 	if (!file)
 		return -ENOMEM;
-	file->ops = ops;
-	file->number = number;
+	*file = (struct vb_file){ .ops = ops,
+				  .device = device,
+				  .flag = { .closed = release, .writable = ops->polls_writable },
+				  .number = number };
 	vb_lock();
-	result = open_locked(file, device, flags);
+	if (device)
+		vb_device_hold(device);
+	result = open_locked(file, flags);
+	if (result < 0 && device)
+		vb_device_release(device);
 	vb_unlock();
 	if (result < 0)
 		vb_free(file);
 	return result;
-}
-
-int vb_file_close(int fd)
-{
-	struct vb_file *file;
-	bool ours;
-
-	vb_lock();
-	file = vb_file_find(fd);
-	ours = file && !in_vfork_child(file);
-	if (ours)
-		release(file, fd);
-	vb_unlock();
-	return ours ? 0 : VB_FILE_FOREIGN;
 }
 
 struct transfer {
@@ -184,21 +134,33 @@ static ssize_t stay_blocked(void)
 
 /*
  * The same event thread may instead be just on its way back when the file is closed, since the
- * close here follows the thread's last acknowledgement far sooner than on hardware. If it repeats a
- * command that it has blocked in, it is taken to have arrived in time. One that never had to block
- * may rely on the error, which then only waits for the program to exit first.
+ * close here follows the thread's last acknowledgement far sooner than on hardware. If it has
+ * blocked there before, it is taken to have arrived in time. One that never had to block may rely
+ * on the error, which then only waits for the program to exit first.
  */
-ssize_t vb_file_after_bad_write(const void *buffer)
+ssize_t vb_file_after_bad_write(int fd, const void *buffer, size_t size)
 {
-	static const struct timespec long_enough = { .tv_sec = 2 };
+	const struct vb_file_ops *ops = last_wait.ops;
 
-	if (!last_use.file || recorded(last_use.fd) == last_use.file)
+	if (!ops || fd != last_wait.fd || !ops->asks_for_event(buffer, size))
 		return -EBADF;
-	last_use.file = NULL;
-	if (buffer && buffer == last_use.blocked_command)
+	last_wait.ops = NULL;
+	if (last_wait.blocked)
 		return stay_blocked();
-	vb_sys(SYS_nanosleep, &long_enough, NULL);
+	sleep(LATE_ERROR_S);
 	return -EBADF;
+}
+
+static void note_wait(const struct vb_file *file, int fd, const struct transfer *transfer)
+{
+	const struct vb_file_ops *ops = file->ops;
+
+	if (!ops->asks_for_event || !ops->asks_for_event(transfer->from, transfer->size))
+		return;
+	last_wait.blocked &= last_wait.identity == file->flag.identity;
+	last_wait.ops = ops;
+	last_wait.identity = file->flag.identity;
+	last_wait.fd = fd;
 }
 
 /*
@@ -212,13 +174,13 @@ static void poll_briefly(int fd)
 	bool waiting = give_up > crowded_until;
 
 	while (waiting && vb_now() < give_up) {
-		struct vb_file *file;
+		struct vb_flag *flag;
 
 		vb_sys(SYS_sched_yield);
 		vb_lock();
 		vb_loop_progress();
-		file = recorded(fd);
-		waiting = file && !file->flag.raised;
+		flag = vb_fd_flag(fd);
+		waiting = flag && !vb_flag_is_raised(flag);
 		vb_unlock();
 	}
 	/* Giving way to a busy neighbour costs a whole time slice, and sleeping does not. */
@@ -233,19 +195,21 @@ static bool is_non_blocking(int fd)
 	return flags > 0 && flags & O_NONBLOCK;
 }
 
-/* Repeats a transfer that could not be done at once, on the file with this inode. */
-static ssize_t block(int fd, uint64_t inode, const struct transfer *transfer)
+/* Repeats a transfer that could not be done at once, on the file with this identity. */
+static ssize_t block(int fd, uint64_t identity, const struct transfer *transfer)
 {
-	last_use.blocked_command = transfer->from;
+	last_wait.blocked |= last_wait.identity == identity;
 	poll_briefly(fd);
 	for (bool slept = false;; slept = true) {
 		ssize_t result = VB_FILE_FOREIGN;
 		struct vb_file *file;
 
 		vb_lock();
-		file = slept ? vb_file_find(fd) : recorded(fd);
-		if (file && file->flag.inode == inode)
+		file = find_again(slept ? vb_flag_find(fd) : vb_fd_flag(fd), identity);
+		if (file) {
+			fd = file->flag.fd;
 			result = attempt(file, transfer);
+		}
 		if (result == -EAGAIN)
 			vb_loop_hand_over();
 		vb_unlock();
@@ -263,23 +227,25 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 {
 	ssize_t result = VB_FILE_FOREIGN;
 	struct vb_file *file;
-	uint64_t inode = 0;
+	uint64_t identity = 0;
 	bool blocks;
 
 	vb_lock();
 	file = vb_file_find(fd);
 	if (file) {
-		inode = file->flag.inode;
-		last_use.file = file;
-		last_use.fd = fd;
+		identity = file->flag.identity;
+		if (transfer->writing)
+			note_wait(file, fd, transfer);
 		result = attempt(file, transfer);
 	}
 	blocks = result == -EAGAIN && !is_non_blocking(fd);
-	if (result == -EAGAIN && !blocks)
+	if (result == -EAGAIN && !blocks) {
+		last_wait.ops = NULL;
 		vb_loop_hand_over();
+	}
 	vb_unlock();
 	if (blocks)
-		result = block(fd, inode, transfer);
+		result = block(fd, identity, transfer);
 	return result == VB_FILE_TRY_LATER ? -EAGAIN : result;
 }
 

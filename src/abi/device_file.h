@@ -2,7 +2,7 @@
  * The files under /dev/infiniband, served inside the process.
  *
  * The program holds a real descriptor, so poll, epoll and O_NONBLOCK need no help. The libc hooks
- * turn its open, read, write, ioctl and close into the operations below, which run under the
+ * turn its open, read, write, ioctl and last close into the operations below, which run under the
  * process lock and return a negative errno on failure.
  */
 #ifndef VB_ABI_DEVICE_FILE_H
@@ -10,6 +10,7 @@
 
 #include <sys/types.h>
 
+#include "base/descriptor.h"
 #include "base/flag.h"
 
 struct vb_device;
@@ -22,11 +23,13 @@ struct vb_file;
  */
 struct vb_file_ops {
 	size_t size; /* of the zeroed structure to allocate, which starts with a struct vb_file */
-	/* `device` is the one that umadN or issmN stands for, and NULL for rdma_cm. */
+	bool polls_writable;
 	int (*open)(struct vb_file *file, struct vb_device *device, int flags);
 	ssize_t (*read)(struct vb_file *file, void *buffer, size_t size);
 	ssize_t (*write)(struct vb_file *file, const void *buffer, size_t size);
 	int (*ioctl)(struct vb_file *file, unsigned long request, void *argument);
+	/* Optional. Whether these bytes are the command that waits for an event. */
+	bool (*asks_for_event)(const void *buffer, size_t size);
 	/* Not called in a forked child, where an inherited file only answers EACCES. */
 	void (*release)(struct vb_file *file);
 };
@@ -34,20 +37,14 @@ struct vb_file_ops {
 /* For a read or write that fails with EAGAIN, which waiting for the file would not cure. */
 #define VB_FILE_TRY_LATER (-4097)
 
-/* Private to device_file.c. */
+/* Its operations raise and lower `flag`; the rest is private to device_file.c. */
 struct vb_file {
 	const struct vb_file_ops *ops;
+	struct vb_device *device; /* which it keeps open */
 	struct vb_flag flag;
 	dev_t number;
-	pid_t owner;
 	uint32_t generation;
 };
-
-/* Says whether poll reports the file readable. Cheap when nothing changes. */
-static inline void vb_file_set_readable(struct vb_file *file, bool readable)
-{
-	vb_flag_set(&file->flag, readable);
-}
 
 /* The file behind one of the program's descriptors, or NULL. */
 struct vb_file *vb_file_find(int fd);
@@ -63,14 +60,18 @@ extern const struct vb_file_ops vb_issm_file;
  */
 #define VB_FILE_FOREIGN (-4096)
 
-bool vb_file_suspected(int fd);
+static inline bool vb_file_suspected(int fd)
+{
+	return vb_fd_flag(fd) != NULL;
+}
+
 int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t number, int flags);
 ssize_t vb_file_read(int fd, void *buffer, size_t size);
 ssize_t vb_file_write(int fd, const void *buffer, size_t size);
 int vb_file_ioctl(int fd, unsigned long request, void *argument);
 int vb_file_number(int fd, dev_t *number);
-int vb_file_close(int fd);
-/* A write to some other descriptor has failed with EBADF. Gives the error to report. */
-ssize_t vb_file_after_bad_write(const void *buffer);
+/* A write has failed with EBADF, perhaps to a file of ours that is closed. Gives the error to
+ * report. */
+ssize_t vb_file_after_bad_write(int fd, const void *buffer, size_t size);
 
 #endif

@@ -3,8 +3,10 @@
 #include "abi/lab.h"
 #include "adapter/adapter.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/settings.h"
 #include "iwarp/iwarp.h"
+#include "lab/capture_file.h"
 
 static int (*const creators[])(struct vb_device **device) = {
 	[VB_DEVICE_ROCE] = vb_roce_device_create,
@@ -29,9 +31,15 @@ int vb_process_device(struct vb_device **device)
 	err = vb_lab_prepare();
 	if (!err)
 		err = creators[vb_setting_choice(VB_SET_DEVICE)](device);
-	if (err)
+	if (err) {
+		vb_capture_file_close();
+		vb_loop_stop();
 		return err;
+	}
 	existing = *device;
 	vb_lab_attach(existing);
+	/* Creating it may have taken descriptors, and it is not open yet. */
+	vb_device_hold(existing);
+	vb_device_release(existing);
 	return 0;
 }

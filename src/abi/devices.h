@@ -6,7 +6,8 @@
 
 /*
  * Creates the device that the settings name on the first call; it lives as long as the process.
- * Hold the lock. A bad setting is reported, and gives -EINVAL.
+ * Hold the lock, which that call may release for a while. A bad setting is reported, and gives
+ * -EINVAL.
  */
 int vb_process_device(struct vb_device **device);
 

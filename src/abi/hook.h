@@ -16,22 +16,23 @@
 
 _Static_assert(sizeof(long) == 8, "the large-file calls are hooked as aliases of the plain ones");
 
-static inline void *vb_hook_next(void *_Atomic *cache, const char *name)
-{
-	void *function = atomic_load_explicit(cache, memory_order_relaxed);
+struct vb_hook_next {
+	const char *name;
+	void *_Atomic function;
+};
 
-	if (!function) {
-		function = dlsym(RTLD_NEXT, name);
-		atomic_store_explicit(cache, function, memory_order_relaxed);
-	}
-	return function;
-}
+/* hook_next.c */
+void *vb_hook_find_next(struct vb_hook_next *next);
 
 /* The definition of `name` that ours hides: libc's, or another preloaded library's. */
 #define NEXT(name)                                                                                 \
 	__extension__({                                                                            \
-		static void *_Atomic next_function;                                                \
-		(__typeof__(name) *)vb_hook_next(&next_function, #name);                           \
+		static struct vb_hook_next next_hook                                               \
+			__attribute__((section("vb_hook_nexts"), aligned(16))) = { #name };        \
+		void *next_function =                                                              \
+			atomic_load_explicit(&next_hook.function, memory_order_relaxed);           \
+		(__typeof__(name) *)(next_function ? next_function                                 \
+						   : vb_hook_find_next(&next_hook));               \
 	})
 
 /* Exports the hook `name` a second time, whatever type libc's headers give `other`. */

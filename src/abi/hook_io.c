@@ -18,7 +18,7 @@ VB_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 		return vb_hook_result(result);
 	result = NEXT(write)(fd, buffer, size);
 	if (result < 0 && errno == EBADF)
-		return vb_hook_result(vb_file_after_bad_write(buffer));
+		return vb_hook_result(vb_file_after_bad_write(fd, buffer, size));
 	return result;
 }
 
@@ -57,11 +57,4 @@ VB_EXPORT int ioctl(int fd, unsigned long request, ...)
 	if (result == VB_FILE_FOREIGN)
 		return NEXT(ioctl)(fd, request, argument);
 	return (int)vb_hook_result(result);
-}
-
-VB_EXPORT int close(int fd)
-{
-	int result = vb_file_suspected(fd) ? vb_file_close(fd) : VB_FILE_FOREIGN;
-
-	return result == VB_FILE_FOREIGN ? NEXT(close)(fd) : (int)vb_hook_result(result);
 }

@@ -97,7 +97,7 @@ VB_EXPORT int fstatat(int directory, const char *name, struct stat *status, int 
 		return describe(path.name, status);
 	if (NEXT(fstatat)(directory, path.name, status, flags))
 		return -1;
-	if (flags & AT_EMPTY_PATH)
+	if (flags & AT_EMPTY_PATH && (!path.name || !*path.name))
 		disguise_device_file(directory, status);
 	return 0;
 }

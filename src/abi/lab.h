@@ -16,6 +16,7 @@ void vb_lab_end_outage(void);
 
 /* lab_control.c. Makes the process known to `verbatim status`; failing to is no error. */
 void vb_lab_serve(struct vb_device *device);
+void vb_lab_stop_serving(void);
 
 /* lab_cm.c. With --check: librdmacm is about to wait until the ID's events are acknowledged. */
 void vb_lab_watch_destroy(const struct vb_ucm_id *id);

@@ -20,7 +20,10 @@ struct answer {
 	uint8_t buffer[4096];
 };
 
+static bool take_request(struct vb_watch *watch, uint32_t events);
+
 static struct vb_device *served;
+static struct vb_watch requests = { .ready = take_request };
 
 static void flush(struct answer *answer)
 {
@@ -189,14 +192,18 @@ static int open_socket(struct vb_watch *watch)
 
 void vb_lab_serve(struct vb_device *device)
 {
-	static struct vb_watch watch = { .ready = take_request };
 	int err;
 
-	if (watch.added || vb_clock_is_virtual())
+	if (requests.added || vb_clock_is_virtual())
 		return;
 	served = device;
 	vb_lab_use_device();
-	err = open_socket(&watch);
+	err = open_socket(&requests);
 	if (err)
 		vb_debug("`verbatim status` will not see this process: %s", strerror(-err));
+}
+
+void vb_lab_stop_serving(void)
+{
+	vb_watch_close(&requests);
 }

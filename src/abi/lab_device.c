@@ -3,6 +3,7 @@
 #include "abi/rdma_cm.h"
 #include "adapter/adapter.h"
 #include "base/log.h"
+#include "lab/capture_file.h"
 #include "lab/packets.h"
 
 #define DELAY_PATIENCE (10 * VB_SECOND)
@@ -107,11 +108,20 @@ static void after_fork(struct vb_fork_hook *hook)
 		restore_port(the_device);
 }
 
+static void closing(struct vb_device *device)
+{
+	vb_lab_send_delayed_packets();
+	vb_work_run(true);
+	vb_lab_stop_serving();
+	vb_capture_file_close();
+}
+
 void vb_lab_attach(struct vb_device *device)
 {
 	static struct vb_fork_hook fork_hook = { after_fork };
 
 	the_device = device;
+	device->closing = closing;
 	vb_limits_apply(device, &(struct vb_text){ 0 });
 	vb_lab.lid = &device->port.attr.lid;
 	vb_lab.gid = device->port.gids[0].gid.raw;

@@ -336,6 +336,15 @@ static ssize_t channel_write(struct vb_file *file, const void *buffer, size_t si
 	return error ? error : (ssize_t)size;
 }
 
+static bool asks_for_event(const void *buffer, size_t size)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	return size == sizeof(header) + sizeof(struct rdma_ucm_get_event) &&
+	       vb_copy(&header, buffer, sizeof(header)) &&
+	       header.cmd == RDMA_USER_CM_CMD_GET_EVENT && header.in == size - sizeof(header);
+}
+
 static int channel_open(struct vb_file *file, struct vb_device *device, int flags)
 {
 	static bool opened_before;
@@ -364,5 +373,6 @@ const struct vb_file_ops vb_rdma_cm_file = {
 	.size = sizeof(struct vb_ucm_channel),
 	.open = channel_open,
 	.write = channel_write,
+	.asks_for_event = asks_for_event,
 	.release = channel_release,
 };

@@ -10,9 +10,10 @@
 
 struct vb_condition vb_ucm_fetched;
 
-static void update_readable(struct vb_ucm_channel *channel)
+static void lower_if_empty(struct vb_ucm_channel *channel)
 {
-	vb_file_set_readable(&channel->file, !vb_list_empty(&channel->events));
+	if (vb_list_empty(&channel->events))
+		vb_flag_lower(&channel->file.flag);
 }
 
 int vb_ucm_reserve_events(struct vb_ucm_id *id, uint32_t count)
@@ -57,7 +58,7 @@ static struct vb_ucm_event *queue_event(struct vb_ucm_id *id, enum vb_ucm_event_
 	event->body.status = status;
 	vb_list_append(&id->events, &event->in_id);
 	vb_list_append(&id->channel->events, &event->in_channel);
-	update_readable(id->channel);
+	vb_flag_raise(&id->channel->file.flag);
 	return event;
 }
 
@@ -79,7 +80,7 @@ void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group)
 	vb_list_for_each_safe(event, &id->events, struct vb_ucm_event, in_id)
 		if (!group || event->group == group)
 			event_free(event);
-	update_readable(id->channel);
+	lower_if_empty(id->channel);
 }
 
 void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to)
@@ -88,8 +89,9 @@ void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to)
 		vb_list_remove(&event->in_channel);
 		vb_list_append(&to->events, &event->in_channel);
 	}
-	update_readable(id->channel);
-	update_readable(to);
+	lower_if_empty(id->channel);
+	if (!vb_list_empty(&id->events))
+		vb_flag_raise(&to->file.flag);
 }
 
 /* MPA carries up to 512 bytes, of which this interface can hand up 255. */
@@ -288,7 +290,7 @@ int vb_ucm_get_event(struct vb_ucm_command *command)
 	if (event->group)
 		event->group->events_reported++;
 	event_free(event);
-	update_readable(channel);
+	lower_if_empty(channel);
 	channel->last_reader = pthread_self();
 	channel->has_event_thread = !pthread_equal(channel->last_reader, channel->opener);
 	vb_wake_all(&vb_ucm_fetched);

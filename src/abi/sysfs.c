@@ -10,9 +10,13 @@
 #include "abi/sysfs_tree.h"
 #include "base/lock.h"
 #include "base/sys.h"
+#include "base/timer.h"
+#include "verbs/transport.h"
 
 /* Covers the host's infiniband_cm and the like, as well as the classes that we have. */
 #define CLASS_PREFIX "/sys/class/infiniband"
+/* Tools read dozens of files to describe one port. */
+#define PORT_STATE_LIFE (10 * VB_MILLISECOND)
 
 static const struct vb_sysfs_row *root_of(const char *path)
 {
@@ -96,6 +100,18 @@ static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_
 	return 0;
 }
 
+/* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
+static void refresh(struct vb_device *device)
+{
+	if (device->users || device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
+	    vb_now() < device->refreshed + PORT_STATE_LIFE)
+		return;
+	vb_device_hold(device);
+	device->transport->open(device);
+	vb_device_release(device);
+	device->refreshed = vb_now();
+}
+
 int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 {
 	const struct vb_sysfs_row *row;
@@ -105,8 +121,10 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 
 	vb_lock();
 	error = walk(path, &place, &row);
-	if (!error && row->show)
+	if (!error && row->show) {
+		refresh(place.device);
 		row->show(&place, text);
+	}
 	vb_unlock();
 	if (error)
 		return error;

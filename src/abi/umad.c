@@ -54,7 +54,7 @@ static void queue(struct umad *umad, struct packet *packet)
 {
 	vb_list_append(&umad->unread, &packet->link);
 	umad->unread_bytes += packet->len;
-	vb_file_set_readable(&umad->file, true);
+	vb_flag_raise(&umad->file.flag);
 }
 
 static bool queue_received(struct agent *agent, const struct vb_mad_received *mad)
@@ -135,7 +135,8 @@ static ssize_t umad_read(struct vb_file *file, void *buffer, size_t size)
 	vb_list_remove(&packet->link);
 	umad->unread_bytes -= packet->len;
 	vb_free(packet);
-	vb_file_set_readable(file, !vb_list_empty(&umad->unread));
+	if (vb_list_empty(&umad->unread))
+		vb_flag_lower(&file->flag);
 	return len;
 }
 
@@ -324,6 +325,7 @@ static void umad_release(struct vb_file *file)
 
 const struct vb_file_ops vb_umad_file = {
 	.size = sizeof(struct umad),
+	.polls_writable = true,
 	.open = umad_open,
 	.read = umad_read,
 	.write = umad_write,

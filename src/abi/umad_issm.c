@@ -38,6 +38,7 @@ static void issm_release(struct vb_file *file)
 
 const struct vb_file_ops vb_issm_file = {
 	.size = sizeof(struct issm),
+	.polls_writable = true,
 	.open = issm_open,
 	.release = issm_release,
 };

@@ -29,15 +29,20 @@
 /* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
 #define VB_ON(context, call)                                                                       \
 	VB_LOCKED(vb_unlikely(vb_context_of(context)->closed) ? -EBADF : (call))
+/* Refuses a call on `owner` while its destroyer waits for acknowledgements. */
+#define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
 /* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
 #define VB_ENDING(owner, call)                                                                     \
-	VB_LOCKED((owner)->object.reclaimed ? vb_object_bury(&(owner)->object) : (call))
+	VB_LOCKED((owner)->object.reclaimed ? vb_object_bury(&(owner)->object)                     \
+					    : VB_IF_ALIVE(owner, call))
 
 /* The same for the calls that `fail call=` can name. */
 #define VB_CALL(name, context, call) VB_ON(context, VB_UNLESS(VB_FAULT(name), call))
+#define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_IF_ALIVE(owner, call))
 #define VB_DESTROY(name, owner, destroy) VB_ENDING(owner, VB_UNLESS(VB_FAULT(name), destroy(owner)))
 #define VB_QP_FAULT(name, qp) vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp))
-#define VB_QP_CALL(name, qp, call) VB_ON((qp)->context, VB_UNLESS(VB_QP_FAULT(name, qp), call))
+#define VB_QP_CALL(name, qp, call)                                                                 \
+	VB_ON((qp)->context, VB_IF_ALIVE(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
 
 static inline bool vb_failed(int err)
 {

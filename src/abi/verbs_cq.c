@@ -35,7 +35,8 @@ VB_EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 
 VB_EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return vb_errno_value(VB_CALL(ibv_resize_cq, cq->context, vb_cq_resize(vb_cq_of(cq), cqe)));
+	return vb_errno_value(
+		VB_CALL_ON(ibv_resize_cq, vb_cq_of(cq), vb_cq_resize(vb_cq_of(cq), cqe)));
 }
 
 VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
@@ -53,7 +54,7 @@ static int arm(struct vb_cq *cq, bool solicited_only)
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	return vb_errno_value(
-		VB_CALL(ibv_req_notify_cq, cq->context, arm(vb_cq_of(cq), solicited_only)));
+		VB_CALL_ON(ibv_req_notify_cq, vb_cq_of(cq), arm(vb_cq_of(cq), solicited_only)));
 }
 
 static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq_context)

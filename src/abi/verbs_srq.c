@@ -25,13 +25,14 @@ VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-	return vb_errno_value(VB_CALL(ibv_modify_srq, srq->context,
-				      vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
+	return vb_errno_value(VB_CALL_ON(ibv_modify_srq, vb_srq_of(srq),
+					 vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
 }
 
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-	return vb_errno_value(VB_ON(srq->context, vb_srq_query(vb_srq_of(srq), srq_attr)));
+	return vb_errno_value(VB_ON(
+		srq->context, VB_IF_ALIVE(vb_srq_of(srq), vb_srq_query(vb_srq_of(srq), srq_attr))));
 }
 
 VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
@@ -42,8 +43,8 @@ VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct ibv_recv_wr *refused = wr;
-	int err =
-		VB_CALL(ibv_post_srq_recv, srq->context, vb_srq_post(vb_srq_of(srq), wr, &refused));
+	int err = VB_CALL_ON(ibv_post_srq_recv, vb_srq_of(srq),
+			     vb_srq_post(vb_srq_of(srq), wr, &refused));
 
 	if (vb_unlikely(err) && bad_wr)
 		*bad_wr = refused;

@@ -30,6 +30,16 @@ static int open_device(struct vb_device *device)
 	return vb_adapter_join(vb_adapter_of(device));
 }
 
+static void close_device(struct vb_device *device)
+{
+	struct vb_adapter *adapter = vb_adapter_of(device);
+
+	vb_ib_port_close(&adapter->port);
+	vb_fabric_leave();
+	if (adapter->ops->closed)
+		adapter->ops->closed(adapter);
+}
+
 /* In turn, so that a number rests for as long as possible before it is used again. */
 static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
 {
@@ -124,6 +134,7 @@ int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct v
 		return err;
 	adapter->transport = *adapter->port.device.transport;
 	adapter->transport.open = open_device;
+	adapter->transport.close = close_device;
 	adapter->transport.qp_prepare = prepare_link;
 	adapter->transport.key_revoked = vb_grants_key_revoked;
 	adapter->port.device.transport = &adapter->transport;

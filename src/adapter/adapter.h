@@ -20,6 +20,8 @@ struct vb_adapter;
 struct vb_adapter_ops {
 	/* This process, or a forked child of it, has joined the fabric to use the device. */
 	int (*joined)(struct vb_adapter *adapter);
+	/* The device has lost its last user, and this process has left the fabric. */
+	void (*closed)(struct vb_adapter *adapter);
 	/*
 	 * As find_link() of ib/ib.h. To use the fabric's own link to the QP's process, or to the
 	 * multicast group, return what vb_adapter_fabric_link() does.

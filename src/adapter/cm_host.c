@@ -1,6 +1,7 @@
 #include "adapter/cm_host.h"
 
 #include "adapter/subnet_slot.h"
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/storage.h"
 #include "base/sys.h"
@@ -221,6 +222,7 @@ static int create_ledger_file(void)
 		if (fd < 0)
 			return fd;
 		host.ledger_fd = fd;
+		vb_fd_hold(&host.ledger_fd);
 		return capacity;
 	}
 	vb_warn("the file size limit (ulimit -f) leaves no room to list connections");

@@ -3,6 +3,7 @@
 
 #include "adapter/parts.h"
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/sys.h"
 
 #define LARGEST_MTU 4096
@@ -107,6 +108,7 @@ static int enter(struct vb_adapter *adapter, struct group *group)
 		group->outside = adapter->ops->open_group(adapter, group->id.mgid);
 		if (group->outside < 0 && group->outside != -ENETUNREACH)
 			return group->outside;
+		vb_fd_hold(&group->outside);
 	}
 	return vb_fabric_call(&message, NULL);
 }

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "adapter/host.h"
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/sys.h"
@@ -140,6 +141,8 @@ static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS])
 	options.interface_index = netdev->index;
 	netdev->keeper[0] = fds[VB_NETWORK_KEEPER_IN];
 	netdev->keeper[1] = fds[VB_NETWORK_KEEPER_OUT];
+	vb_fd_hold(&netdev->keeper[0]);
+	vb_fd_hold(&netdev->keeper[1]);
 	int err = vb_udp_open(&netdev->ipv4, fds[VB_NETWORK_IPV4], &options, sink);
 	if (err)
 		vb_close(&fds[VB_NETWORK_IPV6]);

@@ -14,7 +14,6 @@ struct peer {
 	struct vb_peers *peers;
 	struct vb_list node;
 	uint32_t id;
-	int socket; /* hangs up when the process dies; the link owns it */
 	/* Either shared memory, */
 	struct vb_shm *shm;
 	struct vb_shm_owner owner;
@@ -106,7 +105,6 @@ static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 		return NULL;
 	peer->peers = peers;
 	peer->id = id;
-	peer->socket = -1;
 	peer->owner = (struct vb_shm_owner){
 		.sink = &peers->adapter->port.sink,
 		.gone = link_gone,
@@ -153,7 +151,7 @@ static int accept_introduction(struct vb_peers *peers, const struct vb_introduct
 		err = vb_shm_open(&peer->shm, message->fds[VB_PEER_MEMORY],
 				  message->fds[VB_PEER_SOCKET], introduction->side, &peer->owner);
 	if (!err)
-		peer->socket = vb_message_take_fd(message, VB_PEER_SOCKET);
+		vb_message_take_fd(message, VB_PEER_SOCKET);
 	if (!err && peer->shm && peers->adapter->wire)
 		vb_warn("a peer runs without --wire, so traffic with it uses shared memory");
 	return peer_settle(peer, err);
@@ -161,7 +159,7 @@ static int accept_introduction(struct vb_peers *peers, const struct vb_introduct
 
 static bool is_alive(const struct peer *peer)
 {
-	return peer && !vb_socket_hung_up(peer->socket);
+	return peer && !(peer->shm ? vb_shm_hung_up(peer->shm) : vb_udp_peer_hung_up(peer->wire));
 }
 
 /* Passes on `err`, and tells the user unless it repeats the last. */

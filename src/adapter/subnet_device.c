@@ -5,6 +5,7 @@
 #include "adapter/subnet_slot.h"
 #include "base/alloc.h"
 #include "base/bytes.h"
+#include "base/descriptor.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
 #include "lab/lab.h"
@@ -181,6 +182,7 @@ static int attach(struct vb_adapter *adapter)
 	if (shared_fd < 0)
 		return shared_fd;
 	share_memory(ib, shared_fd);
+	vb_fd_hold(&ib->seat.file_fd);
 	device->attr.node_guid = htobe64(welcome.node_guid);
 	device->attr.sys_image_guid = htobe64(welcome.system_guid);
 	device->attr.max_pkeys = VB_SUBNET_PKEYS;
@@ -213,6 +215,14 @@ static void forked(struct vb_fabric_service *service)
 	share_memory(ib, -1);
 }
 
+static void closed(struct vb_adapter *adapter)
+{
+	struct ib_device *ib = ib_device_of(adapter);
+
+	vb_close(&ib->seat.file_fd);
+	ib->seat.request.rejoining = false;
+}
+
 int vb_ib_device_set_manager(struct vb_device *device, bool running)
 {
 	struct ib_device *ib = vb_container_of(device, struct ib_device, adapter.port.device);
@@ -228,7 +238,9 @@ int vb_ib_device_set_manager(struct vb_device *device, bool running)
 
 int vb_ib_device_create(struct vb_device **device)
 {
-	static const struct vb_adapter_ops ops = { .joined = attach, .route = route };
+	static const struct vb_adapter_ops ops = { .joined = attach,
+						   .closed = closed,
+						   .route = route };
 	struct ib_device *ib = vb_alloc(sizeof(*ib));
 
 	if (!ib)
@@ -251,6 +263,7 @@ int vb_ib_device_create(struct vb_device **device)
 	*device = &ib->adapter.port.device;
 	return 0;
 fini_adapter:
+	vb_fabric_leave();
 	vb_adapter_fini(&ib->adapter);
 remove_service:
 	vb_fabric_remove_service(&ib->service);

@@ -1,7 +1,8 @@
 /*
  * base/ offers what every other folder builds on: containers (list.h, hash.h), the process lock
- * (lock.h), the event loop (loop.h, timer.h, flag.h, fork.h), raw system calls (sys.h), settings,
- * the log, allocation, randomness and addresses. This header holds the small macros they share.
+ * (lock.h), the event loop (loop.h, timer.h, flag.h, fork.h), raw system calls (sys.h), the
+ * library's descriptors (descriptor.h), settings, the log, allocation, randomness and addresses.
+ * This header holds the small macros they share.
  */
 #ifndef VB_BASE_BASE_H
 #define VB_BASE_BASE_H

@@ -5,24 +5,48 @@
 #include "base/list.h"
 
 /*
- * `fd` is one end of a Unix socket pair, so it has an inode of its own. It blocks unless the
- * program sets O_NONBLOCK. A forked child gets a pair of its own under the same numbers.
+ * The program gets one end of a Unix socket pair, which blocks unless it sets O_NONBLOCK, and which
+ * it may duplicate and close at will. A forked child gets a pair of its own under the same numbers.
+ * Set the first two members if need be, and zero the rest.
  */
 struct vb_flag {
-	int fd;
+	/* The program has closed its last descriptor. May free the flag, and release the lock. */
+	void (*closed)(struct vb_flag *flag);
+	bool writable; /* to poll; the kernel's event files never are */
+
+	int fd; /* any one of the program's descriptors for it, or -1 */
+	uint32_t fd_count;
 	int raising_fd;
-	uint64_t inode; /* of `fd`; a new one in a forked child, before the fork hooks run */
-	uint64_t raising_inode;
-	bool raised;
+	uint64_t identity; /* of `fd`; a new one in a forked child, before the fork hooks run */
+	uint8_t tokens;	   /* bytes in the socket */
 	struct vb_list node;
 };
 
 int vb_flag_open(struct vb_flag *flag);
-/* Leaves an end alone if the program has closed it already, as closefrom closes both. */
-void vb_flag_close(struct vb_flag *flag);
-void vb_flag_set(struct vb_flag *flag, bool raised);
-/* Asks the kernel, since the program can close or replace a descriptor where no hook sees it. */
-bool vb_flag_is_behind(const struct vb_flag *flag, int fd);
+/* Also closes `fd`, if that is still one of the program's descriptors for it. */
+void vb_flag_close(struct vb_flag *flag, int fd);
+
+/* Call for each event: an edge-triggered epoll gets an edge even if it was raised already. */
+void vb_flag_raise(struct vb_flag *flag);
+void vb_flag_lower(struct vb_flag *flag);
+
+static inline bool vb_flag_is_raised(const struct vb_flag *flag)
+{
+	return flag->tokens;
+}
+
+/* The flag behind one of the program's descriptors, or NULL. */
+struct vb_flag *vb_flag_find(int fd);
+/* NULL once it is closed. */
+struct vb_flag *vb_flag_with_identity(uint64_t identity);
+
+/* The program closes `fd`. Returns false, having done nothing, if there is no flag behind it. */
+bool vb_flag_close_descriptor(int fd);
+/*
+ * The program has made `copy` a duplicate of `original`; either may be or have been a flag's. On
+ * failure `copy` is closed.
+ */
+int vb_flag_note_duplicate(int original, int copy);
 
 /* Gives every flag a new pair. For fork.c. */
 void vb_flags_renew(void);

@@ -28,6 +28,7 @@ static void in_child(void)
 	struct vb_list *node;
 
 	vb_fork_generation++;
+	vb_fds_adopt();
 	vb_lock_forget_waiters();
 	vb_loop_forget();
 	vb_flags_renew();

@@ -6,10 +6,12 @@
  * left waiting then, as when a program polls and then spins on memory, the next lease is put off
  * for longer each time, and such a program soon has the thread's full attention.
  */
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/lock.h"
 #include "base/log.h"
@@ -30,9 +32,17 @@
 #define LINGER (30 * VB_MICROSECOND)
 #define LINGER_ROUNDS_PER_EPOLL 16
 #define THREAD_SLICE (100 * VB_MICROSECOND)
+/* For a thread that cannot be woken, as when raw system calls have closed its descriptors. */
+#define ROUND_PATIENCE (5 * VB_SECOND)
+#define THREAD_COUNT_PAUSE (50 * VB_MILLISECOND)
+#define THREAD_POLL (10 * VB_MICROSECOND)
 
 static struct {
-	bool started;
+	bool started, stopping;
+	bool main_ended, alone; /* the program has no main thread, or no thread at all */
+	atomic_long thread;	/* its ID, or 0 */
+	int sleep_fd;		/* what it uses while it is without the lock */
+	struct vb_condition round_done;
 	atomic_long starter; /* its PID */
 	bool in_thread;
 	bool leased;
@@ -49,10 +59,12 @@ static struct {
 static void tick_expired(struct vb_timer *timer);
 static void grace_expired(struct vb_timer *timer);
 static void kicked(struct vb_timer *timer);
+static void count_threads(struct vb_timer *timer);
 
 static struct vb_timer tick_timer = { .expired = tick_expired };
 static struct vb_timer grace_timer = { .expired = grace_expired };
 static struct vb_timer kick_timer = { .expired = kicked };
+static struct vb_timer thread_count_timer = { .expired = count_threads };
 
 static void kicked(struct vb_timer *timer)
 {
@@ -250,14 +262,80 @@ static bool serve_once(const struct epoll_event *events, int count)
 	return loop.leased || (!lingers(moved) && vb_sources_arm());
 }
 
-static void *serve(void *running)
+/* The alarm of the timers is always watched. */
+static bool should_stop(void)
+{
+	return loop.stopping && vb_watches_count() <= 1;
+}
+
+static void close_loop(void)
+{
+	vb_timer_cancel(&tick_timer);
+	vb_timer_cancel(&grace_timer);
+	vb_timer_cancel(&kick_timer);
+	vb_timer_cancel(&thread_count_timer);
+	vb_timers_close();
+	vb_watches_forget();
+	loop.started = loop.stopping = loop.leased = false;
+	loop.polls = 0;
+	loop.thread = 0;
+	loop.sleep_fd = -1;
+}
+
+/* The kernel goes on counting a main thread that has ended. */
+static void count_threads(struct vb_timer *timer)
+{
+	loop.alone = vb_loop_count_other_threads() == 1;
+}
+
+void vb_loop_note_end_of_main(void)
+{
+	loop.main_ended = true;
+	if (loop.started)
+		kick();
+}
+
+/* libc has the last thread to end call exit, whose handlers may need signals, or a new thread. */
+static void become_last_thread(void)
+{
+	sigset_t none;
+
+	loop.started = loop.alone = false;
+	loop.thread = 0;
+	vb_unlock();
+	sigemptyset(&none);
+	pthread_sigmask(SIG_SETMASK, &none, NULL);
+	vb_lock();
+}
+
+/* Returns whether the thread is to go on. */
+static bool finish_round(void)
+{
+	vb_wake_all(&loop.round_done);
+	if (should_stop()) {
+		vb_work_run(true);
+		close_loop();
+		return false;
+	}
+	if (loop.alone) {
+		become_last_thread();
+		return false;
+	}
+	if (loop.main_ended && !vb_timer_armed(&thread_count_timer))
+		vb_timer_after(&thread_count_timer, THREAD_COUNT_PAUSE);
+	if (!vb_list_empty(&vb_lazy_work))
+		start_ticking();
+	return true;
+}
+
+static void *serve(void *unused)
 {
 	struct epoll_event events[VB_EVENT_BATCH];
 	long count = 0;
 
 	pthread_setname_np(pthread_self(), "verbatim");
 	ask_for_short_slice();
-	atomic_store((atomic_bool *)running, true);
+	loop.thread = vb_sys(SYS_gettid);
 	while (count >= 0 || count == -EINTR) {
 		bool may_sleep, skip_asking;
 		int set;
@@ -266,9 +344,11 @@ static void *serve(void *running)
 		loop.in_thread = true;
 		may_sleep = serve_once(events, (int)count);
 		loop.in_thread = false;
-		if (!vb_list_empty(&vb_lazy_work))
-			start_ticking();
-		set = vb_watches_sleep_fd();
+		if (!finish_round()) {
+			vb_unlock();
+			break;
+		}
+		set = loop.sleep_fd = vb_watches_sleep_fd();
 		/* Asking epoll contends with the sender for its lock. */
 		skip_asking = is_lingering() && ++loop.linger_rounds % LINGER_ROUNDS_PER_EPOLL;
 		vb_unlock();
@@ -276,7 +356,7 @@ static void *serve(void *running)
 				    : vb_sys(SYS_epoll_pwait, set, events, VB_EVENT_BATCH,
 					     may_sleep ? -1 : 0);
 	}
-	return NULL; /* the program has closed our descriptors */
+	return NULL;
 }
 
 /* The program's signals are for its own threads; faults cannot be blocked. */
@@ -284,7 +364,6 @@ static int start_thread(void)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
 	sigset_t blocked, before;
-	atomic_bool running = false;
 	pthread_t thread;
 	int err;
 
@@ -292,11 +371,11 @@ static int start_thread(void)
 	for (size_t i = 0; i < VB_COUNT(faults); i++)
 		sigdelset(&blocked, faults[i]);
 	pthread_sigmask(SIG_SETMASK, &blocked, &before);
-	err = pthread_create(&thread, NULL, serve, &running);
+	err = pthread_create(&thread, NULL, serve, NULL);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	/* A sanitizer holds its locks while a thread starts, and a fork would copy them held. */
-	while (!err && !atomic_load(&running))
-		vb_nap(10 * VB_MICROSECOND);
+	while (!err && !loop.thread)
+		vb_nap(THREAD_POLL);
 	if (!err)
 		return -pthread_detach(thread);
 	vb_warn("cannot start a thread: %s. Look at ulimit -u, ulimit -v and pids.max",
@@ -318,6 +397,68 @@ int vb_loop_start(void)
 	loop.started = !err;
 	atomic_store(&loop.starter, vb_sys(SYS_getpid));
 	return err;
+}
+
+void vb_loop_resume(void)
+{
+	loop.stopping = false;
+	if (vb_timers_next() != VB_NEVER)
+		vb_loop_start();
+}
+
+/* Returns false once `deadline` has passed. */
+static bool await_round(uint64_t deadline)
+{
+	kick();
+	return vb_wait(&loop.round_done, deadline) != -ETIMEDOUT;
+}
+
+void vb_loop_release_number(int fd)
+{
+	uint64_t deadline = vb_now() + ROUND_PATIENCE;
+
+	while (loop.started && loop.sleep_fd == fd && await_round(deadline))
+		continue;
+}
+
+/* pthread_join returns too early for unshare and /proc, which count a thread until it is reaped. */
+static void await_reaping(long thread)
+{
+	uint64_t pending;
+
+	while (vb_sys(SYS_tgkill, vb_sys(SYS_getpid), thread, 0) == 0)
+		vb_nap(THREAD_POLL);
+	/* This takes the kernel's lock under which the thread loses first its ID, then its place.
+	 */
+	vb_sys(SYS_rt_sigpending, &pending, sizeof(pending));
+}
+
+void vb_loop_stop(void)
+{
+	uint64_t deadline = vb_now() + ROUND_PATIENCE;
+	long thread = loop.thread;
+
+	if (vb_clock_is_virtual())
+		return;
+	loop.stopping = true;
+	if (!thread && should_stop())
+		close_loop(); /* what a failed start has left */
+	while (thread && loop.thread == thread && should_stop() && await_round(deadline))
+		continue;
+	if (loop.thread == thread)
+		return;
+	vb_unlock();
+	await_reaping(thread);
+	vb_lock();
+}
+
+long vb_loop_count_other_threads(void)
+{
+	struct stat tasks = { 0 };
+
+	if (vb_sys(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0))
+		return 0;
+	return (long)tasks.st_nlink - 2 - (loop.thread != 0);
 }
 
 bool vb_loop_started_here(void)
@@ -353,7 +494,8 @@ void vb_loop_forget(void)
 	vb_work_forget();
 	vb_sources_forget();
 	vb_timers_forget();
-	vb_watches_forget();
-	loop.started = loop.leased = false;
-	loop.polls = 0;
+	vb_watches_forget(); /* first, since the sets are still the parent's */
+	close_loop();
+	loop.round_done.waiters = 0;
+	loop.main_ended = false;
 }

@@ -15,6 +15,17 @@
  * timers, sources or lazy work calls this when creating its object, where it can still fail.
  */
 int vb_loop_start(void);
+/*
+ * If nothing is watched, ends the thread and closes the loop's descriptors, and releases the lock
+ * until the kernel no longer counts the thread. vb_loop_start starts another.
+ */
+void vb_loop_stop(void);
+/* Calls off a stop that is under way, and starts a stopped loop if it has timers left. */
+void vb_loop_resume(void);
+/* From now on the thread ends once it is the last, so that the process does. */
+void vb_loop_note_end_of_main(void);
+/* The process's threads, less the loop's; 0 without /proc. Needs no lock. */
+long vb_loop_count_other_threads(void);
 /* For a server: waits, while the thread serves, until vb_loop_quit. Call without the lock. */
 int vb_loop_run(void);
 void vb_loop_quit(void);

@@ -7,6 +7,10 @@
 #include "base/loop.h"
 #include "base/timer.h"
 
+/* descriptor.c */
+/* The table describes this process from now on. */
+void vb_fds_adopt(void);
+
 /* fork.c */
 extern atomic_bool vb_fork_watched;
 void vb_fork_start_watching(void);
@@ -24,6 +28,8 @@ void vb_lock_forget_waiters(void);
 /* Needs no lock. False in a child of vfork, which sees its parent's loop. */
 bool vb_loop_started_here(void);
 void vb_loop_forget(void);
+/* Returns, perhaps after releasing the lock, once the thread will not use the number again. */
+void vb_loop_release_number(int fd);
 /* Lazy work now waits: make sure that a tick comes. */
 void vb_loop_cover_lazy_work(void);
 /* Gives a new source to whoever serves the others. */
@@ -38,6 +44,8 @@ void vb_sources_forget(void);
 
 /* timer.c */
 int vb_timers_open(void);
+/* The timers stay armed, but none expires until vb_timers_open. */
+void vb_timers_close(void);
 void vb_timers_forget(void);
 /* As vb_timer_at, but pays a system call so that the thread is not woken at the old deadline. */
 void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline);
@@ -45,6 +53,9 @@ void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline);
 /* watch.c */
 #define VB_EVENT_BATCH 64
 void vb_watches_forget(void);
+uint32_t vb_watches_count(void);
+/* `to` is a duplicate of `from`, and is about to take its place. */
+int vb_watches_renumber(int from, int to);
 /* The descriptor that the thread sleeps on. */
 int vb_watches_sleep_fd(void);
 /* Whether data watches wake the thread. */

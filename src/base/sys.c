@@ -1,5 +1,6 @@
 #include "base/sys.h"
 
+#include "base/descriptor.h"
 #include "base/kernel.h"
 #include "base/timer.h"
 
@@ -10,7 +11,7 @@ long vb_syscall(long number, long a, long b, long c, long d, long e, long f)
 
 void vb_close(int *fd)
 {
-	if (*fd >= 0)
+	if (*fd >= 0 && vb_fd_drop(fd))
 		vb_sys(SYS_close, *fd);
 	*fd = -1;
 }

@@ -173,6 +173,12 @@ int vb_timers_open(void)
 	return err;
 }
 
+void vb_timers_close(void)
+{
+	vb_watch_close(&alarm_watch);
+	alarm_at = VB_NEVER;
+}
+
 void vb_timers_forget(void)
 {
 	while (anchor.child)

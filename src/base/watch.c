@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/loop_private.h"
 #include "base/sys.h"
 
@@ -23,7 +24,7 @@ static size_t by_fd_size;
 
 static struct vb_watch *busiest;
 static bool busiest_muted, program_polls;
-static uint32_t data_watches, direct_polls, spread_polls;
+static uint32_t watches, data_watches, direct_polls, spread_polls;
 
 static int control(int set, int operation, int fd, uint32_t events)
 {
@@ -47,31 +48,38 @@ static void forget_busiest(void)
 	busiest_muted = false;
 }
 
+static int open_set(int *set)
+{
+	*set = (int)vb_sys(SYS_epoll_create1, EPOLL_CLOEXEC);
+	return *set < 0 ? *set : vb_fd_hold(set);
+}
+
 static int open_sets(void)
 {
 	if (sets[VB_WATCH_DATA] >= 0)
 		return 0;
-	int outer = (int)vb_sys(SYS_epoll_create1, EPOLL_CLOEXEC);
-	int inner = outer < 0 ? outer : (int)vb_sys(SYS_epoll_create1, EPOLL_CLOEXEC);
-	int err = inner < 0 ? inner : control(outer, EPOLL_CTL_ADD, inner, EPOLLIN);
+	int *outer = &sets[VB_WATCH_CONTROL], *inner = &sets[VB_WATCH_DATA];
+	int err = open_set(outer);
 
+	if (!err)
+		err = open_set(inner);
+	if (!err)
+		err = control(*outer, EPOLL_CTL_ADD, *inner, EPOLLIN);
 	if (err) {
-		vb_close(&outer);
-		vb_close(&inner);
-		return err;
+		vb_close(outer);
+		vb_close(inner);
 	}
-	sets[VB_WATCH_CONTROL] = outer;
-	sets[VB_WATCH_DATA] = inner;
-	return 0;
+	return err;
 }
 
 static int make_room_for(int fd)
 {
 	size_t size = vb_power_of_two((uint32_t)fd + 64);
+	int err = vb_fd_reserve(fd);
 	struct vb_watch **grown;
 
-	if ((size_t)fd < by_fd_size)
-		return 0;
+	if (err || (size_t)fd < by_fd_size)
+		return err;
 	grown = vb_resize(by_fd, size * sizeof(void *));
 	if (!grown)
 		return -ENOMEM;
@@ -94,8 +102,44 @@ int vb_watch_add(struct vb_watch *watch, int fd, uint32_t events, enum vb_watch_
 	if (err)
 		return err;
 	*watch = (struct vb_watch){ watch->ready, fd, events, kind, .added = true };
+	vb_fd_hold(&watch->fd);
 	by_fd[fd] = watch;
+	watches++;
 	data_watches += kind == VB_WATCH_DATA;
+	return 0;
+}
+
+uint32_t vb_watches_count(void)
+{
+	return watches;
+}
+
+static int renumber_in(int set, int from, int to, uint32_t events)
+{
+	int err = control(set, EPOLL_CTL_ADD, to, events);
+
+	if (!err)
+		control(set, EPOLL_CTL_DEL, from, 0);
+	return err;
+}
+
+int vb_watches_renumber(int from, int to)
+{
+	struct vb_watch *watch = (size_t)from < by_fd_size ? by_fd[from] : NULL;
+	int err;
+
+	if (from == sets[VB_WATCH_DATA])
+		return renumber_in(sets[VB_WATCH_CONTROL], from, to, program_polls ? 0 : EPOLLIN);
+	if (!watch)
+		return 0;
+	mute_busiest(false);
+	err = make_room_for(to);
+	if (!err)
+		err = renumber_in(sets[watch->kind], from, to, watch->events);
+	if (err)
+		return err;
+	by_fd[from] = NULL;
+	by_fd[to] = watch;
 	return 0;
 }
 
@@ -135,6 +179,7 @@ static void close_descriptor(struct vb_watch *watch)
 {
 	by_fd[watch->fd] = NULL;
 	watch->added = false;
+	watches--;
 	vb_close(&watch->fd);
 }
 

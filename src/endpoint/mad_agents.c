@@ -17,18 +17,22 @@ struct vb_native_agent *vb_native_find_agent(struct verbatim_mad *mad, uint32_t 
 VB_EXPORT int verbatim_mad_open(struct ibv_context *context, struct verbatim_mad **mad)
 {
 	struct vb_device *device = vb_context_of(context)->device;
-	struct verbatim_mad *opened;
+	struct verbatim_mad *opened = vb_alloc(sizeof(*opened));
 	struct vb_mad_port *port;
 	int err;
 
-	vb_lock();
-	err = vb_cm_mad_port(device, &port);
-	vb_unlock();
-	if (err)
-		return err;
-	opened = vb_alloc(sizeof(*opened));
 	if (!opened)
 		return -ENOMEM;
+	vb_lock();
+	vb_device_hold(device);
+	err = vb_cm_mad_port(device, &port);
+	if (err)
+		vb_device_release(device);
+	vb_unlock();
+	if (err) {
+		vb_free(opened);
+		return err;
+	}
 	opened->device = device;
 	vb_list_init(&opened->agents);
 	vb_list_init(&opened->receives);
@@ -144,6 +148,7 @@ VB_EXPORT void verbatim_mad_close(struct verbatim_mad *mad)
 	vb_list_for_each_safe(agent, &mad->agents, struct vb_native_agent, link)
 		remove_agent(agent);
 	vb_native_cancel_receives(mad, NULL);
+	vb_device_release(mad->device);
 	vb_unlock();
 	vb_free(mad);
 }

@@ -135,20 +135,27 @@ VB_EXPORT int verbatim_endpoint_create(struct ibv_context *context, enum ibv_qp_
 	vb_list_init(&created->watchers);
 	vb_list_init(&created->groups);
 	vb_native_adopt(created, core);
+	vb_lock();
+	vb_device_hold(device);
+	vb_unlock();
 	*endpoint = created;
 	return 0;
 }
 
 VB_EXPORT void verbatim_endpoint_destroy(struct verbatim_endpoint *endpoint)
 {
+	struct vb_device *device;
+
 	if (!endpoint)
 		return;
 	vb_lock();
+	device = endpoint->core->device;
 	cancel_all(endpoint);
 	vb_native_leave_all(endpoint);
 	vb_endpoint_destroy(endpoint->core);
 	vb_work_cancel(&endpoint->advance);
 	vb_free(endpoint);
+	vb_device_release(device);
 	vb_unlock();
 }
 

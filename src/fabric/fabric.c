@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/settings.h"
@@ -25,7 +26,7 @@
 static bool hub_ready(struct vb_watch *watch, uint32_t events);
 static void catch_up(struct vb_work *work);
 static void retry_rejoin(struct vb_timer *timer);
-static void forget_parent(struct vb_fork_hook *hook);
+static void forget_membership(struct vb_fork_hook *hook);
 
 static struct vb_list services = VB_LIST_INIT(services);
 static struct vb_list arrived = VB_LIST_INIT(arrived); /* during a call, for delivery after it */
@@ -33,7 +34,7 @@ static struct vb_mailbox mailbox = { .watch.ready = hub_ready,
 				     .backlog = VB_LIST_INIT(mailbox.backlog) };
 static struct vb_work catch_up_work = { .run = catch_up };
 static struct vb_timer rejoin_timer = { .expired = retry_rejoin };
-static struct vb_fork_hook fork_hook = { .in_child = forget_parent };
+static struct vb_fork_hook fork_hook = { .in_child = forget_membership };
 static struct vb_place place;
 static uint32_t own_id, last_call;
 static unsigned int hubs_started; /* in this attempt to join */
@@ -248,6 +249,7 @@ static int try_to_connect(void)
 		claim = vb_place_claim(&place, (uint32_t)id);
 		if (claim < 0)
 			id = claim == -EADDRINUSE ? -EAGAIN : claim;
+		vb_fd_hold(&claim);
 	}
 	if (id < 0) {
 		vb_mailbox_close(&mailbox);
@@ -359,7 +361,7 @@ static bool hub_ready(struct vb_watch *watch, uint32_t events)
 	return true;
 }
 
-static void forget_parent(struct vb_fork_hook *hook)
+static void forget_membership(struct vb_fork_hook *hook)
 {
 	vb_mailbox_close(&mailbox);
 	vb_letters_free(&arrived);
@@ -369,6 +371,18 @@ static void forget_parent(struct vb_fork_hook *hook)
 	vb_list_for_each_safe(service, &services, struct vb_fabric_service, link)
 		if (service->forked)
 			service->forked(service);
+}
+
+void vb_fabric_leave(void)
+{
+	if (connected)
+		vb_mailbox_flush(&mailbox);
+	forget_membership(&fork_hook);
+	vb_work_cancel(&catch_up_work);
+	vb_timer_cancel(&rejoin_timer);
+	if (cookie_of(door) == door_cookie)
+		vb_close(&door);
+	door = -1;
 }
 
 int vb_fabric_send(const struct vb_message *message)

@@ -22,8 +22,9 @@ struct vb_fabric_service {
 	/* A new hub knows nothing: tell it everything again. Messages may have been lost. */
 	void (*rejoined)(struct vb_fabric_service *service);
 	/*
-	 * Runs in the child of a fork, which is not a member until it joins, under another ID. Drop
-	 * the parent's state, and send nothing. The service stays added.
+	 * Runs in the child of a fork, and in vb_fabric_leave: the process is not a member until it
+	 * joins, under another ID. Drop the old member's state, and send nothing. The service stays
+	 * added.
 	 */
 	void (*forked)(struct vb_fabric_service *service);
 	/* Lets `receive` run inside anybody's vb_fabric_call(), so it must call nothing back. */
@@ -38,9 +39,11 @@ void vb_fabric_remove_service(struct vb_fabric_service *service);
 /*
  * Joins the fabric that the settings name, starting its hub if there is none. Returns this
  * process's ID, 1 to VB_MEMBER_LAST, or a negative errno after logging the cause. Cheap when
- * already a member. Membership lasts until the process exits.
+ * already a member.
  */
 int vb_fabric_join(void);
+/* To the hub and the peers this is the process's exit. Joining again gives another ID. */
+void vb_fabric_leave(void);
 
 /*
  * Sends without waiting, in order with calls, joining first if need be. Fill in the service, type,

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/sys.h"
 
 #define MAX_BACKLOG (8u << 20)
@@ -137,7 +138,9 @@ struct vb_letter *vb_letter_new(const struct vb_message *message)
 			vb_letter_free(letter);
 			return NULL;
 		}
-		letter->message.fds[letter->message.fd_count++] = fd;
+		letter->message.fds[i] = fd;
+		letter->message.fd_count++;
+		vb_fd_hold(&letter->message.fds[i]);
 	}
 	return letter;
 }

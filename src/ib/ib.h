@@ -67,6 +67,8 @@ static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops);
 /* For a device with no open context. */
 void vb_ib_port_fini(struct vb_ib_port *port);
+/* The program has no QP left: drops what the port keeps for other processes. */
+void vb_ib_port_close(struct vb_ib_port *port);
 
 /*
  * Makes every QP forget its link and ask again, from deferred work. Call it when the fabric

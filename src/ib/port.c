@@ -188,6 +188,11 @@ int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_i
 	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);
 }
 
+void vb_ib_port_close(struct vb_ib_port *port)
+{
+	vb_xrc_free_stand_ins(port);
+}
+
 void vb_ib_port_fini(struct vb_ib_port *port)
 {
 	vb_xrc_free_stand_ins(port);

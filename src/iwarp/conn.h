@@ -64,6 +64,7 @@ struct vb_iwarp_device {
 	bool crc, markers, recv_grace;
 	uint8_t revision;
 	uint32_t last_qpn;
+	struct vb_list lingering; /* connections that their owners have destroyed */
 	struct vb_list callers; /* of all listeners, whose requests are incomplete; oldest first */
 	struct vb_spent_ports spent_ports;
 };
@@ -124,6 +125,7 @@ struct vb_mpa_conn {
 	/* A caller is among the device's until its request is whole, and then its listener's. */
 	struct vb_mpa_conn *listener;
 	struct vb_list caller_node;
+	struct vb_list lingering_node;
 	struct vb_list unanswered; /* of a listener */
 
 	struct vb_mpa_frame theirs; /* points into `incoming` */

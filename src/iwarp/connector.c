@@ -114,6 +114,7 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 
 void vb_mpa_free(struct vb_mpa_conn *conn)
 {
+	vb_list_remove(&conn->lingering_node);
 	vb_mpa_leave_listener(conn);
 	vb_mpa_pump_stop(conn);
 	vb_tcp_close(&conn->tcp);
@@ -174,6 +175,7 @@ static void mpa_destroy(struct vb_conn *base)
 	if (conn->state == VB_MPA_LISTEN)
 		vb_mpa_drop_callers(conn);
 	conn->orphaned = true;
+	vb_list_append(&vb_mpa_device(conn)->lingering, &conn->lingering_node);
 	if (!inherited)
 		say_goodbye(conn);
 	if (inherited || !vb_mpa_can(conn, VB_MPA_TIMED_OUT))

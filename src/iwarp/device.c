@@ -107,6 +107,17 @@ static void recv_posted(struct vb_qp *qp)
 		vb_mpa_recv_posted(iwarp_qp(qp)->conn);
 }
 
+/* The kernel finishes a close that we have begun, as it does at exit. */
+static void close_device(struct vb_device *base)
+{
+	struct vb_iwarp_device *device = vb_container_of(base, struct vb_iwarp_device, base);
+
+	vb_list_for_each_safe(conn, &device->lingering, struct vb_mpa_conn, lingering_node) {
+		vb_tcp_discard(&conn->tcp); /* unread bytes would make the close a reset */
+		vb_mpa_free(conn);
+	}
+}
+
 static const struct vb_transport transport = {
 	.qp_size = sizeof(struct vb_iwarp_qp),
 	.qp_types = 1U << IBV_QPT_RC,
@@ -118,6 +129,7 @@ static const struct vb_transport transport = {
 	.qp_peer = vb_iwarp_qp_peer,
 	.send_posted = send_posted,
 	.recv_posted = recv_posted,
+	.close = close_device,
 };
 
 /* An iWARP port's one GID is a hardware address, not an IP address. */
@@ -145,6 +157,7 @@ int vb_iwarp_device_create(struct vb_device **created)
 	}
 	describe_port(&device->base);
 	vb_list_init(&device->callers);
+	vb_list_init(&device->lingering);
 	device->connector = (struct vb_connector){ &vb_mpa_connector_ops, &device->base };
 	device->base.connector = &device->connector;
 	device->crc = vb_setting_on(VB_SET_MPA_CRC);

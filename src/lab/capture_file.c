@@ -16,7 +16,7 @@
 #define SNAP_LEN 262144
 
 static int file = -1;
-static char file_path[PATH_MAX];
+static char file_path[PATH_MAX]; /* empty while there is no capture */
 static struct stat file_status;
 
 static struct vb_pcap_header header_for(uint32_t link_type)
@@ -89,7 +89,7 @@ int vb_capture_file_open(const char *path, uint32_t link_type)
 
 bool vb_capture_is_on(void)
 {
-	return file >= 0;
+	return *file_path;
 }
 
 static bool is_the_capture(int fd)
@@ -98,6 +98,12 @@ static bool is_the_capture(int fd)
 
 	return !vb_sys(SYS_fstat, fd, &status) && status.st_dev == file_status.st_dev &&
 	       status.st_ino == file_status.st_ino;
+}
+
+void vb_capture_file_close(void)
+{
+	if (S_ISREG(file_status.st_mode) && is_the_capture(file))
+		vb_close(&file);
 }
 
 /* A daemon closes every descriptor, and ours may by now be one of the program's own files. */
@@ -117,7 +123,7 @@ void vb_capture_file_append(uint8_t *frame, const uint8_t *end)
 	struct timespec now;
 	int err;
 
-	if (file < 0)
+	if (!vb_capture_is_on())
 		return;
 	clock_gettime(CLOCK_REALTIME, &now);
 	record.seconds = (uint32_t)now.tv_sec;
@@ -131,5 +137,6 @@ void vb_capture_file_append(uint8_t *frame, const uint8_t *end)
 	vb_warn("the capture %s lacks this process's packets from here on: %s", file_path,
 		err == -ENOSPC || err == -EFBIG ? "the disk is full, or ulimit -f is reached"
 						: strerror(-err));
+	*file_path = '\0';
 	vb_close(&file);
 }

@@ -76,6 +76,15 @@ static void forget_all(struct vb_fork_hook *hook)
 	vb_lab_delayed_packets = 0; /* iWARP's connections count here too */
 }
 
+void vb_lab_send_delayed_packets(void)
+{
+	vb_list_for_each(held, &queue, struct held, node)
+		held->due = VB_MIN(held->due, 1);
+	release_due(&release);
+	vb_list_for_each_safe(held, &queue, struct held, node)
+		forget(held);
+}
+
 static void enqueue(struct held *held, uint64_t delay)
 {
 	struct vb_list *before = &queue;

@@ -28,5 +28,7 @@ const struct vb_rule *vb_lab_packet_rule(uint64_t actions, enum vb_packet_kind k
 
 /* A packet on its way outlives its sender, so an exiting process waits while this is not 0. */
 extern uint32_t vb_lab_delayed_packets;
+/* The device closes: what rules hold back leaves now, or is lost. */
+void vb_lab_send_delayed_packets(void);
 
 #endif

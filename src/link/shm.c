@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -56,6 +57,11 @@ bool vb_socket_hung_up(int socket)
 	struct pollfd entry = { .fd = socket };
 
 	return vb_sys(SYS_ppoll, &entry, 1, &(struct timespec){ 0 }, NULL, 0) > 0;
+}
+
+bool vb_shm_hung_up(const struct vb_shm *shm)
+{
+	return vb_socket_hung_up(shm->watch.fd);
 }
 
 /* The kernel gives the PID as our namespace sees it, or 0; the peer's own word would not do. */
@@ -153,6 +159,7 @@ int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
 	}
 	(*shm)->peer = (*shm)->own;
 	(*shm)->loop_bell = sockets[1];
+	vb_fd_hold(&(*shm)->loop_bell);
 	(*shm)->direct.denied = true; /* whoever polls for the completion also serves the target */
 	return 0;
 }

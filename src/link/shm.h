@@ -49,6 +49,7 @@ int vb_shm_create_memory(void);
 int vb_shm_create_sockets(int sockets[2]);
 /* Whether the other socket of a pair is closed, which `gone` may not have told yet. */
 bool vb_socket_hung_up(int socket);
+bool vb_shm_hung_up(const struct vb_shm *shm);
 
 /*
  * The two ends use different sides, 0 and 1. Takes over `socket` on success, never `memory`, which

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
+#include "base/descriptor.h"
 #include "base/sys.h"
 
 enum {
@@ -67,6 +68,7 @@ int vb_tcp_bind(struct vb_tcp *tcp, union vb_address *address, struct vb_tcp_opt
 		return err;
 	}
 	tcp->bound_fd = fd;
+	vb_fd_hold(&tcp->bound_fd);
 	vb_fork_hook_add(&tcp->fork_hook);
 	return 0;
 }

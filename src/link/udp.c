@@ -2,6 +2,7 @@
 #include <netinet/udp.h>
 
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/sys.h"
 #include "link/udp_private.h"
 
@@ -98,6 +99,7 @@ int vb_udp_open(struct vb_udp **udp, int fd, const struct vb_udp_options *option
 		opened->sink = sink;
 		opened->watch.ready = vb_udp_receive;
 		opened->memory = memory;
+		vb_fd_hold(&opened->memory);
 		opened->generation = vb_fork_generation;
 		vb_list_init(&opened->askers);
 		err = configure(opened, fd);

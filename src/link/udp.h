@@ -72,6 +72,7 @@ int vb_udp_peer_open_loop(struct vb_udp_peer **peer, struct vb_udp *udp,
 /* Also right for one that a forked child has inherited. */
 void vb_udp_peer_close(struct vb_udp_peer *peer);
 
+bool vb_udp_peer_hung_up(const struct vb_udp_peer *peer);
 struct vb_link *vb_udp_peer_link(struct vb_udp_peer *peer);
 /* Delivers the acknowledgements that the peer has yet to send. Not from inside the sink. */
 void vb_udp_peer_read_receipts(struct vb_udp_peer *peer);

@@ -5,6 +5,7 @@
  * packet from a peer that has not run.
  */
 #include "base/alloc.h"
+#include "base/descriptor.h"
 #include "base/sys.h"
 #include "link/mapping.h"
 #include "link/shm.h"
@@ -251,7 +252,13 @@ int vb_udp_peer_open_loop(struct vb_udp_peer **peer, struct vb_udp *udp,
 		return err;
 	}
 	(*peer)->loop_socket = sockets[1];
+	vb_fd_hold(&(*peer)->loop_socket);
 	return 0;
+}
+
+bool vb_udp_peer_hung_up(const struct vb_udp_peer *peer)
+{
+	return vb_socket_hung_up(peer->watch.fd);
 }
 
 void vb_udp_peer_close(struct vb_udp_peer *peer)

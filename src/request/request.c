@@ -10,6 +10,7 @@
 struct verbatim_queue {
 	struct vb_list finished;
 	struct vb_flag flag;
+	int fd; /* as handed to the program */
 	struct vb_condition filled;
 	size_t users; /* uncollected requests and waiting threads */
 };
@@ -51,7 +52,8 @@ static void collect(struct vb_request *request)
 	request->queue = NULL;
 	vb_list_remove(&request->node);
 	queue->users--;
-	vb_flag_set(&queue->flag, !vb_list_empty(&queue->finished));
+	if (vb_list_empty(&queue->finished))
+		vb_flag_lower(&queue->flag);
 }
 
 int vb_call_begin(struct vb_call *call, struct verbatim_request *request)
@@ -99,7 +101,7 @@ void vb_request_finish(struct vb_request *request, int status)
 	if (!queue)
 		return;
 	vb_list_append(&queue->finished, &request->node);
-	vb_flag_set(&queue->flag, true);
+	vb_flag_raise(&queue->flag);
 	vb_wake_all(&queue->filled);
 }
 
@@ -154,6 +156,7 @@ VB_EXPORT int verbatim_queue_create(struct verbatim_queue **queue)
 	vb_list_init(&created->finished);
 	vb_lock();
 	error = vb_flag_open(&created->flag);
+	created->fd = created->flag.fd;
 	vb_unlock();
 	if (error)
 		vb_free(created);
@@ -171,7 +174,7 @@ VB_EXPORT int verbatim_queue_destroy(struct verbatim_queue *queue)
 	vb_lock();
 	busy = queue->users > 0;
 	if (!busy) {
-		vb_flag_close(&queue->flag);
+		vb_flag_close(&queue->flag, queue->fd);
 		vb_free(queue);
 	}
 	vb_unlock();
@@ -180,7 +183,7 @@ VB_EXPORT int verbatim_queue_destroy(struct verbatim_queue *queue)
 
 VB_EXPORT int verbatim_queue_fd(const struct verbatim_queue *queue)
 {
-	return queue->flag.fd;
+	return queue->fd;
 }
 
 VB_EXPORT struct verbatim_request *verbatim_queue_next(struct verbatim_queue *queue, int timeout_ms)

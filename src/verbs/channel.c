@@ -29,7 +29,7 @@ int vb_channel_destroy(struct vb_channel *channel)
 {
 	if (channel->object.users)
 		return -EBUSY;
-	vb_flag_close(&channel->flag);
+	vb_flag_close(&channel->flag, channel->ibv.fd);
 	vb_object_remove(&channel->object);
 	vb_object_free(&channel->object, channel);
 	return 0;
@@ -41,7 +41,7 @@ void vb_channel_announce(struct vb_cq *cq)
 
 	if (cq->events++ == 0)
 		vb_list_append(&channel->announced, &cq->in_channel);
-	vb_flag_set(&channel->flag, true);
+	vb_flag_raise(&channel->flag);
 }
 
 struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
@@ -52,7 +52,8 @@ struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
 	cq->object.unacknowledged++;
 	if (--cq->events)
 		vb_list_append(&channel->announced, node);
-	vb_flag_set(&channel->flag, !vb_list_empty(&channel->announced));
+	if (vb_list_empty(&channel->announced))
+		vb_flag_lower(&channel->flag);
 	return cq;
 }
 
@@ -62,5 +63,6 @@ void vb_channel_withdraw(struct vb_cq *cq)
 
 	cq->events = 0;
 	vb_list_remove(&cq->in_channel);
-	vb_flag_set(&channel->flag, !vb_list_empty(&channel->announced));
+	if (vb_list_empty(&channel->announced))
+		vb_flag_lower(&channel->flag);
 }

@@ -6,7 +6,7 @@
 #include "verbs/lab.h"
 #include "verbs/transport.h"
 
-int vb_context_open(struct vb_device *device, struct vb_context **context)
+static int open_context(struct vb_device *device, struct vb_context **context)
 {
 	int err = device->transport->open ? device->transport->open(device) : 0;
 	struct vb_context *opened;
@@ -38,6 +38,17 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
 	vb_list_append(&device->contexts, &opened->node);
 	*context = opened;
 	return 0;
+}
+
+int vb_context_open(struct vb_device *device, struct vb_context **context)
+{
+	int err;
+
+	vb_device_hold(device);
+	err = open_context(device, context);
+	if (err)
+		vb_device_release(device);
+	return err;
 }
 
 /* An XRC target that another context has opened is left alive. */
@@ -87,16 +98,26 @@ static void free_if_unused(struct vb_context *context)
 
 int vb_context_close(struct vb_context *context)
 {
+	struct vb_device *device = context->device;
+
 	if (vb_lab.check)
 		vb_check_leaks(context, "the device was closed");
 	while (reclaim_unused(context))
 		continue;
 	context->closed = true;
-	vb_flag_close(&context->event_flag);
+	vb_flag_close(&context->event_flag, context->verbs.context.async_fd);
 	vb_list_remove(&context->node);
-	vb_list_append(&context->device->closed_contexts, &context->node);
+	vb_list_append(&device->closed_contexts, &context->node);
 	free_if_unused(context);
+	vb_device_release(device);
 	return 0;
+}
+
+void vb_contexts_reclaim(struct vb_device *device)
+{
+	vb_list_for_each(context, &device->closed_contexts, struct vb_context, node)
+		while (reclaim_unused(context))
+			continue;
 }
 
 int vb_object_bury(struct vb_object *object)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "base/loop.h"
 #include "base/random.h"
 #include "verbs/transport.h"
 
@@ -129,6 +130,25 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	device->fork_hook.in_child = after_fork;
 	vb_fork_hook_add(&device->fork_hook);
 	return 0;
+}
+
+void vb_device_hold(struct vb_device *device)
+{
+	if (!device->users++)
+		vb_loop_resume();
+}
+
+void vb_device_release(struct vb_device *device)
+{
+	if (--device->users)
+		return;
+	vb_contexts_reclaim(device);
+	vb_work_run(true); /* as at exit, the peers are owed what was held back */
+	if (device->closing)
+		device->closing(device);
+	if (device->transport->close)
+		device->transport->close(device);
+	vb_loop_stop();
 }
 
 void vb_device_fini(struct vb_device *device)

@@ -61,9 +61,13 @@ struct vb_device {
 	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
 	char description[64];
 	struct vb_port port;
+	uint64_t refreshed; /* when `port` was last brought up to date without a user */
 	struct vb_counters counters;
 	struct vb_keys keys;
+	/* Optional. Its last user has gone, and the transport is about to close. */
+	void (*closing)(struct vb_device *device);
 
+	uint32_t users;	    /* contexts, device files and native handles */
 	struct vb_hash qps; /* by number */
 	struct vb_list contexts, closed_contexts;
 	struct vb_list port_observers;
@@ -109,6 +113,13 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 /* For a device with no open context. */
 void vb_device_fini(struct vb_device *device);
 
+/*
+ * A device without users has no descriptors, and the process then no thread of ours. So the last
+ * release lets go of the lock for a while, and is for entry points only.
+ */
+void vb_device_hold(struct vb_device *device);
+void vb_device_release(struct vb_device *device);
+
 /* Call after changing `port`: tells the observers, and raises the event on every context. */
 void vb_port_changed(struct vb_device *device, enum ibv_event_type event);
 /* Each returns the index, or -ENOENT. */
@@ -126,6 +137,8 @@ static inline bool vb_device_is_iwarp(const struct vb_device *device)
 int vb_context_open(struct vb_device *device, struct vb_context **context);
 /* Destroys whatever the program left on it. It is freed with the last handle of those. */
 int vb_context_close(struct vb_context *context);
+/* Destroys what closed contexts still had in use by others, which have gone since. */
+void vb_contexts_reclaim(struct vb_device *device);
 /* Frees a closed one with those handles. */
 void vb_context_free(struct vb_context *context);
 

@@ -23,13 +23,15 @@ static void drop_event(struct vb_context *context, struct vb_event *event)
 	vb_list_remove(&event->in_object);
 	if (!event->object || event != &event->object->spare_event)
 		vb_free(event);
-	vb_flag_set(&context->event_flag, !vb_list_empty(&context->events));
+	if (vb_list_empty(&context->events))
+		vb_flag_lower(&context->event_flag);
 }
 
 void vb_object_remove(struct vb_object *object)
 {
 	struct vb_list *node;
 
+	object->destroyed = true;
 	while ((node = vb_list_pop(&object->events)))
 		drop_event(object->context, vb_container_of(node, struct vb_event, in_object));
 	vb_list_remove(&object->node);
@@ -76,7 +78,7 @@ void vb_event_raise(struct vb_context *context, struct vb_object *object,
 	vb_list_append(&context->events, &queued->in_context);
 	if (object)
 		vb_list_append(&object->events, &queued->in_object);
-	vb_flag_set(&context->event_flag, true);
+	vb_flag_raise(&context->event_flag);
 }
 
 bool vb_event_fetch(struct vb_context *context, struct ibv_async_event *event)

@@ -30,6 +30,7 @@ struct vb_object {
 	struct vb_list events;	     /* not yet fetched */
 	struct vb_site *origin;	     /* with --check: where the program created it, */
 	uint32_t generation;	     /* and in which process */
+	bool destroyed;		     /* though its destroyer may still wait for acknowledgements */
 	bool reclaimed;		     /* by closing its context: only the program's handle is left */
 	void *remains[2];	     /* what that handle takes */
 	struct vb_event spare_event; /* so that a failure is reported even with no memory left */
@@ -38,7 +39,11 @@ struct vb_object {
 /* Returns a handle that no other object of the device has. */
 uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 		       const struct vb_object_type *type);
-/* Withdraws the events not yet fetched, and waits, unlocked, until the others are acknowledged. */
+/*
+ * Withdraws the events not yet fetched, and waits, unlocked, until the others are acknowledged. The
+ * thread that has them may still use the handle, so calls must refuse an object that is
+ * `destroyed`.
+ */
 void vb_object_remove(struct vb_object *object);
 /*
  * The last step of destroying it: frees `block`, which contains it. Programs destroy objects after

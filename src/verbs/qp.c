@@ -61,6 +61,11 @@ static int check_features(const struct vb_device *device, const struct ibv_qp_in
 	return 0;
 }
 
+static bool is_usable_cq(const struct ibv_context *context, struct ibv_cq *cq)
+{
+	return cq && cq->context == context && !vb_cq_of(cq)->object.destroyed;
+}
+
 static int check_objects(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
 	if (init->qp_type == IBV_QPT_XRC_RECV)
@@ -69,13 +74,14 @@ static int check_objects(const struct ibv_context *context, const struct ibv_qp_
 			       ? 0
 			       : -EINVAL;
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context ||
-	    !init->send_cq || init->send_cq->context != context)
+	    !is_usable_cq(context, init->send_cq))
 		return -EINVAL;
 	if (init->qp_type == IBV_QPT_XRC_SEND)
 		return 0;
-	if (init->srq && (init->srq->context != context || vb_srq_of(init->srq)->xrcd))
+	if (init->srq && (init->srq->context != context || vb_srq_of(init->srq)->xrcd ||
+			  vb_srq_of(init->srq)->object.destroyed))
 		return -EINVAL;
-	return init->recv_cq && init->recv_cq->context == context ? 0 : -EINVAL;
+	return is_usable_cq(context, init->recv_cq) ? 0 : -EINVAL;
 }
 
 /* No more is granted than was asked for, so a program that relies on slack fails here too. */

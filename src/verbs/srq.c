@@ -36,7 +36,7 @@ static int check_init(const struct vb_context *context, const struct ibv_srq_ini
 	if (type_of(init) == IBV_SRQT_XRC &&
 	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq ||
 	     !vb_context_is(context, init->xrcd->context) ||
-	     !vb_context_is(context, init->cq->context)))
+	     !vb_context_is(context, init->cq->context) || vb_cq_of(init->cq)->object.destroyed))
 		return -EINVAL;
 	if (init->attr.max_wr < 1 || VB_LIMIT_SIZE(device, max_srq_wr, init->attr.max_wr) ||
 	    VB_LIMIT_SIZE(device, max_srq_sge, init->attr.max_sge))

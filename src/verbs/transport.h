@@ -54,6 +54,8 @@ struct vb_transport {
 	void (*key_revoked)(struct vb_device *device, const struct vb_key *entry);
 	/* Optional. The program opens the device. */
 	int (*open)(struct vb_device *device);
+	/* Optional. Its last user has gone: close every descriptor. It may be opened again. */
+	void (*close)(struct vb_device *device);
 };
 
 bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,

@@ -183,9 +183,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		data += RECORD_HEADER + length;
 		size -= RECORD_HEADER + length;
 	}
-	for (int i = 0; i < 2; i++)
-		vb_file_close(session.channels[i]);
 	vb_lock();
+	for (int i = 0; i < 2; i++)
+		vb_flag_close_descriptor(session.channels[i]);
+	vb_work_run(false);
 	if (!cm_sim_settle() || !cm_sim_at_rest())
 		__builtin_trap();
 	cm_sim_stop();

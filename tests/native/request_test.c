@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
 #include "native/support/peer.h"
 
@@ -41,6 +43,31 @@ static void a_queue_hands_each_request_over_once(void **state)
 	assert_false(readable(queue, 0));
 	assert_null(verbatim_queue_next(queue, 0));
 	assert_ok(verbatim_queue_destroy(queue));
+}
+
+static void each_request_gives_an_edge(void **state)
+{
+	struct peers *peers = *state;
+	struct epoll_event event = { EPOLLIN | EPOLLET };
+	struct verbatim_request requests[8] = { 0 };
+	struct verbatim_queue *queue;
+	int epoll = epoll_create1(0);
+
+	assert_ok(verbatim_queue_create(&queue));
+	assert_ok(epoll_ctl(epoll, EPOLL_CTL_ADD, verbatim_queue_fd(queue), &event));
+	for (int i = 0; i < 8; i++) {
+		requests[i].queue = queue;
+		assert_ok(verbatim_get_request(peers->listener, peers->server.endpoint,
+					       &requests[i]));
+		assert_int_equal(epoll_wait(epoll, &event, 1, 0), 0);
+		assert_ok(verbatim_request_cancel(&requests[i]));
+		assert_int_equal(epoll_wait(epoll, &event, 1, 0), 1);
+	}
+	while (verbatim_queue_next(queue, 0))
+		continue;
+	assert_false(readable(queue, 0));
+	assert_ok(verbatim_queue_destroy(queue));
+	close(epoll);
 }
 
 static void the_descriptor_wakes_a_sleeper(void **state)
@@ -155,6 +182,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		LISTENING(a_queue_hands_each_request_over_once),
+		LISTENING(each_request_gives_an_edge),
 		LISTENING(the_descriptor_wakes_a_sleeper),
 		LISTENING(a_request_in_use_or_refused_is_left_alone),
 		LISTENING(destroying_either_object_finishes_the_request),

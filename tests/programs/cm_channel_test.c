@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -304,20 +305,61 @@ static void *close_file(void *fd)
 	return close(*(int *)fd) ? fd : NULL;
 }
 
-static void a_thread_that_never_blocked_gets_its_error_late(void **state)
+static ssize_t ask_for_event(int fd)
 {
-	int fd = open_device_file();
-	uint32_t id = create_id(fd);
+	struct ucma_abi_event_resp reply;
+	struct ucma_abi_get_event command = { UCMA_CMD_GET_EVENT, sizeof(command) - 8,
+					      sizeof(reply), (uintptr_t)&reply };
+
+	return write(fd, &command, sizeof(command));
+}
+
+/* Returns the number of a channel on which this thread took an event, and which another closed. */
+static int lose_a_channel(void)
+{
+	struct cm_side side = { 0 };
 	pthread_t thread;
 	void *failed;
-	time_t start;
+	int fd;
 
+	cm_open(&side, RDMA_PS_TCP);
+	fd = side.channel->fd;
+	resolve(side.id);
+	cm_next(side.channel);
+	assert_done(rdma_destroy_id(side.id));
 	assert_int_equal(pthread_create(&thread, NULL, close_file, &fd), 0);
 	assert_int_equal(pthread_join(thread, &failed), 0);
 	assert_null(failed);
-	start = time(NULL);
-	assert_refused(listen_on(fd, id), EBADF);
+	free(side.channel);
+	return fd;
+}
+
+static void a_thread_that_never_blocked_gets_its_error_late(void **state)
+{
+	int fd = lose_a_channel();
+	time_t start = time(NULL);
+
+	assert_refused(ask_for_event(fd), EBADF);
 	assert_true(time(NULL) > start);
+}
+
+static long sleeps(void)
+{
+	struct rusage usage;
+
+	assert_done(getrusage(RUSAGE_THREAD, &usage));
+	return usage.ru_nvcsw;
+}
+
+static void any_other_bad_write_fails_at_once(void **state)
+{
+	int fd = lose_a_channel();
+	long before = sleeps();
+
+	assert_refused(write(-1, "plain", 6), EBADF);
+	assert_refused(write(fd, "plain", 6), EBADF);
+	assert_refused(ask_for_event(-1), EBADF);
+	assert_int_equal(sleeps(), before);
 }
 
 static int bind_to_port(int fd, uint32_t id, uint16_t port)
@@ -340,6 +382,64 @@ static void closing_destroys_the_ids(void **state)
 	assert_done(close(first));
 	assert_done(bind_to_port(second, rival, 7803));
 	assert_done(close(second));
+}
+
+static int duplicate(int fd, int way)
+{
+	switch (way) {
+	case 0:
+		return dup(fd);
+	case 1:
+		return dup2(fd, 200);
+	case 2:
+		return dup3(fd, 201, O_CLOEXEC);
+	case 3:
+		return fcntl(fd, F_DUPFD, 300);
+	case 4:
+		return fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	default:
+		return (int)syscall(SYS_dup, fd);
+	}
+}
+
+static void a_duplicate_is_the_same_file(void **state)
+{
+	int fd = open_device_file(), other = open_device_file();
+	uint32_t holder = create_id(fd), rival = create_id(other);
+	struct stat status;
+
+	assert_done(bind_to_port(fd, holder, 7804));
+	assert_true(listen_on(fd, holder) > 0);
+	for (int way = 0; way < 6; way++) {
+		int copy = duplicate(fd, way);
+
+		assert_done(close(fd));
+		fd = copy;
+		assert_done(fstat(fd, &status));
+		assert_true(S_ISCHR(status.st_mode));
+		assert_refused(listen_on(fd, 0x7654321), ENOENT);
+		assert_refused(bind_to_port(other, rival, 7804), EADDRINUSE);
+	}
+	assert_done(close(fd));
+	assert_done(bind_to_port(other, rival, 7804));
+	assert_done(close(other));
+}
+
+static void every_way_of_closing_destroys_the_ids(void **state)
+{
+	for (int way = 0; way < 3; way++) {
+		int fd = open_device_file();
+		uint32_t id = create_id(fd);
+
+		assert_done(bind_to_port(fd, id, 7805));
+		assert_true(listen_on(fd, id) > 0);
+		if (way == 0)
+			assert_done(close_range(fd, fd, 0));
+		else if (way == 1)
+			assert_int_equal(dup2(STDERR_FILENO, fd), fd);
+		else
+			assert_done(close(fd));
+	}
 }
 
 static void malformed_commands_get_the_kernels_errors(void **state)
@@ -456,7 +556,10 @@ int main(void)
 		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
 		cmocka_unit_test(a_thread_that_comes_back_after_the_close_blocks_too),
 		cmocka_unit_test(a_thread_that_never_blocked_gets_its_error_late),
+		cmocka_unit_test(any_other_bad_write_fails_at_once),
 		cmocka_unit_test(closing_destroys_the_ids),
+		cmocka_unit_test(a_duplicate_is_the_same_file),
+		cmocka_unit_test(every_way_of_closing_destroys_the_ids),
 		cmocka_unit_test(malformed_commands_get_the_kernels_errors),
 		cmocka_unit_test(a_program_can_write_its_own_event),
 		cmocka_unit_test(a_number_reused_behind_our_back_is_not_ours),

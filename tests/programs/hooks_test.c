@@ -1,6 +1,7 @@
 /* The libc hooks: the calls that shell tools do not make, and the program's own signal handlers. */
 /* devices: iwarp roce wire ib */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
@@ -96,6 +97,15 @@ static void other_paths_are_left_alone(void **state)
 	assert_refused(stat("/sys/class/misc/rdma_cm_other", &status), ENOENT);
 }
 
+static void a_hooks_first_call_leaves_dlerror_alone(void **state)
+{
+	char text[8];
+
+	assert_null(dlopen("libnot-there.so", RTLD_NOW));
+	assert_refused(readlinkat(AT_FDCWD, "not-there", text, sizeof(text)), ENOENT);
+	assert_non_null(dlerror());
+}
+
 static void the_hosts_devices_are_out_of_reach(void **state)
 {
 	assert_refused(socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), EPROTONOSUPPORT);
@@ -142,6 +152,7 @@ int main(void)
 		LISTENING(sysfs_agrees_with_the_verbs),
 		cmocka_unit_test(directories_behave),
 		cmocka_unit_test(other_paths_are_left_alone),
+		cmocka_unit_test(a_hooks_first_call_leaves_dlerror_alone),
 		cmocka_unit_test(the_hosts_devices_are_out_of_reach),
 		LISTENING(the_program_gets_its_own_faults_and_no_others),
 	};

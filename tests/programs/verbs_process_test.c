@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "programs/support/joined.h"
+#include "programs/support/process.h"
 
 #define THREADS 4
 #define ADDS 500
@@ -123,22 +124,6 @@ static void a_signal_waits_for_the_programs_own_threads(void **state)
 	exchange(&a, &b, 1);
 	assert_int_equal(sigwait(&blocked, &signal), 0);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
-static int in_child(void (*body)(void))
-{
-	pid_t child;
-	int status;
-
-	fflush(NULL);
-	child = fork();
-	if (child == 0) {
-		setenv("CMOCKA_TEST_ABORT", "1", 1);
-		body();
-		_exit(0);
-	}
-	assert_int_equal(waitpid(child, &status, 0), child);
-	return status;
 }
 
 static void use_new_objects_and_destroy_the_inherited(void)

@@ -36,6 +36,7 @@ static int start(void **state)
 	cm_sim_start(true);
 	device.connector = &cm_sim.nodes[0].cm.connector;
 	device.port.attr.pkey_tbl_len = 1;
+	device.users = 1; /* its context */
 	return 0;
 }
 
@@ -110,7 +111,7 @@ static void the_umad_file_recovers(void **state)
 	assert_int_equal(arrive(2), 1);
 	WITH_LEAST_MEMORY(vb_umad_file.write(file, &packet, sizeof(packet)));
 	vb_umad_file.release(file);
-	vb_flag_close(&file->flag);
+	vb_flag_close(&file->flag, file->flag.fd);
 	free(file);
 }
 
