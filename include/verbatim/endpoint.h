@@ -132,7 +132,7 @@ int verbatim_bind(struct verbatim_endpoint *endpoint, const struct sockaddr *add
 int verbatim_bind_service(struct verbatim_endpoint *endpoint, uint64_t service_id);
 
 /*
- * Up to `backlog` peers wait to be taken; 0 means the most, 1024. iWARP rejects more, while on RoCE
+ * Up to `backlog` peers wait to be taken; 0 means 1024. iWARP rejects more, while on RoCE
  * and InfiniBand they try again until they time out.
  */
 int verbatim_listen(struct verbatim_endpoint *endpoint, int backlog);

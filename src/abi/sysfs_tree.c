@@ -231,7 +231,7 @@ const struct vb_sysfs_row vb_sysfs_roots[] = {
 		    { "umad0", .present = is_infiniband, .children = mad_file_rows }) },
 	{ "/sys/class/misc/rdma_cm", DIRECTORY({ "abi_version", .text = "4" }) },
 	{ "/proc/sys/net/rdma_ucm",
-	  DIRECTORY({ "max_backlog", .text = DIGITS_OF(VB_MAX_BACKLOG) }) },
+	  DIRECTORY({ "max_backlog", .text = DIGITS_OF(VB_DEFAULT_BACKLOG) }) },
 	/* uverbs0 is only there to be seen: UCX skips a device that has none. */
 	{ "/dev/infiniband", DIRECTORY({ "issm0", .present = is_infiniband,
 					 .file = { INFINIBAND_MAJOR, 64, &vb_issm_file } },

@@ -242,7 +242,7 @@ int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog)
 
 	if (error)
 		return error;
-	endpoint->backlog_room = backlog > 0 && backlog < VB_MAX_BACKLOG ? backlog : VB_MAX_BACKLOG;
+	endpoint->backlog_room = backlog > 0 ? backlog : VB_DEFAULT_BACKLOG;
 	return enter(endpoint, VB_EP_LISTENING, ops(endpoint)->listen(endpoint->conn));
 }
 

@@ -13,7 +13,7 @@
 #include "verbs/connector.h"
 
 #define VB_WRONG_STATE (-EBADFD)
-#define VB_MAX_BACKLOG 1024
+#define VB_DEFAULT_BACKLOG 1024
 
 enum vb_endpoint_state {
 	VB_EP_IDLE,
@@ -111,7 +111,7 @@ int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address
 int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
 			     uint64_t service_id);
 
-/* An idle endpoint first binds to any IPv4 address. A backlog out of range means the largest. */
+/* An idle endpoint first binds to any IPv4 address. A backlog below 1 means the default. */
 int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog);
 /* Takes a request off its listener, which makes room for another. */
 void vb_endpoint_take(struct vb_endpoint *request);
