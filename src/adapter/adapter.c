@@ -19,7 +19,9 @@ int vb_adapter_join(struct vb_adapter *adapter)
 	adapter->next_qpn = vb_random32();
 	if (vb_setting_on(VB_SET_RELAX_YAMA))
 		vb_sys(SYS_prctl, PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	int err = adapter->ops->joined ? adapter->ops->joined(adapter) : 0;
+	int err = vb_addresses_open(adapter);
+	if (!err && adapter->ops->joined)
+		err = adapter->ops->joined(adapter);
 	if (err)
 		adapter->id = 0;
 	return err;
@@ -100,10 +102,13 @@ void vb_adapter_routes_changed(struct vb_adapter *adapter)
 	vb_ib_routes_changed(&adapter->port);
 }
 
-/* A disconnect must not overtake the data that was sent before it. */
+/* A disconnect must not overtake the data sent before it, nor a request the address it names. */
 static void precede_cm(struct vb_fabric_service *service, struct vb_message *message)
 {
-	vb_adapter_catch_up(vb_container_of(service, struct vb_adapter, service));
+	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
+
+	vb_adapter_follow_addresses(adapter);
+	vb_adapter_catch_up(adapter);
 }
 
 static void forked(struct vb_fabric_service *service)
@@ -113,6 +118,7 @@ static void forked(struct vb_fabric_service *service)
 	adapter->id = 0;
 	vb_peers_forget(adapter->peers);
 	vb_wire_close(adapter);
+	vb_watch_close(&adapter->address_news);
 }
 
 static const struct vb_ib_port_ops port_ops = {
@@ -154,6 +160,7 @@ void vb_adapter_fini(struct vb_adapter *adapter)
 		vb_groups_destroy(adapter->groups);
 	if (adapter->peers)
 		vb_peers_destroy(adapter->peers);
+	vb_watch_close(&adapter->address_news);
 	vb_fabric_remove_service(&adapter->service);
 	vb_ib_port_fini(&adapter->port);
 }

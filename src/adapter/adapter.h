@@ -6,6 +6,7 @@
 #ifndef VB_ADAPTER_ADAPTER_H
 #define VB_ADAPTER_ADAPTER_H
 
+#include "base/loop.h"
 #include "fabric/fabric.h"
 #include "ib/ib.h"
 #include "verbs/transport.h"
@@ -32,6 +33,8 @@ struct vb_adapter_ops {
 	int (*open_group)(struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN]);
 	/* Delivers what has arrived on the device's own links. */
 	void (*drain)(struct vb_adapter *adapter);
+	/* The host's addresses may have changed. */
+	int (*update_addresses)(struct vb_adapter *adapter);
 };
 
 struct vb_adapter {
@@ -49,6 +52,8 @@ struct vb_adapter {
 	uint32_t id; /* in the fabric; 0 until it has joined */
 	uint32_t next_qpn;
 	struct vb_fabric_service service;
+	struct vb_watch address_news;
+	bool addresses_stale;
 };
 
 static inline struct vb_adapter *vb_adapter_of(struct vb_device *device)
@@ -77,6 +82,9 @@ int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *no
 
 /* Suspends direct copies, into this process and out of it, or lets them resume. */
 void vb_adapter_use_packets_only(struct vb_adapter *adapter, bool packets_only);
+
+/* Takes in any change to the host's addresses now, rather than when the thread next runs. */
+void vb_adapter_follow_addresses(struct vb_adapter *adapter);
 
 /* Delivers what peers have sent so far, and brings the counters up to date with direct copies. */
 void vb_adapter_catch_up(struct vb_adapter *adapter);

@@ -192,6 +192,7 @@ static int join(struct vb_cm *cm)
 {
 	int err;
 
+	vb_adapter_follow_addresses(host.adapter);
 	if (host.port.owner)
 		return 0;
 	err = vb_adapter_join(host.adapter);

@@ -30,6 +30,9 @@ struct vb_link *vb_groups_link(struct vb_groups *groups);
 int vb_groups_join(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
 void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
 
+/* addresses.c: starts following the host's addresses. */
+int vb_addresses_open(struct vb_adapter *adapter);
+
 /* wire.c: the UDP port on loopback that --wire asks for. */
 int vb_wire_open(struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);

@@ -1,7 +1,6 @@
 /* vb_roce0: an Ethernet port whose GIDs are the host's addresses. */
-#include <string.h>
-
 #include "adapter/cm_host.h"
+#include "adapter/gid_table.h"
 #include "adapter/netdev.h"
 #include "base/alloc.h"
 #include "base/settings.h"
@@ -62,39 +61,23 @@ static void drain(struct vb_adapter *adapter)
 	vb_netdev_drain(netdev_of(adapter));
 }
 
+static int update_gids(struct vb_adapter *adapter)
+{
+	struct vb_device *device = &adapter->port.device;
+	int changed = vb_gid_table_update(&device->port, netdev_of(adapter)->index);
+
+	if (changed > 0)
+		vb_port_changed(device, IBV_EVENT_GID_CHANGE);
+	return VB_MIN(changed, 0);
+}
+
 static const struct vb_adapter_ops roce_ops = {
 	.joined = joined,
 	.route = route,
 	.open_group = open_group,
 	.drain = drain,
+	.update_addresses = update_gids,
 };
-
-static void add_gid(struct vb_port *port, int index, const struct vb_host_address *host)
-{
-	struct vb_gid *gid = &port->gids[index];
-
-	vb_address_to_gid(&host->address, gid->gid.raw);
-	gid->type = IBV_GID_TYPE_ROCE_V2;
-	gid->interface_index = host->interface_index;
-	memcpy(gid->interface, host->interface, IF_NAMESIZE);
-}
-
-/* Index 0 must work for any peer, so the addresses that other hosts can reach come first. */
-static int fill_gids(struct vb_port *port, const struct vb_netdev *netdev)
-{
-	struct vb_host_address hosts[VB_MAX_ADDRESSES];
-	int count = vb_host_addresses(hosts, VB_MAX_ADDRESSES);
-	int used = 0;
-
-	if (count < 0)
-		return count;
-	for (int on_netdev = 1; on_netdev >= 0; on_netdev--)
-		for (int i = 0; i < count && used < VB_MAX_GIDS; i++)
-			if ((hosts[i].interface_index == netdev->index) == on_netdev)
-				add_gid(port, used++, &hosts[i]);
-	port->attr.gid_tbl_len = VB_MAX(used, 1);
-	return 0;
-}
 
 static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
 {
@@ -116,7 +99,7 @@ static int assemble(struct roce *roce)
 	if (err)
 		return err;
 	device->port.attr.active_mtu = path_mtu(&roce->netdev);
-	err = fill_gids(&device->port, &roce->netdev);
+	err = update_gids(&roce->adapter);
 	if (err)
 		vb_adapter_fini(&roce->adapter);
 	else

@@ -36,6 +36,8 @@ enum vb_core_type {
 	VB_CORE_NETWORK,
 	/* From the hub, to those on the network: a vb_network_drops. */
 	VB_CORE_DROPS,
+	/* To the hub: the member's GIDs, in place of those in its hello. */
+	VB_CORE_GIDS,
 };
 
 struct vb_hello {

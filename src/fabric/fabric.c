@@ -414,6 +414,18 @@ int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *rep
 	return status;
 }
 
+int vb_fabric_announce_addresses(void)
+{
+	struct vb_hello hello = { 0 };
+	int err = list_gids(&hello);
+
+	return err ? err
+		   : vb_fabric_send(&(struct vb_message){ .service = VB_SERVICE_CORE,
+							  .type = VB_CORE_GIDS,
+							  .body = hello.gids,
+							  .len = hello.gid_count * VB_GID_LEN });
+}
+
 int vb_fabric_announce_wire(uint16_t port, int memory)
 {
 	int err = vb_fabric_call(&(struct vb_message){ .service = VB_SERVICE_CORE,

@@ -69,6 +69,9 @@ int vb_fabric_call(const struct vb_message *request, struct vb_fabric_reply *rep
 /* Tells the hub this process's UDP port on loopback, and its memory. Later hubs lack the memory. */
 int vb_fabric_announce_wire(uint16_t port, int memory);
 
+/* Tells the hub the addresses that this host has now. */
+int vb_fabric_announce_addresses(void);
+
 /* How a GID can be reached from this process. */
 enum vb_reach {
 	VB_REACH_NONE,	  /* another host, and there is no --netdev */

@@ -3,6 +3,7 @@
  * members ask for each other at once, both get the same two introductions in the same order, and
  * keep the first.
  */
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/sys.h"
@@ -96,6 +97,16 @@ static int take_wire_port(struct vb_hub_client *client, struct vb_message *messa
 	return 0;
 }
 
+static int take_gids(struct vb_hello *hello, const struct vb_message *message)
+{
+	if (message->len > sizeof(hello->gids) || message->len % VB_GID_LEN)
+		return -EINVAL;
+	hello->gid_count = (uint32_t)(message->len / VB_GID_LEN);
+	if (message->len)
+		memcpy(hello->gids, message->body, message->len);
+	return 0;
+}
+
 static int receive(struct vb_hub_member *member, struct vb_message *message)
 {
 	struct vb_hub_client *client = vb_hub_client_of(member);
@@ -105,6 +116,8 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 	switch (message->type) {
 	case VB_CORE_HAS_GID:
 		return gid ? vb_hub_has_gid(gid) : -EINVAL;
+	case VB_CORE_GIDS:
+		return take_gids(&client->hello, message);
 	case VB_CORE_WIRE_MEMORY:
 		return give_wire_memory(member);
 	case VB_CORE_WIRE_PORT:
