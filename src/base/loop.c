@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -39,6 +40,7 @@
 
 static struct {
 	bool started, stopping;
+	bool exiting;
 	bool main_ended, alone; /* the program has no main thread, or no thread at all */
 	atomic_long thread;	/* its ID, or 0 */
 	int sleep_fd;		/* what it uses while it is without the lock */
@@ -288,8 +290,18 @@ static void count_threads(struct vb_timer *timer)
 	loop.alone = vb_loop_count_other_threads() == 1;
 }
 
+/* Once libc has counted the last thread out, any other that ends would call exit a second time. */
+static void keep_thread_through_exit(void)
+{
+	if (!vb_lock_for_exit())
+		return;
+	loop.exiting = true;
+	vb_unlock();
+}
+
 void vb_loop_note_end_of_main(void)
 {
+	(void)atexit(keep_thread_through_exit);
 	loop.main_ended = true;
 	if (loop.started)
 		kick();
@@ -438,7 +450,7 @@ void vb_loop_stop(void)
 	uint64_t deadline = vb_now() + ROUND_PATIENCE;
 	long thread = loop.thread;
 
-	if (vb_clock_is_virtual())
+	if (loop.exiting || vb_clock_is_virtual())
 		return;
 	loop.stopping = true;
 	if (!thread && should_stop())

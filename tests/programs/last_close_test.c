@@ -14,6 +14,7 @@
 
 #define THREADS 4
 #define ROUNDS 20
+#define HANDLER_FINISHED 7
 
 static int descriptors, threads;
 
@@ -154,8 +155,15 @@ static void a_user_namespace_can_be_entered(void **state)
 	assert_int_equal(in_child(enter_a_user_namespace), 0);
 }
 
+static void use_the_device_at_exit(void)
+{
+	use_the_device();
+	_exit(HANDLER_FINISHED);
+}
+
 static void end_the_main_thread(void)
 {
+	assert_done(atexit(use_the_device_at_exit));
 	use_the_device();
 	pthread_exit(NULL);
 }
@@ -175,14 +183,14 @@ static void end_it_with_the_device_open(void)
 
 	assert_done(open_rc_pair(NULL));
 	assert_done(pthread_create(&thread, NULL, connect_later, NULL));
-	pthread_exit(NULL);
+	end_the_main_thread();
 }
 
 static void the_process_ends_with_its_last_thread(void **state)
 {
 	skip_if_never_single_threaded();
-	assert_int_equal(in_child(end_the_main_thread), 0);
-	assert_int_equal(in_child(end_it_with_the_device_open), 0);
+	assert_int_equal(in_child(end_the_main_thread), W_EXITCODE(HANDLER_FINISHED, 0));
+	assert_int_equal(in_child(end_it_with_the_device_open), W_EXITCODE(HANDLER_FINISHED, 0));
 }
 
 int main(void)
