@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(verbatim VERSION 0.1.0 LANGUAGES C
+project(verbatim VERSION 0.2.0 LANGUAGES C
 	DESCRIPTION "RDMA in user space, for unmodified programs")
 
 option(VERBATIM_WERROR "Treat warnings as errors" OFF)
@@ -51,6 +51,10 @@ add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake
 	COMMAND ${CMAKE_COMMAND} -DTOP=${PROJECT_SOURCE_DIR} -DOUTPUT=build_id.c
 		-DSYSTEM=${CMAKE_SYSTEM_PROCESSOR}-${CMAKE_SIZEOF_VOID_P}
 		-P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+# libc calls these on threads that ThreadSanitizer has not yet met, or has already forgotten.
+file(GLOB beneath_libc CONFIGURE_DEPENDS src/memory/*.c)
+list(FILTER beneath_libc EXCLUDE REGEX "/(copier|displaced|guard|pin|populate).c$")
+set_source_files_properties(${beneath_libc} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 add_library(core_settings INTERFACE)
 target_include_directories(core_settings INTERFACE src include)

@@ -9,7 +9,7 @@ install(FILES ${VERBATIM_PRIVATE}/libverbatim.so DESTINATION lib/verbatim)
 install(PROGRAMS ${VERBATIM_PRIVATE}/demo DESTINATION lib/verbatim)
 install(DIRECTORY include/verbatim DESTINATION include)
 install(DIRECTORY docs examples DESTINATION share/doc/verbatim PATTERN CMakeLists.txt EXCLUDE)
-install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION share/doc/verbatim)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION share/doc/verbatim)
 install(FILES LICENSE DESTINATION share/doc/verbatim RENAME copyright)
 
 install(FILES packaging/completion.bash DESTINATION share/bash-completion/completions

@@ -1,6 +1,6 @@
 /*
- * libibverbs' protection of pinned pages against copy-on-write. verbatim reaches registered memory
- * by its address and pins nothing, so there is nothing to protect, as on a current kernel.
+ * libibverbs' protection of pinned pages against copy-on-write. A fork leaves each process's
+ * regions on that process's own pages, so there is nothing to protect, as on a current kernel.
  */
 #include <infiniband/verbs.h>
 

@@ -1,6 +1,7 @@
 /*
  * Hooks that keep the guard's handlers for SIGSEGV and SIGBUS in place. The guard records what the
- * program asks for, reports it back, and calls it for every fault that is not its own.
+ * program asks for, reports it back, and calls it for every fault that is not its own. It also
+ * unblocks the two, which the program must not see.
  */
 #include "abi/hook.h"
 
@@ -11,9 +12,21 @@
 /* ThreadSanitizer calls sigaction as it starts, when no instrumented code may run yet. */
 static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);
 
-__attribute__((constructor)) static void find_next_sigaction(void)
+__attribute__((constructor)) static void find_next(void)
 {
 	next_sigaction = NEXT(sigaction);
+}
+
+VB_EXPORT int sigprocmask(int how, const sigset_t *set, sigset_t *old)
+{
+	vb_guard_restore_mask();
+	return NEXT(sigprocmask)(how, set, old);
+}
+
+VB_EXPORT int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
+{
+	vb_guard_restore_mask();
+	return NEXT(pthread_sigmask)(how, set, old);
 }
 
 VB_EXPORT __attribute__((no_sanitize("thread"))) int

@@ -99,7 +99,8 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 	err = vb_extent_prepare(&extent);
 	if (!err)
 		err = VB_CALL(ibv_rereg_mr, mr->context,
-			      vb_region_change(region, vb_pd_of(pd), &extent));
+			      vb_region_change(region, vb_pd_of(pd), &extent,
+					       flags & IBV_REREG_MR_CHANGE_TRANSLATION));
 	return vb_failed(err) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 

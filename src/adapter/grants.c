@@ -20,21 +20,22 @@ static bool allows(const struct vb_qp *qp, const struct vb_key *entry, uint32_t 
 	return (qp->attr.qp_access_flags & right) && vb_key_check(entry, &whole) == VB_GRANTED;
 }
 
-bool vb_grant_complete(const struct vb_device *device, uint32_t peer_id, struct vb_shm_grant *grant)
+const struct vb_pin *vb_grant_complete(const struct vb_device *device, uint32_t peer_id,
+				       struct vb_shm_grant *grant)
 {
 	const struct vb_qp *qp = vb_qp_find(device, grant->dest_qpn);
 	const struct vb_key *entry = vb_key_entry(&device->keys, grant->rkey);
 
 	if (!qp || !accepts_requests(qp) || qp->attr.dest_qp_num != grant->source_qpn ||
 	    vb_range_of(grant->source_qpn) != peer_id)
-		return false;
+		return NULL;
 	grant->may_write = allows(qp, entry, grant->rkey, IBV_ACCESS_REMOTE_WRITE);
 	grant->may_read = allows(qp, entry, grant->rkey, IBV_ACCESS_REMOTE_READ) &&
 			  qp->attr.max_dest_rd_atomic;
 	grant->iova = entry->iova;
 	grant->length = entry->length;
 	grant->address = entry->address;
-	return grant->may_write || grant->may_read;
+	return grant->may_write || grant->may_read ? entry->pin : NULL;
 }
 
 void vb_grants_count(struct vb_device *device, const struct vb_shm_tally *tally)

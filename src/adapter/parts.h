@@ -17,8 +17,8 @@ void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm
 		     uint32_t argument);
 
 /* grants.c: what peers may copy directly. */
-bool vb_grant_complete(const struct vb_device *device, uint32_t peer_id,
-		       struct vb_shm_grant *grant);
+const struct vb_pin *vb_grant_complete(const struct vb_device *device, uint32_t peer_id,
+				       struct vb_shm_grant *grant);
 void vb_grants_count(struct vb_device *device, const struct vb_shm_tally *tally);
 void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp);
 void vb_grants_key_revoked(struct vb_device *device, const struct vb_key *entry);

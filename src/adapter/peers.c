@@ -80,7 +80,7 @@ static void link_note(struct vb_shm_owner *owner, const void *note, size_t len)
 		adapter->note(adapter, peer_of(owner)->id, note, len);
 }
 
-static bool link_grant(struct vb_shm_owner *owner, struct vb_shm_grant *grant)
+static const struct vb_pin *link_grant(struct vb_shm_owner *owner, struct vb_shm_grant *grant)
 {
 	struct peer *peer = peer_of(owner);
 

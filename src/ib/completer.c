@@ -357,8 +357,10 @@ static enum ibv_wc_status place_reply(struct vb_ib_qp *qp, const struct vb_send 
 		   !(reply->traits & VB_IS_LAST) != (part.packets > 1)) {
 		return IBV_WC_BAD_RESP_ERR;
 	}
-	if (!part.is_trial &&
-	    vb_send_scatter(&qp->base, send, part.offset, data, len) != VB_GRANTED)
+	qp->requester.tail.following =
+		vb_send_is_atomic(send) ? 0 : send->length - part.offset - len;
+	if (!part.is_trial && vb_send_scatter(&qp->base, send, part.offset, data, len,
+					      &qp->requester.tail) != VB_GRANTED)
 		return IBV_WC_LOC_PROT_ERR;
 	return IBV_WC_SUCCESS;
 }

@@ -105,10 +105,11 @@ static bool place(struct vb_ib_qp *qp, const struct vb_inbound *packet,
 		return false;
 	if (path->global) {
 		vb_grh_encode(grh, path, len, is_roce(qp->base.device));
-		if (vb_recv_scatter(&qp->base, 0, grh, sizeof(grh)) != VB_GRANTED)
+		if (vb_recv_scatter(&qp->base, 0, grh, sizeof(grh), NULL) != VB_GRANTED)
 			return false;
 	}
-	return vb_recv_scatter(&qp->base, VB_GRH_LEN, packet->payload, packet->len) == VB_GRANTED;
+	return vb_recv_scatter(&qp->base, VB_GRH_LEN, packet->payload, packet->len, NULL) ==
+	       VB_GRANTED;
 }
 
 static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,

@@ -41,6 +41,7 @@ struct vb_requester {
 	bool progressed; /* since the timer was set */
 	bool refused;	 /* its next packet found the link full */
 	bool draining;
+	struct vb_tail tail; /* of the read that is being answered */
 	struct vb_timer timer;
 	uint64_t timer_interval;
 	uint64_t silence;
@@ -94,6 +95,7 @@ struct vb_responder {
 	uint32_t received;
 	uint32_t write_len, write_rkey;
 	uint64_t write_addr;
+	struct vb_tail tail;
 
 	bool ack_due;
 	uint32_t ack_psn;

@@ -209,14 +209,12 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 		.original = reply->original,
 	};
 	struct vb_outbound packet;
-	void *at;
 
 	if (!begin_response(qp, &headers, len, &packet))
 		return false;
 	qp->base.pd = reply->pd; /* on an XRC target, each request brings its own */
-	if (len && (vb_remote_map(&qp->base, reply->rkey, reply->addr, len, IBV_ACCESS_REMOTE_READ,
-				  &at) != VB_GRANTED ||
-		    !vb_copy_by(qp->route.link->copier, packet.payload, at, len))) {
+	if (len && vb_remote_read(&qp->base, reply->rkey, reply->addr, packet.payload, len,
+				  qp->route.link->copier) != VB_GRANTED) {
 		abandon_read(qp, reply);
 		return true;
 	}

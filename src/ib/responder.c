@@ -37,16 +37,30 @@ static struct vb_recv *take_receive(struct vb_ib_qp *qp, const struct vb_inbound
 	return packet->srq ? vb_recv_take_from(&qp->base, packet->srq) : vb_recv_take(&qp->base);
 }
 
+static struct vb_tail *tail_for(struct vb_ib_qp *qp, const struct vb_inbound *packet,
+				uint32_t following)
+{
+	struct vb_tail *tail = &qp->responder.tail;
+
+	if (packet->traits & VB_IS_FIRST && packet->traits & VB_IS_LAST)
+		return NULL;
+	if (packet->traits & VB_IS_FIRST)
+		tail->length = 0;
+	tail->following = packet->traits & VB_IS_LAST ? 0 : following;
+	return tail;
+}
+
 static enum vb_fault place_send(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	const struct vb_recv *recv = take_receive(qp, packet);
 	uint32_t offset = qp->responder.received;
+	struct vb_tail *tail = tail_for(qp, packet, VB_MORE_MAY_FOLLOW);
 
 	if (!recv)
 		return VB_FAULT_NOT_READY;
 	if (packet->len > VB_MIN(recv->length, VB_MAX_MESSAGE) - offset)
 		return VB_FAULT_TOO_LONG;
-	if (vb_recv_scatter(&qp->base, offset, packet->payload, packet->len) != VB_GRANTED)
+	if (vb_recv_scatter(&qp->base, offset, packet->payload, packet->len, tail) != VB_GRANTED)
 		return VB_FAULT_RECEIVE_BUFFER;
 	if (packet->traits & VB_HAS_IETH &&
 	    vb_remote_invalidate(&qp->base, packet->headers.immediate) != VB_GRANTED)
@@ -58,7 +72,7 @@ static enum vb_fault place_write(struct vb_ib_qp *qp, const struct vb_inbound *p
 {
 	struct vb_responder *resp = &qp->responder;
 	bool last = packet->traits & VB_IS_LAST;
-	void *at;
+	struct vb_span whole;
 
 	if (!enabled(qp, IBV_ACCESS_REMOTE_WRITE))
 		return VB_FAULT_OPCODE;
@@ -74,11 +88,13 @@ static enum vb_fault place_write(struct vb_ib_qp *qp, const struct vb_inbound *p
 
 	if (resp->write_len > VB_MAX_MESSAGE || (last ? packet->len != left : packet->len >= left))
 		return VB_FAULT_MALFORMED;
-	/* All that is left, so that the first packet checks the whole message. */
-	if (vb_remote_map(&qp->base, resp->write_rkey, resp->write_addr + resp->received, left,
-			  IBV_ACCESS_REMOTE_WRITE, &at) != VB_GRANTED)
+	if (packet->traits & VB_IS_FIRST && !last &&
+	    vb_remote_map(&qp->base, resp->write_rkey, resp->write_addr, left,
+			  IBV_ACCESS_REMOTE_WRITE, &whole) != VB_GRANTED)
 		return VB_FAULT_ACCESS;
-	if (packet->len && !(last ? vb_place : vb_copy)(at, packet->payload, packet->len))
+	if (vb_remote_write(&qp->base, resp->write_rkey, resp->write_addr + resp->received,
+			    packet->payload, packet->len,
+			    tail_for(qp, packet, left - packet->len)) != VB_GRANTED)
 		return VB_FAULT_ACCESS;
 	return VB_FAULT_NONE;
 }
@@ -122,14 +138,14 @@ static enum vb_fault take_data(struct vb_ib_qp *qp, const struct vb_inbound *pac
 static enum vb_fault check_read(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	const struct vb_ib_headers *headers = &packet->headers;
-	void *at;
+	struct vb_span span;
 
 	if (!enabled(qp, IBV_ACCESS_REMOTE_READ))
 		return VB_FAULT_OPCODE;
 	if (packet->len || headers->dma_len > VB_MAX_MESSAGE)
 		return VB_FAULT_MALFORMED;
 	if (vb_remote_map(&qp->base, headers->rkey, headers->addr, headers->dma_len,
-			  IBV_ACCESS_REMOTE_READ, &at) != VB_GRANTED)
+			  IBV_ACCESS_REMOTE_READ, &span) != VB_GRANTED)
 		return VB_FAULT_ACCESS;
 	return VB_FAULT_NONE;
 }

@@ -17,13 +17,9 @@ static void refuse(struct vb_stream *stream, const struct vb_answer *answer,
 	vb_stream_refuse(stream, &terminate);
 }
 
-static enum vb_denial map_source(const struct vb_qp *qp, const struct vb_rdmap_read *read,
-				 uint32_t offset, uint32_t len, void **at)
+static bool may_read(const struct vb_qp *qp, uint32_t len)
 {
-	if (len && !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ))
-		return VB_DENIED_RIGHTS;
-	return vb_remote_map(qp, read->source_stag, read->source_offset + offset, len,
-			     IBV_ACCESS_REMOTE_READ, at);
+	return !len || qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ;
 }
 
 static void execute(struct vb_stream *stream, struct vb_answer *answer)
@@ -54,9 +50,12 @@ static struct vb_answer *answer_at(struct vb_stream_out *out, uint32_t place)
 static void take_read(struct vb_stream *stream, struct vb_answer *answer)
 {
 	const struct vb_rdmap_read *read = &answer->read;
-	void *source;
-	enum vb_denial denial = map_source(stream->qp, read, 0, read->len, &source);
+	enum vb_denial denial = VB_DENIED_RIGHTS;
+	struct vb_span source;
 
+	if (may_read(stream->qp, read->len))
+		denial = vb_remote_map(stream->qp, read->source_stag, read->source_offset,
+				       read->len, IBV_ACCESS_REMOTE_READ, &source);
 	if (denial)
 		refuse(stream, answer, vb_term_for_request(denial));
 }
@@ -107,12 +106,12 @@ static bool answer_read(struct vb_stream *stream, const struct vb_answer *answer
 		.stag = read->sink_stag,
 		.offset = read->sink_offset + offset,
 	};
-	void *source;
-	enum vb_denial denial = map_source(stream->qp, read, offset, len, &source);
+	enum vb_denial denial = VB_DENIED_RIGHTS;
 	uint8_t *payload = vb_stream_begin(stream, header, len);
 
-	if (!denial && len && !vb_copy(payload, source, len))
-		denial = VB_DENIED_UNMAPPED;
+	if (may_read(stream->qp, len))
+		denial = vb_remote_read(stream->qp, read->source_stag, read->source_offset + offset,
+					payload, len, NULL);
 	if (denial) {
 		refuse(stream, answer, vb_term_for_request(denial));
 		return false;

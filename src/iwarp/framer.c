@@ -42,11 +42,8 @@ void vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
 	uint32_t at = (uint32_t)(payload - framer->buffer);
 
 	for (int i = 0; i < spans->count; i++) {
-		uint32_t len = (uint32_t)spans->at[i].iov_len;
-
-		framer->loans[framer->loan_count++] =
-			(struct vb_loan){ spans->at[i].iov_base, at, len, lender };
-		at += len;
+		framer->loans[framer->loan_count++] = (struct vb_loan){ spans->at[i], at, lender };
+		at += (uint32_t)spans->at[i].length;
 	}
 	advance(framer, vb_mpa_fpdu_len(vb_be16(fpdu)));
 }
@@ -61,20 +58,31 @@ int vb_framer_list(const struct vb_framer *framer, struct iovec iov[VB_FRAMER_IO
 
 		if (loan->at > at)
 			iov[count++] = (struct iovec){ framer->buffer + at, loan->at - at };
-		iov[count++] = (struct iovec){ (void *)loan->memory, loan->len };
-		at = loan->at + loan->len;
+		iov[count++] = (struct iovec){ loan->memory.at, loan->memory.length };
+		at = loan->at + (uint32_t)loan->memory.length;
 	}
 	if (framer->end > at)
 		iov[count++] = (struct iovec){ framer->buffer + at, framer->end - at };
 	return count;
 }
 
+bool vb_framer_loans_in_place(const struct vb_framer *framer)
+{
+	for (int i = 0; i < framer->loan_count; i++)
+		if (!vb_pin_in_place(framer->loans[i].memory.pin))
+			return false;
+	return true;
+}
+
 static bool fill_hole(struct vb_framer *framer, const struct vb_loan *loan)
 {
 	uint32_t sent = framer->start > loan->at ? framer->start - loan->at : 0;
+	const struct vb_span *memory = &loan->memory;
 
-	return sent >= loan->len ||
-	       vb_copy(framer->buffer + loan->at + sent, loan->memory + sent, loan->len - sent);
+	return sent >= memory->length ||
+	       vb_span_read(
+		       (struct vb_span){ memory->pin, memory->at + sent, memory->length - sent },
+		       framer->buffer + loan->at + sent, NULL);
 }
 
 bool vb_framer_sent(struct vb_framer *framer, size_t len, uint32_t *lender)

@@ -21,8 +21,8 @@ enum {
 };
 
 struct vb_loan {
-	const uint8_t *memory;
-	uint32_t at, len; /* of its hole */
+	struct vb_span memory;
+	uint32_t at; /* its hole */
 	uint32_t lender;
 };
 
@@ -62,8 +62,10 @@ void vb_framer_end_borrowed(struct vb_framer *framer, const uint8_t *payload,
 
 /* Lists the unsent bytes; returns the number of elements. */
 int vb_framer_list(const struct vb_framer *framer, struct iovec iov[VB_FRAMER_IOVS]);
+/* Whether the list may be sent: ask, and send it, within one access (memory/pin.h). */
+bool vb_framer_loans_in_place(const struct vb_framer *framer);
 /*
- * The socket took `len` of them. Returns false if memory lent by `*lender` proves to be unmapped:
+ * The socket took `len` of them. Returns false if memory lent by `*lender` proves to be gone:
  * the rest is dropped, and the stream is left broken in the middle of an FPDU.
  */
 bool vb_framer_sent(struct vb_framer *framer, size_t len, uint32_t *lender);

@@ -54,6 +54,17 @@ static void measure_segments(struct vb_mpa_conn *conn)
 	out->was_cut = false;
 }
 
+static long send_list(struct vb_mpa_conn *conn, const struct iovec *iov, int count)
+{
+	long sent = -EFAULT;
+
+	vb_access_begin();
+	if (vb_framer_loans_in_place(&conn->stream->out.framer))
+		sent = vb_tcp_send(&conn->tcp, iov, count);
+	vb_access_end();
+	return sent;
+}
+
 static void write_output(struct vb_mpa_conn *conn)
 {
 	struct iovec iov[VB_FRAMER_IOVS];
@@ -72,10 +83,10 @@ static void write_output(struct vb_mpa_conn *conn)
 			return;
 		}
 
-		long sent = vb_tcp_send(&conn->tcp, iov, count);
+		long sent = send_list(conn, iov, count);
 
 		vb_stream_sent(conn->stream, sent > 0 ? (size_t)sent : 0);
-		/* EFAULT is borrowed memory that is gone, as the stream has just found too. */
+		/* After EFAULT the stream has copied what it borrowed, or found it gone. */
 		if (sent < 0 && sent != -EAGAIN && sent != -EFAULT) {
 			conn->send_failed = true;
 			conn->error = sent == -ETIMEDOUT ? -ETIMEDOUT : -ECONNRESET;
@@ -132,6 +143,17 @@ void vb_mpa_push(struct vb_mpa_conn *conn)
 		update_watch(conn);
 }
 
+static long receive_list(struct vb_mpa_conn *conn, const struct iovec *iov, int count)
+{
+	long got = -EFAULT;
+
+	vb_access_begin();
+	if (vb_stream_space_in_place(conn->stream))
+		got = vb_tcp_receive(&conn->tcp, iov, count);
+	vb_access_end();
+	return got;
+}
+
 /* Returns the last read's result, which is positive if the stream merely has all it can take. */
 static long read_input(struct vb_mpa_conn *conn, bool *moved)
 {
@@ -142,12 +164,12 @@ static long read_input(struct vb_mpa_conn *conn, bool *moved)
 		return vb_tcp_discard(&conn->tcp);
 	for (int turn = 0; turn < READS_AT_ONCE; turn++) {
 		int count = vb_stream_space(stream, iov);
-		long got = count ? vb_tcp_receive(&conn->tcp, iov, count) : 1;
+		long got = count ? receive_list(conn, iov, count) : 1;
 
 		if (vb_unlikely(vb_lab.packets) && count)
 			vb_mpa_lab_received(conn, iov, got);
 		if (got == -EFAULT)
-			vb_stream_space_unmapped(stream);
+			vb_stream_space_refused(stream);
 		else if (got <= 0)
 			return got;
 		else if (count)

@@ -81,7 +81,7 @@ static bool take_whole(struct vb_stream *stream)
 	in->starved = verdict == VB_SEGMENT_STARVED;
 	if (in->starved)
 		return false;
-	if (verdict == VB_SEGMENT_GOOD && vb_segment_has_data(segment))
+	if (verdict == VB_SEGMENT_GOOD && vb_segment_carries_data(segment))
 		verdict = vb_segment_place(stream, 0, segment->payload, segment->len);
 	if (passes(stream, verdict))
 		deliver(stream);
@@ -100,11 +100,12 @@ static void begin_direct(struct vb_stream *stream)
 	if (!header_len)
 		return;
 	if (header_len + in->segment.len < len + DIRECT_FROM ||
-	    !vb_segment_has_data(&in->segment) || vb_segment_check(stream) != VB_SEGMENT_GOOD) {
+	    !vb_segment_carries_data(&in->segment) || vb_segment_check(stream) != VB_SEGMENT_GOOD) {
 		in->bulky = false;
 		return;
 	}
 	in->direct.active = true;
+	in->direct.by_copy = false;
 	in->direct.placed = len - header_len;
 	in->segment.payload = NULL;
 	passes(stream, vb_segment_place(stream, 0, fpdu + header_len, in->direct.placed));
@@ -114,6 +115,17 @@ static void begin_direct(struct vb_stream *stream)
 static uint32_t direct_left(const struct vb_stream_in *in)
 {
 	return in->direct.active ? in->segment.len - TAIL_LEN - in->direct.placed : 0;
+}
+
+static void place_buffered(struct vb_stream *stream)
+{
+	struct vb_stream_in *in = &stream->in;
+	uint32_t len = VB_MIN(direct_left(in), vb_deframer_len(&in->deframer));
+
+	passes(stream,
+	       vb_segment_place(stream, in->direct.placed, vb_deframer_bytes(&in->deframer), len));
+	in->direct.placed += len;
+	vb_deframer_consume(&in->deframer, len);
 }
 
 static bool end_direct(struct vb_stream *stream)
@@ -135,8 +147,10 @@ static bool end_direct(struct vb_stream *stream)
 /* Returns whether an FPDU was finished, so that another may follow. */
 static bool take_next(struct vb_stream *stream)
 {
+	if (stream->in.direct.by_copy && direct_left(&stream->in))
+		place_buffered(stream);
 	if (stream->in.direct.active)
-		return end_direct(stream);
+		return !stream->stopped && end_direct(stream);
 	switch (vb_deframer_next(&stream->in.deframer)) {
 	case VB_FPDU_WHOLE:
 		return take_whole(stream);
@@ -162,38 +176,43 @@ static void take_all(struct vb_stream *stream)
 int vb_stream_space(struct vb_stream *stream, struct iovec iov[2])
 {
 	struct vb_stream_in *in = &stream->in;
-	uint32_t left = direct_left(in);
+	uint32_t left = in->direct.by_copy ? 0 : direct_left(in);
 	int count = 0;
 
+	in->direct.target.length = 0;
 	if (left) {
 		if (!passes(stream,
 			    vb_segment_map(stream, in->direct.placed, left, &in->direct.target)))
 			return 0;
-		iov[count++] = in->direct.target;
-		if (in->direct.target.iov_len < left)
+		iov[count++] = (struct iovec){ in->direct.target.at, in->direct.target.length };
+		if (in->direct.target.length < left)
 			return count;
 	}
 	iov[count] = vb_deframer_space(&in->deframer);
-	if (in->direct.active || in->bulky)
+	if (in->direct.active ? !in->direct.by_copy : in->bulky)
 		iov[count].iov_len = VB_MIN(iov[count].iov_len, GLIMPSE_LEN);
 	return count + 1;
 }
 
-void vb_stream_space_unmapped(struct vb_stream *stream)
+bool vb_stream_space_in_place(const struct vb_stream *stream)
 {
-	vb_segment_refuse(stream, vb_segment_unmapped(&stream->in.segment));
+	const struct vb_span *target = &stream->in.direct.target;
+
+	return !target->length || vb_pin_in_place(target->pin);
+}
+
+void vb_stream_space_refused(struct vb_stream *stream)
+{
+	stream->in.direct.by_copy = true;
 }
 
 void vb_stream_received(struct vb_stream *stream, size_t len)
 {
 	struct vb_stream_in *in = &stream->in;
+	size_t placed = VB_MIN(len, in->direct.target.length);
 
-	if (direct_left(in)) {
-		size_t placed = VB_MIN(len, in->direct.target.iov_len);
-
-		in->direct.placed += (uint32_t)placed;
-		len -= placed;
-	}
+	in->direct.placed += (uint32_t)placed;
+	len -= placed;
 	in->deframer.end += (uint32_t)len;
 	take_all(stream);
 }

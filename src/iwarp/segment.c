@@ -6,9 +6,9 @@ static bool is_send(const struct vb_ddp_header *header)
 	       header->opcode <= VB_RDMAP_SEND_SOLICITED_INVALIDATE;
 }
 
-bool vb_segment_has_data(const struct vb_segment *segment)
+bool vb_segment_carries_data(const struct vb_segment *segment)
 {
-	return segment->len && (segment->header.tagged || is_send(&segment->header));
+	return segment->header.tagged || is_send(&segment->header);
 }
 
 static uint32_t awaited_index(const struct vb_stream_in *in)
@@ -21,14 +21,15 @@ static struct vb_send *awaited(const struct vb_stream *stream)
 	return stream->in.awaited_count ? vb_send_at(stream->qp, awaited_index(&stream->in)) : NULL;
 }
 
-static int map_write(const struct vb_stream *stream, uint32_t offset, uint32_t len, void **at)
+static int map_write(const struct vb_stream *stream, uint32_t offset, uint32_t len,
+		     struct vb_span *span)
 {
 	const struct vb_ddp_header *header = &stream->in.segment.header;
 	enum vb_denial denial = VB_DENIED_RIGHTS;
 
 	if (!len || (stream->qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
 		denial = vb_remote_map(stream->qp, header->stag, header->offset + offset, len,
-				       IBV_ACCESS_REMOTE_WRITE, at);
+				       IBV_ACCESS_REMOTE_WRITE, span);
 	return denial ? (int)vb_term_for_write(denial) : VB_SEGMENT_GOOD;
 }
 
@@ -126,7 +127,7 @@ static bool opcode_fits(const struct vb_ddp_header *header)
 int vb_segment_check(struct vb_stream *stream)
 {
 	const struct vb_ddp_header *header = &stream->in.segment.header;
-	void *target;
+	struct vb_span target;
 
 	if (header->ddp_version != (stream->version_0 ? 0 : VB_DDP_VERSION))
 		return header->tagged ? VB_TERM_TAGGED_VERSION : VB_TERM_UNTAGGED_VERSION;
@@ -143,22 +144,14 @@ int vb_segment_check(struct vb_stream *stream)
 	return check_read_response(stream);
 }
 
-int vb_segment_unmapped(const struct vb_segment *segment)
-{
-	return segment->header.opcode == VB_RDMAP_WRITE ? vb_term_for_write(VB_DENIED_UNMAPPED)
-							: VB_TERM_RDMAP_LOCAL;
-}
-
-int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, struct iovec *memory)
+int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, struct vb_span *memory)
 {
 	const struct vb_stream_in *in = &stream->in;
 	struct vb_spans spans;
 	enum vb_denial denial;
 
-	if (in->segment.header.opcode == VB_RDMAP_WRITE) {
-		memory->iov_len = len;
-		return map_write(stream, offset, len, &memory->iov_base);
-	}
+	if (in->segment.header.opcode == VB_RDMAP_WRITE)
+		return map_write(stream, offset, len, memory);
 	if (in->segment.header.tagged)
 		denial = vb_send_map(stream->qp, awaited(stream), in->response_offset + offset, len,
 				     &spans);
@@ -170,19 +163,39 @@ int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, stru
 	return VB_SEGMENT_GOOD;
 }
 
+static struct vb_tail *tail_for(struct vb_tail *tail, const struct vb_segment *segment,
+				uint32_t end)
+{
+	tail->following = segment->len - end;
+	if (!segment->header.last && !tail->following)
+		tail->following = VB_MORE_MAY_FOLLOW;
+	return tail;
+}
+
 int vb_segment_place(struct vb_stream *stream, uint32_t offset, const uint8_t *from, uint32_t len)
 {
-	struct iovec memory = { 0 };
+	struct vb_stream_in *in = &stream->in;
+	const struct vb_segment *segment = &in->segment;
+	const struct vb_ddp_header *header = &segment->header;
+	enum vb_denial denial;
 
-	for (uint32_t done = 0; done < len; done += (uint32_t)memory.iov_len) {
-		int verdict = vb_segment_map(stream, offset + done, len - done, &memory);
-
-		if (verdict != VB_SEGMENT_GOOD)
-			return verdict;
-		if (!vb_place(memory.iov_base, from + done, memory.iov_len))
-			return vb_segment_unmapped(&stream->in.segment);
+	if (header->opcode == VB_RDMAP_WRITE) {
+		if (len && !(stream->qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+			return vb_term_for_write(VB_DENIED_RIGHTS);
+		denial = vb_remote_write(stream->qp, header->stag, header->offset + offset, from,
+					 len, tail_for(&in->write_tail, segment, offset + len));
+		return denial ? (int)vb_term_for_write(denial) : VB_SEGMENT_GOOD;
 	}
-	return VB_SEGMENT_GOOD;
+	if (header->tagged ? in->rtr_answer_due : is_rtr_send(in))
+		return VB_SEGMENT_GOOD;
+	if (header->tagged)
+		denial = vb_send_scatter(stream->qp, awaited(stream), in->response_offset + offset,
+					 from, len,
+					 tail_for(&in->response_tail, segment, offset + len));
+	else
+		denial = vb_recv_scatter(stream->qp, in->send_offset + offset, from, len,
+					 tail_for(&in->send_tail, segment, offset + len));
+	return denial ? VB_TERM_RDMAP_LOCAL : VB_SEGMENT_GOOD;
 }
 
 static void deliver_write(struct vb_stream_in *in)
@@ -220,7 +233,7 @@ static int deliver_atomic_response(struct vb_stream *stream)
 	vb_rdmap_atomic_result_decode(&result, segment->payload, segment->len);
 	if (result.id != send->scratch[VB_SEND_MSN])
 		return VB_TERM_RDMAP_STREAM;
-	if (vb_send_scatter(stream->qp, send, 0, &result.original, sizeof(result.original)))
+	if (vb_send_scatter(stream->qp, send, 0, &result.original, sizeof(result.original), NULL))
 		return VB_TERM_RDMAP_LOCAL;
 	finish_awaited(stream);
 	return VB_SEGMENT_GOOD;

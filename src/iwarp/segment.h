@@ -12,13 +12,12 @@ enum {
 
 /* Judges the header. It can be asked again. */
 int vb_segment_check(struct vb_stream *stream);
-/* Whether the payload is the program's data, which the next three calls are for. */
-bool vb_segment_has_data(const struct vb_segment *segment);
+/* Whether the payload, which may be empty, is the program's data: what the next two calls are for.
+ */
+bool vb_segment_carries_data(const struct vb_segment *segment);
 /* Finds the memory for the start of this part of the payload; it may be shorter than `len`. */
-int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, struct iovec *memory);
+int vb_segment_map(struct vb_stream *stream, uint32_t offset, uint32_t len, struct vb_span *memory);
 int vb_segment_place(struct vb_stream *stream, uint32_t offset, const uint8_t *from, uint32_t len);
-/* The verdict when that memory proves to be unmapped. */
-int vb_segment_unmapped(const struct vb_segment *segment);
 /* Acts on a good segment whose data is in place and whose CRC is right. */
 int vb_segment_deliver(struct vb_stream *stream);
 /* Ends the stream and fails the QP. */

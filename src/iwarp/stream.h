@@ -68,6 +68,7 @@ struct vb_stream_in {
 	uint32_t send_offset, response_offset;
 	uint32_t write_len; /* of the latest Write, for the immediate data that may follow */
 	bool write_ended;
+	struct vb_tail send_tail, response_tail, write_tail;
 
 	/* Our reads and atomics that await their responses, as places in the send queue. */
 	uint32_t first_awaited, awaited_count;
@@ -76,8 +77,10 @@ struct vb_stream_in {
 	struct vb_segment segment;
 	struct {
 		bool active;
+		bool by_copy; /* the kernel cannot reach the memory, so the rest passes our buffer
+			       */
 		uint32_t placed;
-		struct iovec target; /* of the read in progress */
+		struct vb_span target; /* of the read in progress; empty if that has none */
 	} direct;
 };
 
@@ -109,8 +112,10 @@ void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
  */
 int vb_stream_space(struct vb_stream *stream, struct iovec iov[2]);
 void vb_stream_received(struct vb_stream *stream, size_t len);
-/* The kernel could not write to the space. */
-void vb_stream_space_unmapped(struct vb_stream *stream);
+/* Whether the space may be filled: ask, and fill it, within one access (memory/pin.h). */
+bool vb_stream_space_in_place(const struct vb_stream *stream);
+/* In place of vb_stream_received, if it is not or the kernel could not write to it. */
+void vb_stream_space_refused(struct vb_stream *stream);
 /* Tries a starved stream again; with `last_chance` it fails if there is still no receive. */
 void vb_stream_resume(struct vb_stream *stream, bool last_chance);
 /* Whether the input could properly end here. */

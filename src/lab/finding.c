@@ -53,6 +53,32 @@ static bool is_go_between(const struct link_map *object)
 	return strstr(object->l_name, "/librdmacm.so") || strstr(object->l_name, "san.so");
 }
 
+/* libc, the allocators, and the libraries whose patches stand between the two. */
+static bool unmaps_for_others(const void *address)
+{
+	static const char *const names[] = { "/libc.so",     "/libstdc++.so", "/libjemalloc",
+					     "/libtcmalloc", "/libucm.so",    "/libfabric.so" };
+	Dl_info info;
+
+	if (is_own(address) || !dladdr(address, &info))
+		return true;
+	for (size_t i = 0; i < VB_COUNT(names); i++)
+		if (strstr(info.dli_fname, names[i]))
+			return true;
+	return false;
+}
+
+bool vb_site_of_unmapping(struct vb_site *site, void *const *stack, size_t depth)
+{
+	size_t count = 0;
+
+	*site = (struct vb_site){ 0 };
+	for (size_t i = 0; i < depth && stack[i] && count < VB_COUNT(site->frames); i++)
+		if (!unmaps_for_others(stack[i]))
+			site->frames[count++] = stack[i];
+	return count;
+}
+
 static void add_place(struct vb_text *text, const char *label, const struct vb_site *site)
 {
 	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
@@ -78,6 +104,7 @@ void vb_finding_begin(struct vb_finding *finding, enum vb_severity severity, con
 	*finding = (struct vb_finding){ .severity = severity, .identity = (uintptr_t)format };
 	vb_text_add(&finding->text, "%s[%d]: %s: ", program_invocation_short_name, getpid(),
 		    severity == VB_ERROR ? "error" : "warning");
+	finding->sentence = finding->text.length;
 	va_start(arguments, format);
 	vb_text_add_list(&finding->text, format, arguments);
 	va_end(arguments);
@@ -113,15 +140,29 @@ static bool is_new(uint64_t identity)
 	return true;
 }
 
+/* Returns false if it has been reported before. */
+static bool complete(struct vb_finding *finding)
+{
+	if (!is_new(finding->identity))
+		return false;
+	for (size_t i = 0; i < finding->place_count; i++)
+		add_place(&finding->text, finding->places[i].label, &finding->places[i].site);
+	return true;
+}
+
+void vb_finding_explain(struct vb_finding *finding)
+{
+	if (complete(finding))
+		vb_lab_explain("%s", finding->text.chars + finding->sentence);
+}
+
 void vb_finding_report(struct vb_finding *finding)
 {
 	struct vb_run *run = vb_lab.run && vb_lab.run->check ? vb_lab.run : NULL;
 	unsigned int slot = VB_RUN_FINDINGS;
 
-	if (!is_new(finding->identity))
+	if (!complete(finding))
 		return;
-	for (size_t i = 0; i < finding->place_count; i++)
-		add_place(&finding->text, finding->places[i].label, &finding->places[i].site);
 	if (run) {
 		atomic_fetch_add(finding->severity == VB_ERROR ? &run->errors : &run->warnings, 1);
 		slot = atomic_fetch_add(&run->finding_count, 1);

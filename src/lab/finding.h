@@ -10,6 +10,8 @@ struct vb_site {
 };
 
 void vb_site_take(struct vb_site *site);
+/* Finds the program's own call in a stack that may lead through its allocator. False if empty. */
+bool vb_site_of_unmapping(struct vb_site *site, void *const *stack, size_t depth);
 
 enum vb_severity {
 	VB_WARNING,
@@ -21,6 +23,7 @@ struct vb_finding {
 	enum vb_severity severity;
 	uint64_t identity; /* of its kind and places: a loop reports once */
 	struct vb_text text;
+	size_t sentence; /* where that begins in the text */
 	struct {
 		const char *label;
 		struct vb_site site;
@@ -36,5 +39,7 @@ void vb_finding_place(struct vb_finding *finding, const char *label, const struc
 void vb_finding_place_here(struct vb_finding *finding, const char *label);
 /* Hands it to the launcher, which can turn the places into file names and lines. */
 void vb_finding_report(struct vb_finding *finding);
+/* Only prints it, for --explain. */
+void vb_finding_explain(struct vb_finding *finding);
 
 #endif

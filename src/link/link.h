@@ -11,7 +11,7 @@
 #define VB_LINK_LINK_H
 
 #include "base/list.h"
-#include "memory/copier.h"
+#include "memory/pin.h"
 #include "wire/ib_path.h"
 
 #include <stdatomic.h>
@@ -63,7 +63,7 @@ struct vb_direct_copy {
 	uint32_t rkey;
 	uint64_t remote_addr;
 	size_t len; /* never 0 */
-	const struct iovec *local;
+	const struct vb_span *local;
 	unsigned int local_count;
 	bool alone; /* the program has reaped all earlier requests, and posted no later one */
 };

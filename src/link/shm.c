@@ -48,7 +48,8 @@ void vb_shm_break(struct vb_shm *shm)
 {
 	if (!shm->dead)
 		vb_warn("dropping a shared-memory link that has been overwritten");
-	shm->dead = shm->broken = true;
+	shm->dead = true;
+	shm->broken = true;
 	vb_sys(SYS_shutdown, shm->watch.fd, SHUT_RDWR);
 }
 
@@ -166,6 +167,7 @@ int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
 
 void vb_shm_close(struct vb_shm *shm)
 {
+	vb_exporter_remove(&shm->direct.exporter);
 	vb_source_remove(&shm->source);
 	vb_work_cancel(&shm->recheck);
 	vb_watch_close(&shm->watch);

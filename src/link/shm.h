@@ -37,8 +37,8 @@ struct vb_shm_owner {
 	void (*gone)(struct vb_shm_owner *owner);
 	/* A private copy of what the peer gave to vb_shm_send_note(). */
 	void (*note)(struct vb_shm_owner *owner, const void *note, size_t len);
-	/* Completes a grant of which the QPs and key are filled in, or returns false. */
-	bool (*grant)(struct vb_shm_owner *owner, struct vb_shm_grant *grant);
+	/* Completes a grant of which the QPs and key are filled in and returns its pin; or NULL. */
+	const struct vb_pin *(*grant)(struct vb_shm_owner *owner, struct vb_shm_grant *grant);
 	void (*copied)(struct vb_shm_owner *owner, const struct vb_shm_tally *tally);
 	bool direct_copies;
 	bool waits_for_stopped;

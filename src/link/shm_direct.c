@@ -24,8 +24,7 @@
 #define BURST_GAP (VB_MICROSECOND / 2)
 #define LONGEST_BURST (20 * VB_MICROSECOND)
 #define MAX_LENGTH (1u << 20)
-/* Programs poll on a message's last bytes, so these go in a piece of their own. */
-#define LAST_BYTES 8
+#define MAX_ELEMENTS 32
 #define MISSES_PER_ASK 64
 #define REVOKE_SPIN (20 * VB_MICROSECOND)
 #define REVOKE_NAP (50 * VB_MICROSECOND)
@@ -88,10 +87,13 @@ static bool permits(const struct vb_shm_grant *grant, const struct vb_direct_cop
 	       copy->len <= grant->length - offset;
 }
 
-/* Returns the number of pieces. */
+/*
+ * Programs poll on a message's last bytes, so on the side that is written these get a piece of
+ * their own. Returns the number of pieces.
+ */
 static int aim(struct vb_shm_control *own, const struct vb_direct_copy *copy, uint64_t address)
 {
-	size_t last = copy->write && copy->len > LAST_BYTES ? LAST_BYTES : 0;
+	size_t last = copy->write && copy->len > VB_LAST_BYTES ? VB_LAST_BYTES : 0;
 	size_t first = copy->len - last;
 
 	atomic_store_explicit(&own->copy_target[0].base, address, memory_order_relaxed);
@@ -101,20 +103,45 @@ static int aim(struct vb_shm_control *own, const struct vb_direct_copy *copy, ui
 	return last ? 2 : 1;
 }
 
+/* Call it within an access. Returns the number of pieces, or 0 if the ring has to do it. */
+static int list_local(const struct vb_direct_copy *copy, struct iovec *list)
+{
+	unsigned int count = copy->local_count;
+	const struct vb_span *last = &copy->local[count - 1];
+
+	if (!count || count > MAX_ELEMENTS || (count > 1 && last->length < VB_LAST_BYTES))
+		return 0;
+	for (unsigned int i = 0; i < count; i++) {
+		if (!vb_pin_in_place(copy->local[i].pin))
+			return 0;
+		list[i] = (struct iovec){ copy->local[i].at, copy->local[i].length };
+	}
+	if (copy->write || last->length <= VB_LAST_BYTES)
+		return (int)count;
+	list[count - 1].iov_len -= VB_LAST_BYTES;
+	list[count] = (struct iovec){ last->at + last->length - VB_LAST_BYTES, VB_LAST_BYTES };
+	return (int)count + 1;
+}
+
 static bool copy_under_grant(struct vb_shm *shm, const struct vb_direct_copy *copy,
 			     uint64_t address, _Atomic uint64_t *grant_serial, uint64_t expected)
 {
 	struct vb_shm_control *own = &shm->own->control;
 	int pieces = aim(own, copy, address);
+	struct iovec local[MAX_ELEMENTS + 1];
 	long done = 0;
+
+	vb_access_begin();
+
+	int count = list_local(copy, local);
 
 	atomic_store_explicit(&own->copy_serial, ++shm->direct.serial, memory_order_release);
 	vb_shm_fence();
-	if (atomic_load_explicit(grant_serial, memory_order_relaxed) == expected)
+	if (count && atomic_load_explicit(grant_serial, memory_order_relaxed) == expected)
 		done = vb_sys(copy->write ? SYS_process_vm_writev : SYS_process_vm_readv,
-			      shm->direct.pid, copy->local, copy->local_count, own->copy_target,
-			      pieces, 0);
+			      shm->direct.pid, local, count, own->copy_target, pieces, 0);
 	atomic_store_explicit(&own->copy_serial, ++shm->direct.serial, memory_order_release);
+	vb_access_end();
 	/* Anything but a bad address is Yama, seccomp or a dead peer, and will not mend. */
 	if (done < 0 && done != -EFAULT && done != -ENOMEM)
 		shm->direct.denied = true;
@@ -229,6 +256,16 @@ void vb_shm_revoke(struct vb_shm *shm, bool (*applies)(const struct vb_shm_grant
 		wait_out_copy(shm);
 }
 
+/* It runs without the lock, so it leaves the books alone, where a stale grant does no harm. */
+static void withdraw_all(struct vb_exporter *exporter)
+{
+	struct vb_shm *shm = vb_container_of(exporter, struct vb_shm, direct.exporter);
+
+	for (unsigned int slot = 0; slot < VB_SHM_GRANTS; slot++)
+		withdraw(shm, slot);
+	wait_out_copy(shm);
+}
+
 /*
  * It does not wait, or the peer could hold us up at will. A grant that may be in use stays on our
  * books, so that revoking it still waits, and the peer has to ask again.
@@ -252,12 +289,22 @@ void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len)
 	unsigned int slot = slot_of(grant.dest_qpn, grant.rkey);
 	struct vb_shm_grant_slot *shared = &shm->own->control.grants[slot];
 
-	if (!shm->owner->grant(shm->owner, &grant) || !vacate(shm, slot))
+	const struct vb_pin *pin = shm->owner->grant(shm->owner, &grant);
+
+	if (!pin || !vacate(shm, slot))
 		return;
-	shared->grant = direct->grants[slot] = grant;
-	direct->granted |= UINT64_C(1) << slot;
-	atomic_store_explicit(&shared->serial, ++direct->last_serial, memory_order_release);
-	if (direct->last_serial == 1)
+	vb_exporter_add(&direct->exporter, withdraw_all);
+	vb_access_begin();
+
+	bool in_place = vb_pin_in_place(pin);
+
+	if (in_place) {
+		shared->grant = direct->grants[slot] = grant;
+		direct->granted |= UINT64_C(1) << slot;
+		atomic_store_explicit(&shared->serial, ++direct->last_serial, memory_order_release);
+	}
+	vb_access_end();
+	if (in_place && direct->last_serial == 1)
 		vb_shm_ring_bell(shm); /* which tells the peer who we are */
 }
 

@@ -41,7 +41,8 @@ struct vb_shm_direct {
 	/* As the target. The shared grants are the peer's to spoil, so these are the truth. */
 	uint64_t granted; /* a bit for each slot */
 	uint64_t last_serial;
-	uint64_t abandoned_copy;
+	_Atomic uint64_t abandoned_copy;
+	struct vb_exporter exporter;
 	struct vb_shm_tally reported;
 	struct vb_shm_grant grants[VB_SHM_GRANTS];
 };
@@ -55,7 +56,7 @@ struct vb_shm {
 	struct vb_work recheck;
 	struct vb_shm_owner *owner;
 	bool dead;
-	bool broken; /* we hung up, so the peer may be alive */
+	atomic_bool broken; /* we hung up, so the peer may be alive */
 	struct vb_watch watch;
 	int loop_bell; /* the other end of the socket, if the peer is this process; else -1 */
 	struct vb_shm_memory *memory;

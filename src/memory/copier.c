@@ -62,9 +62,15 @@ static bool may_bypass(void)
 	return !asan_init && !tsan_init;
 }
 
+struct copy_job {
+	uint8_t *to;
+	const uint8_t *from;
+	size_t length;
+};
+
 static void stream_lines(void *argument)
 {
-	const struct vb_copy_job job = *(const struct vb_copy_job *)argument;
+	const struct copy_job job = *(const struct copy_job *)argument;
 	size_t at = VB_MIN(-(uintptr_t)job.to % VB_CACHE_LINE, job.length);
 
 	memcpy(job.to, job.from, at);
@@ -81,7 +87,7 @@ static void stream_lines(void *argument)
 /* C11's release does not order these stores, so they get a fence of their own. */
 bool vb_copy_bypassing(void *to, const void *from, size_t length)
 {
-	bool done = vb_guarded(stream_lines, &(struct vb_copy_job){ to, from, length });
+	bool done = vb_guarded(stream_lines, &(struct copy_job){ to, from, length });
 
 	_mm_sfence();
 	return done;

@@ -1,11 +1,18 @@
 #include "memory/guard.h"
 
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <string.h>
 
-static VB_THREAD_LOCAL sigjmp_buf *volatile landing;
+#include "base/sys.h"
+
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+static VB_THREAD_LOCAL struct {
+	sigjmp_buf *volatile landing;
+	volatile bool takes_faults;  /* both signals are known to be unblocked */
+	volatile uint64_t unblocked; /* by us, against the program's wish */
+} thread;
 /* Our own calls to sigaction pass through the hook too, though libc declares that they cannot. */
 static VB_THREAD_LOCAL volatile bool calling_libc;
 
@@ -46,15 +53,56 @@ static void pass_on(int signal, siginfo_t *info, void *context)
 		action.sa_handler(signal);
 }
 
+__attribute__((noinline)) static void unblock_faults(void)
+{
+	uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS), blocked = 0;
+
+	vb_sys(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &blocked, sizeof(blocked));
+	faults &= blocked;
+	thread.unblocked |= faults;
+	if (faults)
+		vb_sys(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, NULL, sizeof(faults));
+	thread.takes_faults = true;
+}
+
+void vb_guard_restore_mask(void)
+{
+	uint64_t faults = thread.unblocked;
+
+	thread.takes_faults = false;
+	if (faults)
+		vb_sys(SYS_rt_sigprocmask, SIG_BLOCK, &faults, NULL, sizeof(faults));
+	thread.unblocked = 0;
+}
+
+/* Has it happen again with the signal blocked: a fault then kills, and one that was sent waits. */
+static void repeat_blocked(int signal, const siginfo_t *info, ucontext_t *context)
+{
+	uint64_t bit = SIGNAL_BIT(signal);
+	long process = vb_sys(SYS_getpid);
+
+	vb_sys(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof(bit));
+	sigaddset(&context->uc_sigmask, signal);
+	thread.unblocked &= ~bit;
+	thread.takes_faults = false;
+	if (info->si_code == SI_TKILL)
+		vb_sys(SYS_tgkill, process, vb_sys(SYS_gettid), signal);
+	else if (info->si_code <= 0)
+		vb_sys(SYS_kill, process, signal);
+}
+
 static void on_fault(int signal, siginfo_t *info, void *context)
 {
-	if (!landing || info->si_code <= 0) {
-		pass_on(signal, info, context);
-		return;
+	if (thread.landing && info->si_code > 0) {
+		/* Restored here, so that the copies that do not fault need not save it. */
+		vb_sys(SYS_rt_sigprocmask, SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL,
+		       sizeof(uint64_t));
+		siglongjmp(*thread.landing, 1);
 	}
-	/* Restored here, so that the copies that do not fault need not save it. */
-	pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
-	siglongjmp(*landing, 1);
+	if (thread.unblocked & SIGNAL_BIT(signal))
+		repeat_blocked(signal, info, context);
+	else
+		pass_on(signal, info, context);
 }
 
 /* With the program's mask and flags, so that its handler runs as it would without us. */
@@ -94,28 +142,25 @@ bool vb_guard_sigaction(int signal, const struct sigaction *action, struct sigac
 	return true;
 }
 
+/* The body of a function that returns whether `call` did not fault. */
+#define GUARDED(call)                                                                              \
+	sigjmp_buf *outer = thread.landing, here;                                                  \
+	if (vb_unlikely(!thread.takes_faults))                                                     \
+		unblock_faults();                                                                  \
+	if (sigsetjmp(here, 0)) {                                                                  \
+		thread.landing = outer;                                                            \
+		return false;                                                                      \
+	}                                                                                          \
+	thread.landing = &here;                                                                    \
+	atomic_signal_fence(memory_order_seq_cst);                                                 \
+	call;                                                                                      \
+	atomic_signal_fence(memory_order_seq_cst);                                                 \
+	thread.landing = outer;                                                                    \
+	return true
+
 bool vb_guarded(void (*body)(void *argument), void *argument)
 {
-	sigjmp_buf *outer = landing;
-	sigjmp_buf here;
-
-	if (sigsetjmp(here, 0)) {
-		landing = outer;
-		return false;
-	}
-	landing = &here;
-	atomic_signal_fence(memory_order_seq_cst);
-	body(argument);
-	atomic_signal_fence(memory_order_seq_cst);
-	landing = outer;
-	return true;
-}
-
-static void copy_any_way(void *argument)
-{
-	const struct vb_copy_job *copy = argument;
-
-	memmove(copy->to, copy->from, copy->length);
+	GUARDED(body(argument));
 }
 
 static inline void release_fence(void)
@@ -128,29 +173,29 @@ static inline void release_fence(void)
 }
 
 /* The tail is stored once and whole: a program may clear it the moment that it sees it. */
-static void copy_tail_last(void *argument)
+__attribute__((noinline)) static void copy_tail_last(uint8_t *to, const uint8_t *from,
+						     size_t length)
 {
-	const struct vb_copy_job *copy = argument;
-	size_t tail = copy->length >= 8 ? 8 : copy->length >= 4 ? 4 : 1;
-	size_t head = copy->length - tail;
+	size_t tail = length >= VB_LAST_BYTES ? VB_LAST_BYTES : length >= 4 ? 4 : length > 0;
+	size_t head = length - tail;
 
 	if (head)
-		memmove(copy->to, copy->from, head);
+		memmove(to, from, head);
 	release_fence();
-	if (tail == 8)
-		memmove(copy->to + head, copy->from + head, 8);
+	if (tail == VB_LAST_BYTES)
+		memmove(to + head, from + head, VB_LAST_BYTES);
 	else if (tail == 4)
-		memmove(copy->to + head, copy->from + head, 4);
-	else
-		copy->to[head] = copy->from[head];
+		memmove(to + head, from + head, 4);
+	else if (tail)
+		to[head] = from[head];
 }
 
 bool vb_copy(void *to, const void *from, size_t length)
 {
-	return !length || vb_guarded(copy_any_way, &(struct vb_copy_job){ to, from, length });
+	GUARDED(length ? memmove(to, from, length) : NULL);
 }
 
 bool vb_place(void *to, const void *from, size_t length)
 {
-	return !length || vb_guarded(copy_tail_last, &(struct vb_copy_job){ to, from, length });
+	GUARDED(copy_tail_last(to, from, length));
 }

@@ -1,9 +1,10 @@
 /*
- * Hardware pins registered pages; we cannot, so a program may unmap them or truncate their file.
- * The guard turns the SIGSEGV or SIGBUS that follows into an error, and passes on every other.
+ * A copy may fault: the program has protected a page or truncated its file, or nothing is mapped
+ * under an on-demand region. The guard turns that SIGSEGV or SIGBUS into an error, and passes on
+ * every other.
  */
-#ifndef VB_BASE_GUARD_H
-#define VB_BASE_GUARD_H
+#ifndef VB_MEMORY_GUARD_H
+#define VB_MEMORY_GUARD_H
 
 #include <signal.h>
 
@@ -15,12 +16,8 @@ void vb_guard_install(void);
 /* Runs `body`; returns false if it faulted, abandoning it there. Calls may nest. */
 bool vb_guarded(void (*body)(void *argument), void *argument);
 
-/* The argument of a body that copies. */
-struct vb_copy_job {
-	uint8_t *to;
-	const uint8_t *from;
-	size_t length;
-};
+/* So many bytes at the end of a message land last, and in one store. */
+#define VB_LAST_BYTES 8U
 
 /* memcpy that returns false on a fault. */
 bool vb_copy(void *to, const void *from, size_t length);
@@ -32,5 +29,12 @@ bool vb_place(void *to, const void *from, size_t length);
  * and SIGBUS on the program's behalf and returns true; otherwise the call is libc's to make.
  */
 bool vb_guard_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
+
+/*
+ * A fault kills a thread that blocks its signal, so a thread's first guarded call unblocks both,
+ * and the guard acts as if they were blocked. This blocks them again, for the hooks on the calls
+ * that show and change the mask.
+ */
+void vb_guard_restore_mask(void);
 
 #endif

@@ -7,7 +7,7 @@
 #include "verbs/transport.h"
 
 __attribute__((always_inline)) static inline enum vb_denial
-translate(const struct vb_qp *qp, const struct vb_access *access, void **at)
+translate(const struct vb_qp *qp, const struct vb_access *access, struct vb_span *span)
 {
 	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
 	enum vb_denial denial = vb_key_check(entry, access);
@@ -20,10 +20,9 @@ translate(const struct vb_qp *qp, const struct vb_access *access, void **at)
 			      denial));
 	if (vb_unlikely(denial))
 		return denial;
+	*span = vb_key_span(entry, access->iova, access->length);
 	if (vb_unlikely(entry->kind == VB_KEY_NULL_REGION))
-		*at = vb_null_bytes(access->rights);
-	else
-		*at = vb_pointer(entry->address + (access->iova - entry->iova));
+		span->at = vb_null_bytes(access->rights);
 	return VB_GRANTED;
 }
 
@@ -56,21 +55,20 @@ static inline enum vb_denial map(const struct vb_qp *qp, struct elements element
 			offset -= sge->length;
 			continue;
 		}
-		struct iovec *span = &spans->at[spans->count];
 		const struct vb_access access = {
 			.key = sge->lkey,
 			.pd = elements.pd,
+			.qpn = qp->ibv.qp_num,
 			.rights = elements.rights,
 			.iova = sge->addr + offset,
 			.length = VB_MIN(length, sge->length - offset),
 		};
 		enum vb_denial denial = vb_unlikely(access.iova < sge->addr)
 						? VB_DENIED_WRAP
-						: translate(qp, &access, &span->iov_base);
+						: translate(qp, &access, &spans->at[spans->count]);
 
 		if (vb_unlikely(denial))
 			return denial;
-		span->iov_len = access.length;
 		spans->count++;
 		length -= (uint32_t)access.length;
 		offset = 0;
@@ -85,7 +83,7 @@ static inline bool starts_first(struct elements elements, uint32_t offset, uint3
 }
 
 static inline enum vb_denial map_first(const struct vb_qp *qp, struct elements elements,
-				       uint32_t length, void **at)
+				       uint32_t length, struct vb_span *span)
 {
 	const struct vb_access access = { .key = elements.sge->lkey,
 					  .pd = elements.pd,
@@ -93,19 +91,97 @@ static inline enum vb_denial map_first(const struct vb_qp *qp, struct elements e
 					  .iova = elements.sge->addr,
 					  .length = length };
 
-	return translate(qp, &access, at);
+	return translate(qp, &access, span);
+}
+
+/* Writes `length` bytes, beginning `skip` bytes into the spans. */
+static bool write_spans(const struct vb_spans *spans, size_t skip, const uint8_t *from,
+			size_t length)
+{
+	for (int i = 0; length && i < spans->count; i++) {
+		const struct vb_span *span = &spans->at[i];
+
+		if (skip >= span->length) {
+			skip -= span->length;
+			continue;
+		}
+
+		size_t part = VB_MIN(length, span->length - skip);
+
+		if (!vb_span_write((struct vb_span){ span->pin, span->at + skip, part }, from))
+			return false;
+		from += part;
+		length -= part;
+		skip = 0;
+	}
+	return true;
+}
+
+/* Short elements at the end that adjoin in memory take the last bytes in one store together. */
+static bool write_adjoining(const struct vb_spans *spans, const uint8_t *last_bytes)
+{
+	const struct vb_span *span = &spans->at[spans->count - 1];
+	uint8_t *end = span->at + span->length;
+	bool done;
+
+	vb_access_begin();
+	for (done = vb_pin_in_place(span->pin); done && end - span->at < VB_LAST_BYTES; span--)
+		done = span[-1].at + span[-1].length == span->at && vb_pin_in_place(span[-1].pin);
+	done = done && vb_place(end - VB_LAST_BYTES, last_bytes, VB_LAST_BYTES);
+	vb_access_end();
+	return done;
+}
+
+static bool write_ending(const struct vb_spans *spans, size_t skip, const uint8_t *from,
+			 size_t length)
+{
+	if (length < VB_LAST_BYTES || spans->count < 2 ||
+	    spans->at[spans->count - 1].length >= VB_LAST_BYTES)
+		return write_spans(spans, skip, from, length);
+
+	size_t head = length - VB_LAST_BYTES;
+
+	return write_spans(spans, skip, from, head) &&
+	       (write_adjoining(spans, from + head) ||
+		write_spans(spans, skip + head, from + head, VB_LAST_BYTES));
+}
+
+/* No bytes are waiting, and none will have to. */
+static inline bool is_idle(const struct vb_tail *tail)
+{
+	return !tail || (!tail->length && (!tail->following || tail->following >= VB_LAST_BYTES));
 }
 
 static enum vb_denial scatter(const struct vb_qp *qp, struct elements elements, uint32_t offset,
-			      const uint8_t *from, uint32_t length)
+			      const uint8_t *from, uint32_t length, struct vb_tail *tail)
 {
+	uint32_t waiting = tail && offset ? tail->length : 0,
+		 following = tail ? tail->following : 0;
+	uint8_t joined[2 * VB_LAST_BYTES];
 	struct vb_spans spans;
-	enum vb_denial denial = map(qp, elements, offset, length, &spans);
+	enum vb_denial denial = map(qp, elements, offset - waiting, waiting + length, &spans);
 
-	for (int i = 0; !denial && i < spans.count; from += spans.at[i++].iov_len)
-		if (!vb_place(spans.at[i].iov_base, from, spans.at[i].iov_len))
-			denial = VB_DENIED_UNMAPPED;
-	return denial;
+	if (denial)
+		return denial;
+	if (waiting && length < VB_LAST_BYTES) {
+		memcpy(joined, tail->bytes, waiting);
+		memcpy(joined + waiting, from, length);
+		from = joined;
+		length += waiting;
+		waiting = 0;
+	}
+
+	/* Even an empty part may follow, and then these must be the whole of the last store. */
+	uint32_t kept = following && following < VB_LAST_BYTES ? VB_MIN(length, VB_LAST_BYTES) : 0;
+
+	if ((waiting && !write_spans(&spans, 0, tail->bytes, waiting)) ||
+	    !(following ? write_spans : write_ending)(&spans, waiting, from, length - kept))
+		return VB_DENIED_UNMAPPED;
+	if (kept)
+		memcpy(tail->bytes, from + length - kept, kept);
+	if (tail)
+		tail->length = (uint8_t)kept;
+	return VB_GRANTED;
 }
 
 enum vb_denial vb_send_map(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
@@ -113,7 +189,7 @@ enum vb_denial vb_send_map(const struct vb_qp *qp, const struct vb_send *send, u
 {
 	if (!(send->flags & IBV_SEND_INLINE))
 		return map(qp, send_elements(qp, send), offset, length, spans);
-	spans->at[0] = (struct iovec){ (uint8_t *)send->sge + offset, length };
+	spans->at[0] = (struct vb_span){ &vb_unpinned, (uint8_t *)send->sge + offset, length };
 	spans->count = length > 0;
 	return VB_GRANTED;
 }
@@ -131,8 +207,8 @@ static enum vb_denial gather(const struct vb_qp *qp, struct elements elements, u
 	struct vb_spans spans;
 	enum vb_denial denial = map(qp, elements, offset, length, &spans);
 
-	for (int i = 0; !denial && i < spans.count; to += spans.at[i++].iov_len)
-		if (!vb_copy_by(copier, to, spans.at[i].iov_base, spans.at[i].iov_len))
+	for (int i = 0; !denial && i < spans.count; to += spans.at[i++].length)
+		if (!vb_span_read(spans.at[i], to, copier))
 			denial = VB_DENIED_UNMAPPED;
 	return denial;
 }
@@ -142,7 +218,7 @@ enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send
 {
 	const struct elements elements = { send->sge, qp->pd, 0 };
 	enum vb_denial denial;
-	void *at;
+	struct vb_span span;
 
 	if (send->flags & IBV_SEND_INLINE) {
 		memcpy(to, (const uint8_t *)send->sge + offset, length);
@@ -150,14 +226,14 @@ enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send
 	}
 	if (!starts_first(elements, offset, length))
 		return gather(qp, elements, offset, to, length, copier);
-	denial = map_first(qp, elements, length, &at);
-	return denial || vb_copy_by(copier, to, at, length) ? denial : VB_DENIED_UNMAPPED;
+	denial = map_first(qp, elements, length, &span);
+	return denial || vb_span_read(span, to, copier) ? denial : VB_DENIED_UNMAPPED;
 }
 
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			       const void *from, uint32_t length)
+			       const void *from, uint32_t length, struct vb_tail *tail)
 {
-	return scatter(qp, send_elements(qp, send), offset, from, length);
+	return scatter(qp, send_elements(qp, send), offset, from, length, tail);
 }
 
 enum vb_denial vb_recv_map(const struct vb_qp *qp, uint32_t offset, uint32_t length,
@@ -174,35 +250,80 @@ enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length)
 }
 
 enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
-			       uint32_t length)
+			       uint32_t length, struct vb_tail *tail)
 {
 	const struct elements elements = recv_elements(qp);
 	enum vb_denial denial;
-	void *at;
+	struct vb_span span;
 
-	if (!starts_first(elements, offset, length))
-		return scatter(qp, elements, offset, from, length);
-	denial = map_first(qp, elements, length, &at);
-	return denial || vb_place(at, from, length) ? denial : VB_DENIED_UNMAPPED;
+	if (!is_idle(tail) || !starts_first(elements, offset, length))
+		return scatter(qp, elements, offset, from, length, tail);
+	denial = map_first(qp, elements, length, &span);
+	return denial || vb_span_write(span, from) ? denial : VB_DENIED_UNMAPPED;
 }
 
-enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
-			     uint32_t right, void **at)
+__attribute__((always_inline)) static inline enum vb_denial
+map_remote(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length, uint32_t right,
+	   struct vb_span *span)
 {
 	const struct vb_access access = { rkey, qp->pd, qp->ibv.qp_num, right, iova, length };
 
-	*at = NULL;
-	return length ? translate(qp, &access, at) : VB_GRANTED;
+	*span = (struct vb_span){ &vb_unpinned };
+	return length ? translate(qp, &access, span) : VB_GRANTED;
 }
 
-struct atomic_run {
-	const struct vb_atomic *atomic;
-	void *target;
-	uint64_t original;
-};
-
-static uint64_t atomic_result(const struct vb_atomic *atomic, uint64_t value)
+enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
+			     uint32_t right, struct vb_span *span)
 {
+	return map_remote(qp, rkey, iova, length, right, span);
+}
+
+enum vb_denial vb_remote_read(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, void *to,
+			      uint32_t length, struct vb_copier *copier)
+{
+	struct vb_span span;
+	enum vb_denial denial = map_remote(qp, rkey, iova, length, IBV_ACCESS_REMOTE_READ, &span);
+
+	return denial || vb_span_read(span, to, copier) ? denial : VB_DENIED_UNMAPPED;
+}
+
+/* An iWARP peer may send each part of a write anywhere, so the waiting bytes need not adjoin. */
+static enum vb_denial write_part(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
+				 const void *from, uint32_t length, struct vb_tail *tail)
+{
+	if (tail->length && (tail->rkey != rkey || tail->iova != iova)) {
+		enum vb_denial denial = vb_remote_write(qp, tail->rkey, tail->iova - tail->length,
+							tail->bytes, tail->length, NULL);
+
+		if (denial)
+			return denial;
+		tail->length = 0;
+	}
+
+	const struct ibv_sge sge = { iova - tail->length, tail->length + length, rkey };
+
+	tail->rkey = rkey;
+	tail->iova = iova + length;
+	return scatter(qp, (struct elements){ &sge, qp->pd, IBV_ACCESS_REMOTE_WRITE }, tail->length,
+		       from, length, tail);
+}
+
+enum vb_denial vb_remote_write(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
+			       const void *from, uint32_t length, struct vb_tail *tail)
+{
+	struct vb_span span;
+
+	if (!is_idle(tail))
+		return write_part(qp, rkey, iova, from, length, tail);
+
+	enum vb_denial denial = map_remote(qp, rkey, iova, length, IBV_ACCESS_REMOTE_WRITE, &span);
+
+	return denial || vb_span_write(span, from) ? denial : VB_DENIED_UNMAPPED;
+}
+
+static uint64_t atomic_result(const void *how, uint64_t value)
+{
+	const struct vb_atomic *atomic = how;
 	uint64_t mask = atomic->operand_mask;
 
 	/* Adding without each field's top bit, and then that bit alone, carries nothing out. */
@@ -214,31 +335,17 @@ static uint64_t atomic_result(const struct vb_atomic *atomic, uint64_t value)
 	return (value & ~mask) | (atomic->operand & mask);
 }
 
-/* With the processor's own atomics, so that it is atomic against the program too. */
-static void run_atomic(void *argument)
-{
-	struct atomic_run *run = argument;
-	_Atomic uint64_t *target = run->target;
-
-	run->original = atomic_load_explicit(target, memory_order_relaxed);
-	while (!atomic_compare_exchange_weak(target, &run->original,
-					     atomic_result(run->atomic, run->original)))
-		continue;
-}
-
 enum vb_denial vb_remote_atomic(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
 				const struct vb_atomic *atomic, uint64_t *original)
 {
-	struct atomic_run run = { .atomic = atomic };
-	enum vb_denial denial = vb_remote_map(qp, rkey, iova, sizeof(*original),
-					      IBV_ACCESS_REMOTE_ATOMIC, &run.target);
+	struct vb_span span;
+	enum vb_denial denial =
+		vb_remote_map(qp, rkey, iova, sizeof(*original), IBV_ACCESS_REMOTE_ATOMIC, &span);
 
 	if (denial)
 		return denial;
-	if ((uintptr_t)run.target % sizeof(*original))
+	if ((uintptr_t)span.at % sizeof(*original))
 		return VB_DENIED_BOUNDS;
-	if (!vb_guarded(run_atomic, &run))
-		return VB_DENIED_UNMAPPED;
-	*original = run.original;
-	return VB_GRANTED;
+	return vb_span_update(span, atomic_result, atomic, original) ? VB_GRANTED
+								     : VB_DENIED_UNMAPPED;
 }

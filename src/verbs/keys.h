@@ -1,10 +1,8 @@
-/*
- * The key table: what each lkey and rkey grants. It holds no pointers of our own and never moves,
- * so another process can read an entry and apply the same check.
- */
+/* The key table: what each lkey and rkey grants. */
 #ifndef VB_VERBS_KEYS_H
 #define VB_VERBS_KEYS_H
 
+#include "memory/pin.h"
 #include "verbs/verbs.h"
 
 #define VB_KEY_SLOTS (1U << 18)
@@ -28,8 +26,16 @@ struct vb_key {
 	uint32_t next_free;
 	uint64_t iova;
 	uint64_t length;
-	uint64_t address; /* of the byte at `iova`, in the owning process */
+	uint64_t address; /* at which the byte at `iova` was registered */
+	const struct vb_pin *pin;
 };
+
+/* For a range that the entry grants. */
+static inline struct vb_span vb_key_span(const struct vb_key *entry, uint64_t iova, size_t length)
+{
+	return (struct vb_span){ entry->pin, vb_pointer(entry->address + (iova - entry->iova)),
+				 length };
+}
 
 /* Why an access was refused, in the order of checking. */
 enum vb_denial {

@@ -62,23 +62,12 @@ void vb_lab_peer_not_ready(struct vb_qp *qp)
 	qp->lab.refused = true;
 }
 
-static bool is_there(const struct vb_qp *qp, const struct vb_access *access)
-{
-	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
-
-	return entry->kind == VB_KEY_NULL_REGION ||
-	       vb_memory_is_mapped(vb_pointer(entry->address + (access->iova - entry->iova)),
-				   access->length);
-}
-
 void vb_lab_access(const struct vb_qp *qp, const struct vb_access *access, enum vb_denial denial)
 {
 	if (!vb_lab.explain && !vb_lab.check)
 		return;
-	if (!denial && !is_there(qp, access)) {
+	if (!denial && vb_lab_access_is_lost(qp, access))
 		denial = VB_DENIED_UNMAPPED;
-		vb_check_unmapped(qp, access);
-	}
 	if (denial)
 		vb_explain_denial(qp, access, denial);
 	else if (access->rights & IBV_ACCESS_REMOTE_WRITE)

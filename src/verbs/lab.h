@@ -1,6 +1,7 @@
 /*
  * The lab's half of the verbs core: lab.c takes the core's hooks, and shares them out among
- * lab_faults.c, lab_explain.c, lab_buffers.c and lab_checks.c. lab_limits.c is --limit.
+ * lab_faults.c, lab_explain.c, lab_buffers.c, lab_stale.c and lab_checks.c. lab_limits.c is
+ * --limit.
  */
 #ifndef VB_VERBS_LAB_H
 #define VB_VERBS_LAB_H
@@ -71,12 +72,18 @@ void vb_buffers_check_region(const struct vb_region *region);
 void vb_buffers_forget(struct vb_queue *queue);
 /* NULL if it is not known. */
 const struct vb_site *vb_request_site(const struct vb_queue *queue, uint32_t index);
-bool vb_memory_is_mapped(const void *address, size_t length);
+
+/* lab_stale.c */
+struct vb_staleness vb_span_staleness(struct vb_span span);
+/* Continues a sentence about the region with what took its pages, and adds the two places. */
+void vb_finding_add_unmapping(struct vb_finding *finding, const struct vb_region *region,
+			      struct vb_staleness staleness);
+/* For an access that was granted. Names it if its region is stale. */
+bool vb_lab_access_is_lost(const struct vb_qp *qp, const struct vb_access *access);
 
 /* lab_checks.c */
 void vb_check_full_send_queue(const struct vb_qp *qp, uint32_t end);
 void vb_check_overrun(const struct vb_cq *cq);
-void vb_check_unmapped(const struct vb_qp *qp, const struct vb_access *access);
 /* A message that found no receive has now either been delivered, or lost for good. */
 void vb_check_starved_receiver(struct vb_qp *qp, bool delivered);
 void vb_check_refused_sender(struct vb_qp *qp, bool delivered);

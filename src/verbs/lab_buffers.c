@@ -4,11 +4,8 @@
  */
 #include <inttypes.h>
 #include <search.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/sys.h"
 #include "memory/guard.h"
 #include "verbs/lab.h"
 #include "wire/ib_path.h"
@@ -44,13 +41,6 @@ struct vb_loans {
 
 static struct vb_list all_loans = VB_LIST_INIT(all_loans);
 static void *receive_tree; /* pieces that do not overlap; some may be done with */
-
-bool vb_memory_is_mapped(const void *address, size_t length)
-{
-	uintptr_t offset = (uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE);
-
-	return vb_sys(SYS_msync, (uintptr_t)address - offset, offset + length, MS_ASYNC) != -ENOMEM;
-}
 
 static int compare_pieces(const void *first, const void *second)
 {
@@ -174,10 +164,9 @@ static struct loan *lend(struct vb_loans *loans, uint32_t index, const struct ib
 						  .length = sge->length };
 
 		if (sge->length && entry->kind == VB_KEY_REGION && !vb_key_check(entry, &access))
-			loan->pieces[loan->count++] = (struct piece){
-				loan, vb_pointer(entry->address + (sge->addr - entry->iova)),
-				sge->length, sge->lkey
-			};
+			loan->pieces[loan->count++] =
+				(struct piece){ loan, vb_key_span(entry, sge->addr, sge->length).at,
+						sge->length, sge->lkey };
 	}
 	return loan;
 }
@@ -189,6 +178,19 @@ static void sum_pieces(void *argument)
 	loan->sum = VB_MPA_CRC_START;
 	for (uint32_t i = 0; i < loan->count; i++)
 		loan->sum = vb_mpa_crc(loan->sum, loan->pieces[i].start, loan->pieces[i].length);
+}
+
+/* False if the request's pages are not all at their addresses. */
+static bool sum(struct loan *loan)
+{
+	for (uint32_t i = 0; i < loan->count; i++) {
+		const struct vb_region *region =
+			vb_region_find(device_of(loan->loans), loan->pieces[i].key);
+
+		if (region && !vb_pin_in_place(region->entry->pin))
+			return false;
+	}
+	return vb_guarded(sum_pieces, loan);
 }
 
 /* A write of one word publishes a counter or a flag, and a later value does as well. */
@@ -214,7 +216,7 @@ void vb_buffers_lend_sends(struct vb_qp *qp, uint32_t first, uint32_t end)
 			continue;
 		loan->wr_id = send->wr_id;
 		loan->signalled = send->flags & IBV_SEND_SIGNALED;
-		loan->summed = loan->count && must_not_change(send) && vb_guarded(sum_pieces, loan);
+		loan->summed = loan->count && must_not_change(send) && sum(loan);
 	}
 }
 
@@ -226,12 +228,17 @@ static void check_mapped(const struct loan *loan)
 		const struct piece *piece = &loan->pieces[i];
 		const struct vb_region *region = vb_region_find(device_of(loan->loans), piece->key);
 
-		if (!region || region->entry->access & IBV_ACCESS_ON_DEMAND ||
-		    vb_memory_is_mapped(piece->start, piece->length))
+		if (!region || !region->pin)
+			continue;
+
+		struct vb_staleness staleness = vb_span_staleness(
+			(struct vb_span){ region->pin, piece->start, piece->length });
+
+		if (!staleness.call)
 			continue;
 		begin_finding(&finding, loan, "memory was unmapped while work refers to it");
 		add_piece(&finding, piece);
-		vb_finding_place(&finding, "region registered", region->object.origin);
+		vb_finding_add_unmapping(&finding, region, staleness);
 		vb_finding_report(&finding);
 	}
 }
@@ -241,7 +248,7 @@ static void check_unchanged(struct loan *loan)
 	uint32_t posted_sum = loan->sum;
 	struct vb_finding finding;
 
-	if (!vb_guarded(sum_pieces, loan)) {
+	if (!sum(loan)) {
 		check_mapped(loan);
 	} else if (loan->sum != posted_sum) {
 		begin_finding(&finding, loan, "a send buffer changed before its completion");

@@ -47,22 +47,6 @@ void vb_check_overrun(const struct vb_cq *cq)
 	report_about(&finding, "CQ created", &cq->object);
 }
 
-void vb_check_unmapped(const struct vb_qp *qp, const struct vb_access *access)
-{
-	const struct vb_region *region = vb_region_find(qp->device, access->key);
-	struct vb_finding finding;
-
-	if (!vb_lab.check || (region && region->entry->access & IBV_ACCESS_ON_DEMAND))
-		return;
-	vb_finding_begin(&finding, VB_ERROR,
-			 "memory was unmapped while work refers to it: on QP %#x, a ",
-			 qp->ibv.qp_num);
-	vb_describe_access(&finding.text, access);
-	vb_text_add(&finding.text, " of region %#x", access->key);
-	vb_finding_place(&finding, "region registered", region ? region->object.origin : NULL);
-	report_about(&finding, "QP created", &qp->object);
-}
-
 void vb_check_starved_receiver(struct vb_qp *qp, bool delivered)
 {
 	bool may_lose = qp->ibv.qp_type == IBV_QPT_UD || qp->ibv.qp_type == IBV_QPT_UC;

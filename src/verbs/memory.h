@@ -19,6 +19,7 @@ struct vb_dm {
 struct vb_region {
 	struct ibv_mr ibv;
 	struct vb_key *entry;
+	struct vb_pin *pin; /* NULL if its memory is reached by address */
 	struct vb_dm *dm;
 	uint64_t locked;	 /* what it counts for against --memlock */
 	struct vb_object object; /* its users are the windows bound to it */
@@ -62,20 +63,22 @@ struct vb_extent {
 int vb_extent_prepare(const struct vb_extent *extent);
 /* -EINVAL for flags that a region cannot have. */
 int vb_access_check(uint32_t access);
-/* Faults pages in without the lock: -EFAULT if any is missing or does not allow the access. */
-int vb_pages_populate(void *address, size_t length, bool writable);
 
 int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb_region **region);
 int vb_region_create_null(struct vb_pd *pd, struct vb_region **region);
 int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t length,
 			   uint32_t access, struct vb_region **region);
-int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent);
+/* Unless it `moves`, the region keeps the pages that it has. */
+int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent,
+		     bool moves);
 int vb_region_destroy(struct vb_region *region);
 /* The region whose key this is, valid or invalidated; or NULL. */
 struct vb_region *vb_region_find(const struct vb_device *device, uint32_t key);
 /* The memory behind an element of ibv_advise_mr, which must be on demand. */
 int vb_region_advised_pages(const struct vb_pd *pd, const struct ibv_sge *sge, bool writable,
 			    void **address);
+/* The region whose memory a granting entry reaches: its own, or its window's. */
+struct vb_region *vb_region_behind(const struct vb_device *device, const struct vb_key *entry);
 /* Makes the entry grant nothing, to this process or any other. */
 void vb_key_revoke(struct vb_device *device, struct vb_key *entry);
 

@@ -14,12 +14,26 @@ static void reclaim_region(struct vb_object *object)
 
 static const struct vb_object_type region_type = { "memory region", reclaim_region };
 
+static bool needs_pin(const struct vb_extent *extent)
+{
+	return !(extent->access & IBV_ACCESS_ON_DEMAND) && !extent->unpinned;
+}
+
+static int make_pin(const struct vb_extent *extent, struct vb_pin **pin)
+{
+	*pin = NULL;
+	if (!needs_pin(extent))
+		return 0;
+	*pin = vb_pin_create(extent->address, extent->length, vb_lab.check || vb_lab.explain);
+	return *pin ? 0 : -ENOMEM;
+}
+
 /* Linux counts the pages that each region pins, also where regions overlap. */
 static uint64_t locked_size(const struct vb_extent *extent)
 {
 	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
 
-	if (extent->access & IBV_ACCESS_ON_DEMAND || extent->unpinned)
+	if (!needs_pin(extent))
 		return 0;
 	return VB_ALIGN((uintptr_t)extent->address % page + extent->length, page);
 }
@@ -54,6 +68,7 @@ static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_ex
 	entry->iova = extent->access & IBV_ACCESS_ZERO_BASED ? 0 : extent->iova;
 	entry->length = extent->length;
 	entry->address = (uintptr_t)extent->address;
+	entry->pin = region->pin ? region->pin : &vb_unpinned;
 	entry->kind = VB_KEY_REGION;
 }
 
@@ -87,8 +102,10 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;
-	created->entry = vb_key_claim(&device->keys, &created->object);
+	if (!make_pin(extent, &created->pin))
+		created->entry = vb_key_claim(&device->keys, &created->object);
 	if (!created->entry) {
+		vb_pin_destroy(created->pin);
 		vb_free(created);
 		return -ENOMEM;
 	}
@@ -96,6 +113,8 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 	device->in_use.regions++;
 	created->ibv.context = pd->ibv.context;
 	created->ibv.handle = vb_object_add(&created->object, context, &region_type);
+	if (vb_lab.explain && !created->object.origin)
+		vb_check_note_origin(&created->object);
 	created->ibv.lkey = created->ibv.rkey = created->entry->key;
 	grant(created, pd, extent);
 	*region = created;
@@ -137,18 +156,25 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 	return 0;
 }
 
-int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
+int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent,
+		     bool moves)
 {
 	int err = check_size(region->object.context->device, extent, region->locked);
+	struct vb_pin *pin = region->pin;
 
 	if (region->object.users)
 		return -EBUSY;
 	if (region->dm || region->entry->kind == VB_KEY_NULL_REGION ||
 	    pd->object.context != region->object.context)
 		return -EINVAL;
+	if (!err && (moves || !pin || !needs_pin(extent)))
+		err = make_pin(extent, &pin);
 	if (err)
 		return err;
 	revoke_region(region);
+	if (pin != region->pin)
+		vb_pin_destroy(region->pin);
+	region->pin = pin;
 	grant(region, pd, extent);
 	return 0;
 }
@@ -161,6 +187,7 @@ int vb_region_destroy(struct vb_region *region)
 		return -EBUSY;
 	VB_LAB_HOOK(vb_buffers_check_region(region));
 	revoke_region(region);
+	vb_pin_destroy(region->pin);
 	vb_key_release(&device->keys, region->entry);
 	device->in_use.regions--;
 	if (region->dm)
@@ -196,6 +223,6 @@ int vb_region_advised_pages(const struct vb_pd *pd, const struct ibv_sge *sge, b
 		return -EPERM;
 	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
 		return -EINVAL;
-	*address = vb_pointer(entry->address + (sge->addr - entry->iova));
+	*address = vb_key_span(entry, sge->addr, sge->length).at;
 	return denial ? -EFAULT : 0;
 }

@@ -4,7 +4,6 @@
 
 #include <sys/uio.h>
 
-#include "memory/copier.h"
 #include "verbs/qp.h"
 
 struct vb_qp_peer {
@@ -98,16 +97,31 @@ void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited)
 void vb_recv_fail(struct vb_qp *qp, enum ibv_wc_status status);
 
 /*
- * Registered memory. A pointer is good only until the lock is released, so ask again on resuming;
- * that is what makes deregistration final. Touch it only through vb_copy, vb_place, vb_guarded or
- * a system call, and treat their failure as VB_DENIED_UNMAPPED.
+ * Registered memory. A span is good only until the lock is released, so ask again on resuming; that
+ * is what makes deregistration final. Touch it only as memory/pin.h says, and treat a failure as
+ * VB_DENIED_UNMAPPED.
  */
 
 /* Part of a request's buffers. */
 struct vb_spans {
-	struct iovec at[VB_MAX_SGE];
+	struct vb_span at[VB_MAX_SGE];
 	int count;
 };
+
+/*
+ * For a message that comes in parts; NULL stands for one that is whole. While the parts to come may
+ * be too short to fill the last store, the latest bytes wait here.
+ */
+struct vb_tail {
+	uint32_t following; /* set for each part: the bytes after it, or VB_MORE_MAY_FOLLOW */
+	uint8_t length;
+	uint8_t bytes[VB_LAST_BYTES];
+	uint32_t rkey; /* of a write, and where its waiting bytes end */
+	uint64_t iova;
+};
+
+/* For a part that is not the last, where the length of the message is not known. */
+#define VB_MORE_MAY_FOLLOW 1
 
 /* Checks every element of a request, before any byte moves. Reads and atomics need local write. */
 enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send);
@@ -121,18 +135,23 @@ enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send
 			      void *to, uint32_t length, struct vb_copier *copier);
 /* For the answer to a read or an atomic. */
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			       const void *from, uint32_t length);
+			       const void *from, uint32_t length, struct vb_tail *tail);
 enum vb_denial vb_recv_map(const struct vb_qp *qp, uint32_t offset, uint32_t length,
 			   struct vb_spans *spans);
 enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
-			       uint32_t length);
+			       uint32_t length, struct vb_tail *tail);
 
 /*
  * A peer's access with one IBV_ACCESS_REMOTE_* right. A length of 0 is granted whatever the key.
  * The QP's own qp_access_flags are the transport's to check, since their error differs.
  */
 enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
-			     uint32_t right, void **at);
+			     uint32_t right, struct vb_span *span);
+enum vb_denial vb_remote_read(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, void *to,
+			      uint32_t length, struct vb_copier *copier);
+/* Empty the tail before a new message, unless the last one ended. */
+enum vb_denial vb_remote_write(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
+			       const void *from, uint32_t length, struct vb_tail *tail);
 
 /* The masks are RFC 7306's; InfiniBand adds with mask 0, and swaps with both masks all ones. */
 struct vb_atomic {

@@ -82,6 +82,13 @@ static struct vb_window *find_window(const struct vb_device *device, uint32_t ke
 	return vb_container_of(owner, struct vb_window, object);
 }
 
+struct vb_region *vb_region_behind(const struct vb_device *device, const struct vb_key *entry)
+{
+	const struct vb_window *window = find_window(device, entry->key);
+
+	return window ? window->region : vb_region_find(device, entry->key);
+}
+
 int vb_window_post_bind(struct vb_qp *qp, struct vb_window *window, const struct ibv_mw_bind *bind)
 {
 	const struct ibv_mw_bind_info *info = &bind->bind_info;
@@ -147,6 +154,7 @@ static bool bind_window(struct vb_qp *qp, const struct vb_send *send)
 	entry->iova = send->bind.access & IBV_ACCESS_ZERO_BASED ? 0 : send->bind.iova;
 	entry->length = send->bind.length;
 	entry->address = region->entry->address + (send->bind.iova - region->entry->iova);
+	entry->pin = region->entry->pin;
 	entry->kind = VB_KEY_WINDOW;
 	return true;
 }

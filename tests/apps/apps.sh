@@ -49,6 +49,16 @@ libfabric_tests() {
 	done
 }
 
+# Messages this long go through the registration cache.
+libfabric_cache_tests() {
+	local monitor
+	for monitor in memhooks userfaultfd; do
+		FI_MR_CACHE_MONITOR=$monitor FI_MR_CACHE_MAX_COUNT=1024 \
+			fi_pingpong_twins -p verbs -e rdm -I 50 -S 1048576 -c
+		expect client ' 50 +=50 '
+	done
+}
+
 # Debian's configuration switches UCX off, and UCX would rather use its own shared memory.
 # shellcheck disable=SC2034
 MPI_OPTIONS=(--mca pml ucx --mca osc ucx --mca pml_ucx_devices any --mca btl self --bind-to none

@@ -9,3 +9,4 @@ if grep -q tsan "$BUILD/tests/sanitizer-runtime"; then export FI_MR_CACHE_MONITO
 
 libfabric_tests msg rdm
 [[ $CONFIG == iwarp ]] || libfabric_tests dgram
+[[ -v FI_MR_CACHE_MONITOR ]] || libfabric_cache_tests

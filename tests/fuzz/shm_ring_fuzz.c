@@ -60,9 +60,9 @@ static void note(struct vb_shm_owner *owner, const void *bytes, size_t len)
 		abort();
 }
 
-static bool grant(struct vb_shm_owner *owner, struct vb_shm_grant *wish)
+static const struct vb_pin *grant(struct vb_shm_owner *owner, struct vb_shm_grant *wish)
 {
-	return true;
+	return &vb_unpinned;
 }
 
 static void copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)

@@ -1,4 +1,5 @@
 /* Each scene makes one mistake if its argument is "wrong", and is otherwise the same. */
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -77,7 +78,7 @@ static void deregistered(char **words)
 	close_joined_pair(NULL);
 }
 
-/* With a second argument, a message meets the hole. */
+/* With a second argument, a message arrives there. */
 static void unmapped(char **words)
 {
 	void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -90,9 +91,27 @@ static void unmapped(char **words)
 		munmap(page, PAGE);
 	if (words[1]) {
 		send_one();
-		end_received(&b, is_wrong(words) ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS);
+		end_received(&b, IBV_WC_SUCCESS);
 	}
 	end_move(&b, IBV_QPS_ERR);
+	ibv_dereg_mr(mr);
+	close_joined_pair(NULL);
+}
+
+/* A cache keeps the region of a block that is freed, and must not use it again. */
+static void cached(char **words)
+{
+	void *block = malloc(1 << 20);
+	struct ibv_mr *mr;
+
+	open_joined_pair(NULL);
+	mr = ibv_reg_mr(b.pd, block, LEN, IBV_ACCESS_LOCAL_WRITE);
+	free(block);
+	if (is_wrong(words)) {
+		post_receive(mr, 7, 0);
+		send_one();
+		end_received(&b, IBV_WC_SUCCESS);
+	}
 	ibv_dereg_mr(mr);
 	close_joined_pair(NULL);
 }
@@ -251,13 +270,11 @@ static void careless(char **words)
 int main(int argc, char **argv)
 {
 	static const struct scene scenes[] = {
-		SCENE(changed),	       SCENE(deregistered),
-		SCENE(unmapped),       SCENE(overlapping),
-		SCENE(unsignalled),    SCENE(overrun),
-		SCENE(unacknowledged), SCENE(unacknowledged_cm),
-		SCENE(unexpected),     SCENE(leaked),
-		SCENE(refused),	       SCENE(careless),
-		SCENE(unpolled),       { 0 },
+		SCENE(changed),	   SCENE(deregistered),	  SCENE(unmapped),
+		SCENE(cached),	   SCENE(overlapping),	  SCENE(unsignalled),
+		SCENE(overrun),	   SCENE(unacknowledged), SCENE(unacknowledged_cm),
+		SCENE(unexpected), SCENE(leaked),	  SCENE(refused),
+		SCENE(careless),   SCENE(unpolled),	  { 0 },
 	};
 
 	return scene_play(scenes, argv);

@@ -114,6 +114,9 @@ static void a_target_whose_pages_are_gone(void **state)
 	for (size_t i = 0; i < 3; i++) {
 		reopen_pair(PAIR_MEMORY);
 		end_connect(&a, &b);
+		assert_int_equal(ibv_rereg_mr(b.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+					      END_ALL_ACCESS | IBV_ACCESS_ON_DEMAND),
+				 0);
 		assert_int_equal(mprotect(b.memory, 4096, PROT_NONE), 0);
 		expect_refusal(end_request(&a, &b, one_sided[i], 0, 8), IBV_WC_REM_ACCESS_ERR,
 			       IBV_EVENT_QP_ACCESS_ERR);

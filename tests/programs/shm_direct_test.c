@@ -5,6 +5,7 @@
 #include <linux/seccomp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -291,6 +292,44 @@ static void nothing_lands_after_deregistration(void **state)
 	}
 }
 
+static void nothing_lands_in_pages_that_replace_the_region(void **state)
+{
+	struct remote initiator;
+
+	for (int round = 0; round < 4; round++) {
+		remote_start(&initiator, hammer);
+		prctl(PR_SET_PTRACER, initiator.pid);
+		local_open(&here, IBV_QPT_RC);
+		remote_connect(&initiator, &here);
+		watch_writes_land(20 + round);
+		assert_int_equal(madvise(here.memory, REMOTE_MEMORY, MADV_DONTNEED), 0);
+		usleep(10000);
+		assert_int_equal(ibv_dereg_mr(here.mr), 0);
+		here.mr = NULL;
+		remote_finish(&initiator);
+		assert_true(all_zero(here.memory, LEN));
+		local_close(&here);
+	}
+}
+
+static void a_stale_source_gives_its_old_bytes(void **state)
+{
+	static uint8_t expected[LEN];
+
+	fill_pattern(expected, LEN, 4);
+	memcpy(here.memory, expected, LEN);
+	assert_int_equal(madvise(here.memory, LEN, MADV_DONTNEED), 0);
+	post(IBV_WR_RDMA_WRITE, 0, LEN);
+	remote_continue(&target);
+	end_sent(&here, IBV_WC_SUCCESS);
+	assert_int_equal(
+		ibv_rereg_mr(here.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, here.memory, LEN, 0),
+		0);
+	post(IBV_WR_RDMA_READ, 0, LEN);
+	end_sent(&here, IBV_WC_SUCCESS);
+	assert_memory_equal(here.memory, expected, LEN);
+}
+
 #define direct_test(name) cmocka_unit_test_setup_teardown(name, open_direct, close_target)
 
 int main(void)
@@ -305,9 +344,11 @@ int main(void)
 		direct_test(deregistration_ends_the_grant),
 		direct_test(a_qp_error_ends_the_grant),
 		direct_test(the_qps_rights_apply),
+		direct_test(a_stale_source_gives_its_old_bytes),
 		cmocka_unit_test(a_setting_switches_them_off),
 		cmocka_unit_test(denial_falls_back_to_the_ring),
 		cmocka_unit_test(nothing_lands_after_deregistration),
+		cmocka_unit_test(nothing_lands_in_pages_that_replace_the_region),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -291,6 +291,7 @@ static void the_programs_handler_gets_its_own_faults_and_no_others(void **state)
 	own_page = map_pages(1, PROT_NONE);
 	own_page_size = PAGE;
 	assert_int_equal(sigaction(SIGSEGV, &own, &before), 0);
+	swap_region(&b, ibv_reg_mr(b.pd, b.memory, b.size, END_ALL_ACCESS | IBV_ACCESS_ON_DEMAND));
 	mprotect(b.memory, b.size, PROT_NONE);
 	read_from(b.mr->rkey, (uintptr_t)b.memory, IBV_WC_REM_ACCESS_ERR);
 	assert_int_equal(own_faults, 0);

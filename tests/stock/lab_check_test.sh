@@ -33,7 +33,14 @@ catches 'a region was deregistered while work refers to it: the receive with wr_
 names_place 'region registered' deregistered
 names_place deregistered deregistered
 catches 'memory was unmapped while work refers to it' unmapped
-catches 'memory was unmapped while work refers to it' unmapped touched
+names_place unmapped unmapped
+catches 'a request uses a stale region: .* a receive into .* given up by munmap' unmapped touched
+names_place 'region registered' unmapped
+names_place unmapped unmapped
+if [[ ! -s $BUILD/tests/sanitizer-runtime ]]; then # whose allocator keeps the block
+	catches 'a request uses a stale region' cached
+	names_place unmapped cached
+fi
 catches 'the send queue of QP 0x[0-9a-f]+ can never drain' unsignalled
 names_place 'QP created' create_qp
 catches 'CQ [0-9]+ overran' overrun
@@ -83,6 +90,10 @@ run explained --explain -- "$MISUSE" unpolled wrong
 expect explained 'discards 1 successful completion that the program never polled'
 run explained --explain -- "$MISUSE" unpolled right
 reject explained 'never polled'
+run explained --explain -- "$MISUSE" unmapped wrong touched
+expect explained 'a request uses a stale region: .* given up by munmap'
+expect explained '^    region registered at .*/lab_misuse\+0x'
+expect explained '^    unmapped at .*/lab_misuse\+0x'
 run unexplained "$MISUSE" refused bounds
 reject unexplained 'verbatim:'
 run_failing nobody --explain -- rping -c -a 127.0.0.1 -p 9

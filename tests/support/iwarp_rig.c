@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/loop.h"
+#include "base/sys.h"
 #include "iwarp/iwarp.h"
 #include "memory/guard.h"
 
@@ -46,7 +47,7 @@ void rig_wait(uint64_t delay)
 
 int rig_setup(void **state)
 {
-	/* cmocka takes SIGSEGV for itself around each call, with no hook to stop it. */
+	/* cmocka takes SIGSEGV and SIGBUS for itself around each call, with no hook to stop it. */
 	static struct sigaction guard;
 
 	if (!vb_clock_is_virtual()) {
@@ -55,6 +56,7 @@ int rig_setup(void **state)
 		sigaction(SIGSEGV, NULL, &guard);
 	}
 	sigaction(SIGSEGV, &guard, NULL);
+	sigaction(SIGBUS, &guard, NULL);
 	rig = (struct rig){ 0 };
 	assert_int_equal(LOCKED(vb_iwarp_device_create(&rig.device)), 0);
 	rig.context = ibv_open_device(&rig.device->ibv);
@@ -263,6 +265,16 @@ void side_fill(struct side *side, size_t offset, size_t length)
 		state = state * 1664525 + 1013904223;
 		side->memory[offset + i] = (uint8_t)(state >> 24 | 1);
 	}
+}
+
+void side_lose_pages(struct side *side, size_t offset, size_t length)
+{
+	int empty = memfd_create("empty", 0);
+
+	assert_int_equal(vb_sys(SYS_mmap, side->memory + offset, length, PROT_READ | PROT_WRITE,
+				MAP_SHARED | MAP_FIXED, empty, 0),
+			 (intptr_t)side->memory + offset);
+	close(empty);
 }
 
 void side_post_recv(struct side *side, struct ibv_sge sge)

@@ -94,6 +94,8 @@ void side_expect_no_event(struct side *side);
 
 struct ibv_sge side_sge(const struct side *side, size_t offset, uint32_t length);
 void side_fill(struct side *side, size_t offset, size_t length);
+/* Puts an empty file there behind libc's back, so that any touch faults. */
+void side_lose_pages(struct side *side, size_t offset, size_t length);
 void side_post_recv(struct side *side, struct ibv_sge sge);
 /* Posts `wr`, signalled, with this one element unless it brings its own. */
 void side_post(struct side *side, struct ibv_send_wr wr, struct ibv_sge sge);

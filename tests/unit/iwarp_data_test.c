@@ -378,7 +378,7 @@ static void vanished_memory_is_an_error(void **state)
 
 		rig_restart("VERBATIM_MPA_CRC", i & 2 ? "on" : "off");
 		rig_connect();
-		mprotect(client->memory + PAGE, PAGE, PROT_NONE);
+		side_lose_pages(client, PAGE, PAGE);
 
 		struct ibv_sge gone = side_sge(client, start, len - start);
 
@@ -394,6 +394,53 @@ static void vanished_memory_is_an_error(void **state)
 		cq_expect(use == RECEIVE ? client->recv_cq : client->send_cq, IBV_WC_LOC_PROT_ERR);
 		side_expect(client, VB_CONN_CLOSED, -ECONNRESET);
 	}
+}
+
+/* Sends 20 bytes in two segments, of which the last has `last_len`. */
+static void cut_before_the_end(struct vb_ddp_header header, uint32_t last_len)
+{
+	static const char text[] = "0123456789abcdefghij";
+	const uint32_t len = sizeof(text) - 1;
+
+	memset(server->memory, 0, len);
+	header.last = false;
+	peer_send(header, text, len - last_len);
+	rig_settle();
+	assert_memory_equal(server->memory + len - 8, (char[8]){ 0 }, 8);
+	header.last = true;
+	header.offset += len - last_len;
+	peer_send(header, text + len - last_len, last_len);
+	AWAIT(server->memory[len - 1]);
+	assert_memory_equal(server->memory, text, len);
+}
+
+static void the_last_bytes_wait_for_a_short_last_segment(void **state)
+{
+	peer_establish();
+	for (uint32_t last_len = 0; last_len <= 8; last_len++) {
+		side_post_recv(server, side_sge(server, 0, 100));
+		cut_before_the_end(peer_untagged(VB_RDMAP_SEND, last_len + 1), last_len);
+		assert_int_equal(cq_expect(server->recv_cq, IBV_WC_SUCCESS).byte_len, 20);
+		cut_before_the_end(
+			peer_tagged(VB_RDMAP_WRITE, server->mr->rkey, (uintptr_t)server->memory),
+			last_len);
+	}
+}
+
+static void the_segments_of_a_write_may_lie_apart(void **state)
+{
+	peer_establish();
+
+	struct vb_ddp_header first =
+		peer_tagged(VB_RDMAP_WRITE, server->mr->rkey, (uintptr_t)server->memory);
+	struct vb_ddp_header second = first;
+
+	first.last = false;
+	second.offset += 12;
+	peer_send(first, "0123456789", 10);
+	peer_send(second, "ab", 2);
+	AWAIT(server->memory[13]);
+	assert_memory_equal(server->memory, "0123456789\0\0ab", 14);
 }
 
 /* With the pages closed as well, any later touch of them would show as a broken FPDU. */
@@ -422,6 +469,8 @@ int main(void)
 		PEER_TEST(data_arrives_intact_without_allocating),
 		PEER_TEST(the_parser_resumes_at_any_byte),
 		PEER_TEST(later_elements_land_later),
+		PEER_TEST(the_last_bytes_wait_for_a_short_last_segment),
+		PEER_TEST(the_segments_of_a_write_may_lie_apart),
 		cmocka_unit_test_setup_teardown(memory_may_change_in_flight, rig_setup,
 						stop_scribbling),
 		PEER_TEST(a_burst_keeps_its_order),

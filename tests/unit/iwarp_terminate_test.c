@@ -1,5 +1,4 @@
 /* Every fault that a peer can commit, and the Terminate that answers it, byte for byte. */
-#include <sys/mman.h>
 
 #include "base/bytes.h"
 #include "support/mpa_peer.h"
@@ -67,7 +66,7 @@ static uint32_t misuse_key(enum misuse misuse, uint64_t *offset)
 		return server->mr->rkey;
 	default:
 		*offset += PAGE;
-		mprotect(server->memory + PAGE, PAGE, PROT_NONE);
+		side_lose_pages(server, PAGE, PAGE);
 		return server->mr->rkey;
 	}
 }

@@ -53,12 +53,12 @@ static void note(struct vb_shm_owner *owner, const void *bytes, size_t len)
 	vb_container_of(owner, struct end, owner)->notes++;
 }
 
-static bool grant(struct vb_shm_owner *owner, struct vb_shm_grant *wish)
+static const struct vb_pin *grant(struct vb_shm_owner *owner, struct vb_shm_grant *wish)
 {
 	wish->may_write = true;
 	wish->length = sizeof(region);
 	wish->address = (uintptr_t)region;
-	return true;
+	return &vb_unpinned;
 }
 
 static void copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)
@@ -272,12 +272,12 @@ static void nonsense_ends_the_link(void **state)
 
 static bool write_directly(uint64_t offset, size_t len)
 {
-	static char text[] = "0123456789abcdef";
+	static uint8_t text[] = "0123456789abcdef";
 	const struct vb_direct_copy copy = { .write = true,
 					     .rkey = 5,
 					     .remote_addr = offset,
 					     .len = len,
-					     .local = &(struct iovec){ text, len },
+					     .local = &(struct vb_span){ &vb_unpinned, text, len },
 					     .local_count = 1,
 					     .alone = true };
 
