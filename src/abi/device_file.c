@@ -19,7 +19,6 @@
 static VB_THREAD_LOCAL struct {
 	const struct vb_file_ops *ops;
 	uint64_t identity;
-	int fd;
 	bool blocked; /* it has had to wait for one there */
 } last_wait;
 
@@ -136,13 +135,20 @@ static ssize_t stay_blocked(void)
  * The same event thread may instead be just on its way back when the file is closed, since the
  * close here follows the thread's last acknowledgement far sooner than on hardware. If it has
  * blocked there before, it is taken to have arrived in time. One that never had to block may rely
- * on the error, which then only waits for the program to exit first.
+ * on the error, which then only waits for the program to exit first. The descriptor may be any
+ * number, since librdmacm has read it from the channel that it just freed.
  */
-ssize_t vb_file_after_bad_write(int fd, const void *buffer, size_t size)
+ssize_t vb_file_after_bad_write(const void *buffer, size_t size)
 {
 	const struct vb_file_ops *ops = last_wait.ops;
+	bool is_open;
 
-	if (!ops || fd != last_wait.fd || !ops->asks_for_event(buffer, size))
+	if (!ops || !ops->asks_for_event(buffer, size))
+		return -EBADF;
+	vb_lock();
+	is_open = vb_flag_with_identity(last_wait.identity);
+	vb_unlock();
+	if (is_open)
 		return -EBADF;
 	last_wait.ops = NULL;
 	if (last_wait.blocked)
@@ -151,7 +157,7 @@ ssize_t vb_file_after_bad_write(int fd, const void *buffer, size_t size)
 	return -EBADF;
 }
 
-static void note_wait(const struct vb_file *file, int fd, const struct transfer *transfer)
+static void note_wait(const struct vb_file *file, const struct transfer *transfer)
 {
 	const struct vb_file_ops *ops = file->ops;
 
@@ -160,7 +166,6 @@ static void note_wait(const struct vb_file *file, int fd, const struct transfer 
 	last_wait.blocked &= last_wait.identity == file->flag.identity;
 	last_wait.ops = ops;
 	last_wait.identity = file->flag.identity;
-	last_wait.fd = fd;
 }
 
 /*
@@ -235,7 +240,7 @@ static ssize_t carry_out(int fd, const struct transfer *transfer)
 	if (file) {
 		identity = file->flag.identity;
 		if (transfer->writing)
-			note_wait(file, fd, transfer);
+			note_wait(file, transfer);
 		result = attempt(file, transfer);
 	}
 	blocks = result == -EAGAIN && !is_non_blocking(fd);

@@ -70,8 +70,7 @@ ssize_t vb_file_read(int fd, void *buffer, size_t size);
 ssize_t vb_file_write(int fd, const void *buffer, size_t size);
 int vb_file_ioctl(int fd, unsigned long request, void *argument);
 int vb_file_number(int fd, dev_t *number);
-/* A write has failed with EBADF, perhaps to a file of ours that is closed. Gives the error to
- * report. */
-ssize_t vb_file_after_bad_write(int fd, const void *buffer, size_t size);
+/* The error to report for a write that got EBADF, perhaps on a closed file of ours. */
+ssize_t vb_file_after_bad_write(const void *buffer, size_t size);
 
 #endif

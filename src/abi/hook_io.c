@@ -18,7 +18,7 @@ VB_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 		return vb_hook_result(result);
 	result = NEXT(write)(fd, buffer, size);
 	if (result < 0 && errno == EBADF)
-		return vb_hook_result(vb_file_after_bad_write(fd, buffer, size));
+		return vb_hook_result(vb_file_after_bad_write(buffer, size));
 	return result;
 }
 

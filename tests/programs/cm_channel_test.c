@@ -343,6 +343,16 @@ static void a_thread_that_never_blocked_gets_its_error_late(void **state)
 	assert_true(time(NULL) > start);
 }
 
+static void so_does_one_that_reads_its_descriptor_from_the_freed_channel(void **state)
+{
+	time_t start;
+
+	lose_a_channel();
+	start = time(NULL);
+	assert_refused(ask_for_event(0x5eadbeef), EBADF);
+	assert_true(time(NULL) > start);
+}
+
 static long sleeps(void)
 {
 	struct rusage usage;
@@ -358,8 +368,19 @@ static void any_other_bad_write_fails_at_once(void **state)
 
 	assert_refused(write(-1, "plain", 6), EBADF);
 	assert_refused(write(fd, "plain", 6), EBADF);
-	assert_refused(ask_for_event(-1), EBADF);
 	assert_int_equal(sleeps(), before);
+
+	struct cm_side side = { 0 };
+
+	cm_open(&side, RDMA_PS_TCP);
+	resolve(side.id);
+	cm_next(side.channel);
+
+	time_t start = time(NULL);
+
+	assert_refused(ask_for_event(-1), EBADF);
+	assert_true(time(NULL) - start < 2);
+	cm_close(&side);
 }
 
 static int bind_to_port(int fd, uint32_t id, uint16_t port)
@@ -556,6 +577,7 @@ int main(void)
 		cmocka_unit_test(closing_does_not_wake_a_blocked_thread),
 		cmocka_unit_test(a_thread_that_comes_back_after_the_close_blocks_too),
 		cmocka_unit_test(a_thread_that_never_blocked_gets_its_error_late),
+		cmocka_unit_test(so_does_one_that_reads_its_descriptor_from_the_freed_channel),
 		cmocka_unit_test(any_other_bad_write_fails_at_once),
 		cmocka_unit_test(closing_destroys_the_ids),
 		cmocka_unit_test(a_duplicate_is_the_same_file),
