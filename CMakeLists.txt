@@ -40,9 +40,9 @@ set(VERBATIM_BIN ${CMAKE_BINARY_DIR}/bin)
 set(VERBATIM_PRIVATE ${CMAKE_BINARY_DIR}/lib/verbatim)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/(cli/|hub/|abi/hook)[^/]*$")
-file(GLOB hook_sources CONFIGURE_DEPENDS src/abi/hook*.c)
-file(GLOB alias_sources CONFIGURE_DEPENDS src/abi/alias/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|hub|hooks)/[^/]*$")
+file(GLOB hook_sources CONFIGURE_DEPENDS src/hooks/*.c)
+file(GLOB alias_sources CONFIGURE_DEPENDS src/libibverbs/alias/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
 
@@ -53,7 +53,7 @@ add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake
 		-P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
 # libc calls these on threads that ThreadSanitizer has not yet met, or has already forgotten.
 file(GLOB beneath_libc CONFIGURE_DEPENDS src/memory/*.c)
-list(FILTER beneath_libc EXCLUDE REGEX "/(copier|displaced|guard|pin|populate).c$")
+list(FILTER beneath_libc EXCLUDE REGEX "/(copier|displaced|nofault|pin|populate).c$")
 set_source_files_properties(${beneath_libc} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 add_library(core_settings INTERFACE)
@@ -68,7 +68,7 @@ target_link_libraries(core_objects PRIVATE core_settings)
 add_library(core STATIC $<TARGET_OBJECTS:core_objects>)
 target_link_libraries(core PUBLIC core_settings)
 
-set(symbol_map ${PROJECT_SOURCE_DIR}/src/abi/libibverbs.map)
+set(symbol_map ${PROJECT_SOURCE_DIR}/src/libibverbs/libibverbs.map)
 add_library(verbs SHARED $<TARGET_OBJECTS:core_objects> ${hook_sources})
 target_link_libraries(verbs PRIVATE core_settings)
 # nodelete: our thread and signal handlers outlive a dlclose.

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/flag.h"
 #include "base/loop_private.h"
+#include "base/notifier.h"
 #include "base/sys.h"
 
 #define PAGE_ENTRIES 1024
@@ -18,7 +18,7 @@
 struct entry {
 	int *_Atomic holder;
 	uint64_t identity; /* of the held file */
-	struct vb_flag *_Atomic flag;
+	struct vb_notifier *_Atomic notifier;
 };
 
 /* Pages are never freed, so that they can be read without the lock. */
@@ -81,28 +81,28 @@ bool vb_fd_drop(const int *fd)
 	       entry->identity == vb_fd_identity(*fd);
 }
 
-int vb_fd_set_flag(int fd, struct vb_flag *flag)
+int vb_fd_set_notifier(int fd, struct vb_notifier *notifier)
 {
 	int err = vb_fd_reserve(fd);
 	struct entry *entry = find(fd);
 
 	if (entry)
-		entry->flag = flag;
+		entry->notifier = notifier;
 	return err;
 }
 
-struct vb_flag *vb_fd_flag(int fd)
+struct vb_notifier *vb_fd_notifier(int fd)
 {
 	struct entry *entry = find(fd);
 
-	return entry ? entry->flag : NULL;
+	return entry ? entry->notifier : NULL;
 }
 
 bool vb_fd_is_known(int fd)
 {
 	struct entry *entry = find(fd);
 
-	return entry && (entry->holder || entry->flag);
+	return entry && (entry->holder || entry->notifier);
 }
 
 int vb_fd_limit(void)
@@ -173,7 +173,7 @@ void vb_fds_close(int first, int last)
 
 	/* The program's own go first: that makes room, and may be the end of some of ours. */
 	for (int fd = first; fd <= last; fd++)
-		if (!vb_flag_close_descriptor(fd) && !holder_of(fd))
+		if (!vb_notifier_close_descriptor(fd) && !holder_of(fd))
 			vb_sys(SYS_close, fd);
 	for (int fd = first; fd <= last && fd < high; fd++)
 		if (holder_of(fd))

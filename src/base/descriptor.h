@@ -1,14 +1,14 @@
 /*
  * Which descriptor numbers are the library's. It shares the table with a program that knows nothing
  * of its sockets, and may close any number, or dup2 over it. So a descriptor that we hold moves to
- * another number first, and one that we handed out (flag.h) is given up.
+ * another number first, and one that we handed out (notifier.h) is given up.
  */
 #ifndef VB_BASE_DESCRIPTOR_H
 #define VB_BASE_DESCRIPTOR_H
 
 #include "base/base.h"
 
-struct vb_flag;
+struct vb_notifier;
 
 /*
  * For any descriptor that stays open while the lock is released; watches do it themselves. Until
@@ -20,12 +20,12 @@ int vb_fd_reserve(int fd);
 /* For vb_close. False if the number has become the program's where no hook could see it. */
 bool vb_fd_drop(const int *fd);
 
-/* For flag.c: the flag that the program reaches through `fd`. Setting NULL cannot fail. */
-int vb_fd_set_flag(int fd, struct vb_flag *flag);
+/* For notifier.c: the notifier that the program reaches through `fd`. Setting NULL cannot fail. */
+int vb_fd_set_notifier(int fd, struct vb_notifier *notifier);
 
 /* These four need no lock, and are safe in a signal handler. */
-struct vb_flag *vb_fd_flag(int fd);
-/* Whether `fd` is held, or leads to a flag. */
+struct vb_notifier *vb_fd_notifier(int fd);
+/* Whether `fd` is held, or leads to a notifier. */
 bool vb_fd_is_known(int fd);
 /* One more than the highest number that has ever been known. */
 int vb_fd_limit(void);

@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 
-#include "base/flag.h"
 #include "base/lock.h"
 #include "base/loop_private.h"
+#include "base/notifier.h"
 
 uint32_t vb_fork_generation;
 atomic_bool vb_fork_watched;
@@ -31,7 +31,7 @@ static void in_child(void)
 	vb_fds_adopt();
 	vb_lock_forget_waiters();
 	vb_loop_forget();
-	vb_flags_renew();
+	vb_notifiers_renew();
 	/* One at a time, since a hook may remove others. */
 	vb_list_splice(&pending, &hooks);
 	while ((node = vb_list_pop(&pending))) {

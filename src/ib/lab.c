@@ -115,7 +115,7 @@ void vb_ib_qp_peer(struct vb_qp *base, struct vb_qp_peer *peer)
 
 /* The other faults come with a refused access or a failed receive, which the core explains. */
 void vb_ib_explain_refusal(const struct vb_ib_qp *qp, const struct vb_inbound *packet,
-			   enum vb_fault fault)
+			   enum vb_refusal refusal)
 {
 	const struct ibv_qp_attr *attr = &qp->base.attr;
 	uint32_t right = packet->traits & VB_IS_WRITE  ? IBV_ACCESS_REMOTE_WRITE
@@ -123,19 +123,19 @@ void vb_ib_explain_refusal(const struct vb_ib_qp *qp, const struct vb_inbound *p
 						       : IBV_ACCESS_REMOTE_ATOMIC;
 	struct vb_text why = { 0 };
 
-	if (fault == VB_FAULT_OPCODE &&
+	if (refusal == VB_REFUSAL_OPCODE &&
 	    packet->traits & (VB_IS_WRITE | VB_IS_READ | VB_IS_ATOMIC) &&
 	    !(attr->qp_access_flags & right))
 		vb_text_add(&why, "needs %s, which is not among the QP's qp_access_flags",
 			    vb_right_name(right));
-	else if (fault == VB_FAULT_OPCODE && packet->traits & VB_HAS_XRCETH &&
+	else if (refusal == VB_REFUSAL_OPCODE && packet->traits & VB_HAS_XRCETH &&
 		 !vb_xrc_find_srq(&qp->base, packet->headers.srqn))
 		vb_text_add(&why, "names SRQ %#x, which is not in the QP's XRC domain",
 			    packet->headers.srqn);
-	else if (fault == VB_FAULT_OPCODE)
+	else if (refusal == VB_REFUSAL_OPCODE)
 		vb_text_add(&why, "has opcode %#x, which is unknown or out of sequence",
 			    packet->headers.opcode);
-	else if (fault != VB_FAULT_MALFORMED)
+	else if (refusal != VB_REFUSAL_MALFORMED)
 		return;
 	else if (packet->traits & (VB_IS_READ | VB_IS_ATOMIC) && !vb_replies_within_limit(qp))
 		vb_text_add(&why, "is a read or atomic beyond the QP's max_dest_rd_atomic of %u",

@@ -19,7 +19,7 @@ static void address(const struct vb_ib_qp *qp, struct vb_ib_headers *headers, ui
 /* In a ping-pong the acknowledgement and the answer then cross in one cache line. */
 static bool can_carry_ack(const struct vb_ib_qp *qp, uint8_t opcode)
 {
-	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.fault &&
+	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.refusal &&
 	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE) &&
 	       !vb_lab.packets;
 }

@@ -77,14 +77,14 @@ struct vb_reply {
 };
 
 /* What ends a connection at the responder. */
-enum vb_fault {
-	VB_FAULT_NONE,
-	VB_FAULT_OPCODE,    /* reserved, out of sequence, or not enabled on this QP */
-	VB_FAULT_MALFORMED, /* a wrong length, a misaligned atomic, or one read too many */
-	VB_FAULT_TOO_LONG,  /* for the receive */
-	VB_FAULT_ACCESS,
-	VB_FAULT_RECEIVE_BUFFER,
-	VB_FAULT_NOT_READY, /* no receive is posted; the only one that is not fatal */
+enum vb_refusal {
+	VB_REFUSAL_NONE,
+	VB_REFUSAL_OPCODE,    /* reserved, out of sequence, or not enabled on this QP */
+	VB_REFUSAL_MALFORMED, /* a wrong length, a misaligned atomic, or one read too many */
+	VB_REFUSAL_TOO_LONG,  /* for the receive */
+	VB_REFUSAL_ACCESS,
+	VB_REFUSAL_RECEIVE_BUFFER,
+	VB_REFUSAL_NOT_READY, /* no receive is posted; the only one that is not fatal */
 };
 
 struct vb_responder {
@@ -103,7 +103,7 @@ struct vb_responder {
 	bool nak_standing; /* requests are ignored until the expected one comes */
 	bool conversing;   /* the program posted a send after the last message came */
 	bool established;
-	enum vb_fault fault; /* takes effect once its NAK is out, after the earlier replies */
+	enum vb_refusal refusal; /* takes effect once its NAK is out, after the earlier replies */
 
 	uint8_t first_reply, reply_count;
 	uint8_t next_atomic, atomic_count;
@@ -306,7 +306,7 @@ void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, 
 /* Each of these makes an answer due, and sees to its sending. */
 void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait);
 void vb_reply_nak(struct vb_ib_qp *qp, uint8_t syndrome);
-void vb_reply_fault(struct vb_ib_qp *qp, enum vb_fault fault);
+void vb_reply_refusal(struct vb_ib_qp *qp, enum vb_refusal refusal);
 void vb_reply_queue(struct vb_ib_qp *qp, const struct vb_reply *reply);
 /* Whether a new read or atomic is within the QP's responder resources. */
 bool vb_replies_within_limit(const struct vb_ib_qp *qp);
@@ -317,8 +317,8 @@ void vb_ack_send(struct vb_ib_qp *qp);
 /* For a QP that is ending: acknowledges what it can, and gives up all other answers. */
 void vb_replies_stop(struct vb_ib_qp *qp);
 void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers);
-/* Ends the connection as `fault` demands, sending nothing. */
-void vb_fault_take_effect(struct vb_ib_qp *qp, enum vb_fault fault);
+/* Ends the connection as `refusal` demands, sending nothing. */
+void vb_refusal_take_effect(struct vb_ib_qp *qp, enum vb_refusal refusal);
 
 /* receipt.c */
 
@@ -351,6 +351,6 @@ bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
 		       const struct vb_inbound *inbound, size_t offset, size_t len);
 void vb_ib_qp_peer(struct vb_qp *base, struct vb_qp_peer *peer);
 void vb_ib_explain_refusal(const struct vb_ib_qp *qp, const struct vb_inbound *packet,
-			   enum vb_fault fault);
+			   enum vb_refusal refusal);
 
 #endif

@@ -5,30 +5,31 @@
 #define PACKETS_PER_BURST 2048
 #define BREATHER (50 * VB_MICROSECOND)
 
-/* A fault shows on the receive that was in use, or else as an event. */
+/* A refusal shows on the receive that was in use, or else as an event. */
 static const struct {
 	uint8_t syndrome;
 	enum ibv_wc_status status;
 	enum ibv_event_type event;
-} faults[] = {
-	[VB_FAULT_OPCODE] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
-			      IBV_EVENT_QP_REQ_ERR },
-	[VB_FAULT_MALFORMED] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
-				 IBV_EVENT_QP_ACCESS_ERR },
-	[VB_FAULT_TOO_LONG] = { VB_NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR },
-	[VB_FAULT_ACCESS] = { VB_NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR,
-			      IBV_EVENT_QP_ACCESS_ERR },
-	[VB_FAULT_RECEIVE_BUFFER] = { VB_NAK_REMOTE_OPERATION, IBV_WC_LOC_PROT_ERR,
-				      IBV_EVENT_QP_FATAL },
+} refusals[] = {
+	[VB_REFUSAL_OPCODE] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
+				IBV_EVENT_QP_REQ_ERR },
+	[VB_REFUSAL_MALFORMED] = { VB_NAK_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
+				   IBV_EVENT_QP_ACCESS_ERR },
+	[VB_REFUSAL_TOO_LONG] = { VB_NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR,
+				  IBV_EVENT_QP_REQ_ERR },
+	[VB_REFUSAL_ACCESS] = { VB_NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR,
+				IBV_EVENT_QP_ACCESS_ERR },
+	[VB_REFUSAL_RECEIVE_BUFFER] = { VB_NAK_REMOTE_OPERATION, IBV_WC_LOC_PROT_ERR,
+					IBV_EVENT_QP_FATAL },
 };
 
-void vb_fault_take_effect(struct vb_ib_qp *qp, enum vb_fault fault)
+void vb_refusal_take_effect(struct vb_ib_qp *qp, enum vb_refusal refusal)
 {
 	if (qp->base.receiving) {
-		vb_recv_fail(&qp->base, faults[fault].status);
+		vb_recv_fail(&qp->base, refusals[refusal].status);
 		return;
 	}
-	vb_qp_raise(&qp->base, faults[fault].event);
+	vb_qp_raise(&qp->base, refusals[refusal].event);
 	vb_qp_enter(&qp->base, IBV_QPS_ERR);
 }
 
@@ -60,10 +61,10 @@ void vb_reply_nak(struct vb_ib_qp *qp, uint8_t syndrome)
 	vb_work_defer(&qp->work);
 }
 
-void vb_reply_fault(struct vb_ib_qp *qp, enum vb_fault fault)
+void vb_reply_refusal(struct vb_ib_qp *qp, enum vb_refusal refusal)
 {
-	qp->responder.fault = fault;
-	vb_reply_nak(qp, faults[fault].syndrome);
+	qp->responder.refusal = refusal;
+	vb_reply_nak(qp, refusals[refusal].syndrome);
 }
 
 void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers)
@@ -102,8 +103,8 @@ void vb_ack_send(struct vb_ib_qp *qp)
 		vb_ib_packet_end(qp, &packet);
 	}
 	qp->responder.ack_due = false;
-	if (qp->responder.fault)
-		vb_fault_take_effect(qp, qp->responder.fault);
+	if (qp->responder.refusal)
+		vb_refusal_take_effect(qp, qp->responder.refusal);
 }
 
 /* The program may have seen a message whose acknowledgement is still waiting. */
@@ -111,13 +112,13 @@ void vb_replies_stop(struct vb_ib_qp *qp)
 {
 	struct vb_responder *resp = &qp->responder;
 
-	if (resp->reply_count || (resp->ack_due && resp->fault)) {
+	if (resp->reply_count || (resp->ack_due && resp->refusal)) {
 		uint32_t unanswered = resp->reply_count ? resp->replies[resp->first_reply].psn
 							: resp->expected_psn;
 
 		make_due(resp, VB_AETH_ACK | VB_ACK_NO_CREDITS, unanswered - 1);
 		resp->reply_count = 0;
-		resp->fault = VB_FAULT_NONE;
+		resp->refusal = VB_REFUSAL_NONE;
 	}
 	qp->route.parting = true;
 	if (resp->ack_due)
@@ -193,7 +194,7 @@ static void abandon_read(struct vb_ib_qp *qp, const struct vb_reply *reply)
 	}
 	qp->responder.expected_psn = reply->psn;
 	qp->responder.reply_count = 0;
-	vb_reply_fault(qp, VB_FAULT_ACCESS);
+	vb_reply_refusal(qp, VB_REFUSAL_ACCESS);
 }
 
 /* False if the link is full. */

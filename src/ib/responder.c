@@ -50,53 +50,53 @@ static struct vb_tail *tail_for(struct vb_ib_qp *qp, const struct vb_inbound *pa
 	return tail;
 }
 
-static enum vb_fault place_send(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal place_send(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	const struct vb_recv *recv = take_receive(qp, packet);
 	uint32_t offset = qp->responder.received;
 	struct vb_tail *tail = tail_for(qp, packet, VB_MORE_MAY_FOLLOW);
 
 	if (!recv)
-		return VB_FAULT_NOT_READY;
+		return VB_REFUSAL_NOT_READY;
 	if (packet->len > VB_MIN(recv->length, VB_MAX_MESSAGE) - offset)
-		return VB_FAULT_TOO_LONG;
+		return VB_REFUSAL_TOO_LONG;
 	if (vb_recv_scatter(&qp->base, offset, packet->payload, packet->len, tail) != VB_GRANTED)
-		return VB_FAULT_RECEIVE_BUFFER;
+		return VB_REFUSAL_RECEIVE_BUFFER;
 	if (packet->traits & VB_HAS_IETH &&
 	    vb_remote_invalidate(&qp->base, packet->headers.immediate) != VB_GRANTED)
-		return VB_FAULT_ACCESS;
-	return VB_FAULT_NONE;
+		return VB_REFUSAL_ACCESS;
+	return VB_REFUSAL_NONE;
 }
 
-static enum vb_fault place_write(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal place_write(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	struct vb_responder *resp = &qp->responder;
 	bool last = packet->traits & VB_IS_LAST;
 	struct vb_span whole;
 
 	if (!enabled(qp, IBV_ACCESS_REMOTE_WRITE))
-		return VB_FAULT_OPCODE;
+		return VB_REFUSAL_OPCODE;
 	if (packet->traits & VB_IS_FIRST) {
 		resp->write_addr = packet->headers.addr;
 		resp->write_rkey = packet->headers.rkey;
 		resp->write_len = packet->headers.dma_len;
 	}
 	if (packet->traits & VB_HAS_IMMEDIATE && !take_receive(qp, packet))
-		return VB_FAULT_NOT_READY;
+		return VB_REFUSAL_NOT_READY;
 
 	uint32_t left = resp->write_len - resp->received;
 
 	if (resp->write_len > VB_MAX_MESSAGE || (last ? packet->len != left : packet->len >= left))
-		return VB_FAULT_MALFORMED;
+		return VB_REFUSAL_MALFORMED;
 	if (packet->traits & VB_IS_FIRST && !last &&
 	    vb_remote_map(&qp->base, resp->write_rkey, resp->write_addr, left,
 			  IBV_ACCESS_REMOTE_WRITE, &whole) != VB_GRANTED)
-		return VB_FAULT_ACCESS;
+		return VB_REFUSAL_ACCESS;
 	if (vb_remote_write(&qp->base, resp->write_rkey, resp->write_addr + resp->received,
 			    packet->payload, packet->len,
 			    tail_for(qp, packet, left - packet->len)) != VB_GRANTED)
-		return VB_FAULT_ACCESS;
-	return VB_FAULT_NONE;
+		return VB_REFUSAL_ACCESS;
+	return VB_REFUSAL_NONE;
 }
 
 static void pass_psns(struct vb_responder *resp, uint32_t count, bool message_ends)
@@ -105,22 +105,22 @@ static void pass_psns(struct vb_responder *resp, uint32_t count, bool message_en
 	resp->msn += message_ends;
 }
 
-static enum vb_fault take_data(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal take_data(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	struct vb_responder *resp = &qp->responder;
 	bool last = packet->traits & VB_IS_LAST;
 	bool delivers = last && packet->traits & (VB_IS_SEND | VB_HAS_IMMEDIATE);
 
 	if (last ? packet->len > qp->payload_size : packet->len != qp->payload_size)
-		return VB_FAULT_MALFORMED;
+		return VB_REFUSAL_MALFORMED;
 	if (packet->traits & VB_IS_FIRST)
 		resp->received = 0;
 
-	enum vb_fault fault =
+	enum vb_refusal refusal =
 		packet->traits & VB_IS_SEND ? place_send(qp, packet) : place_write(qp, packet);
 
-	if (fault)
-		return fault;
+	if (refusal)
+		return refusal;
 	resp->received += packet->len;
 	resp->message = last ? 0 : packet->traits & (VB_IS_SEND | VB_IS_WRITE);
 	pass_psns(resp, 1, last);
@@ -132,22 +132,22 @@ static enum vb_fault take_data(struct vb_ib_qp *qp, const struct vb_inbound *pac
 		resp->conversing = false;
 		vb_responder_deliver(qp, packet, &wc);
 	}
-	return VB_FAULT_NONE;
+	return VB_REFUSAL_NONE;
 }
 
-static enum vb_fault check_read(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal check_read(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	const struct vb_ib_headers *headers = &packet->headers;
 	struct vb_span span;
 
 	if (!enabled(qp, IBV_ACCESS_REMOTE_READ))
-		return VB_FAULT_OPCODE;
+		return VB_REFUSAL_OPCODE;
 	if (packet->len || headers->dma_len > VB_MAX_MESSAGE)
-		return VB_FAULT_MALFORMED;
+		return VB_REFUSAL_MALFORMED;
 	if (vb_remote_map(&qp->base, headers->rkey, headers->addr, headers->dma_len,
 			  IBV_ACCESS_REMOTE_READ, &span) != VB_GRANTED)
-		return VB_FAULT_ACCESS;
-	return VB_FAULT_NONE;
+		return VB_REFUSAL_ACCESS;
+	return VB_REFUSAL_NONE;
 }
 
 static void answer_read(struct vb_ib_qp *qp, const struct vb_ib_headers *request, bool repeated)
@@ -171,18 +171,18 @@ static void answer_atomic(struct vb_ib_qp *qp, uint32_t psn, uint64_t original, 
 					       .repeated = repeated });
 }
 
-static enum vb_fault take_read(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal take_read(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
-	enum vb_fault fault = check_read(qp, packet);
+	enum vb_refusal refusal = check_read(qp, packet);
 
-	if (fault)
-		return fault;
+	if (refusal)
+		return refusal;
 	pass_psns(&qp->responder, vb_ib_packets_for(qp, packet->headers.dma_len), true);
 	answer_read(qp, &packet->headers, false);
-	return VB_FAULT_NONE;
+	return VB_REFUSAL_NONE;
 }
 
-static enum vb_fault take_atomic(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+static enum vb_refusal take_atomic(struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
 	const struct vb_ib_headers *headers = &packet->headers;
 	struct vb_responder *resp = &qp->responder;
@@ -197,33 +197,33 @@ static enum vb_fault take_atomic(struct vb_ib_qp *qp, const struct vb_inbound *p
 	uint64_t original;
 
 	if (!enabled(qp, IBV_ACCESS_REMOTE_ATOMIC))
-		return VB_FAULT_OPCODE;
+		return VB_REFUSAL_OPCODE;
 	if (packet->len || headers->addr % sizeof(original))
-		return VB_FAULT_MALFORMED;
+		return VB_REFUSAL_MALFORMED;
 	if (vb_remote_atomic(&qp->base, headers->rkey, headers->addr, &atomic, &original) !=
 	    VB_GRANTED)
-		return VB_FAULT_ACCESS;
+		return VB_REFUSAL_ACCESS;
 	resp->atomics[resp->next_atomic].psn = headers->psn;
 	resp->atomics[resp->next_atomic].original = original;
 	resp->next_atomic = (resp->next_atomic + 1) % VB_MAX_RD_ATOMIC;
 	resp->atomic_count += resp->atomic_count < VB_MAX_RD_ATOMIC;
 	pass_psns(resp, 1, true);
 	answer_atomic(qp, headers->psn, original, false);
-	return VB_FAULT_NONE;
+	return VB_REFUSAL_NONE;
 }
 
 /* For the packet that was expected next. */
-static enum vb_fault execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
+static enum vb_refusal execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
 	unsigned int message = qp->responder.message;
 
 	if ((packet->traits & VB_IS_FIRST ? message : !(packet->traits & message)) ||
 	    !find_target(qp, packet))
-		return VB_FAULT_OPCODE;
+		return VB_REFUSAL_OPCODE;
 	if (packet->traits & (VB_IS_SEND | VB_IS_WRITE))
 		return take_data(qp, packet);
 	if (!vb_replies_within_limit(qp))
-		return VB_FAULT_MALFORMED;
+		return VB_REFUSAL_MALFORMED;
 	return packet->traits & VB_IS_READ ? take_read(qp, packet) : take_atomic(qp, packet);
 }
 
@@ -265,7 +265,7 @@ static void receive_reliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 	struct vb_responder *resp = &qp->responder;
 	uint32_t ahead = vb_psn_distance(resp->expected_psn, packet->headers.psn);
 
-	if (resp->fault)
+	if (resp->refusal)
 		return;
 	if (ahead >= VB_PSN_HALF) {
 		take_duplicate(qp, packet);
@@ -283,14 +283,14 @@ static void receive_reliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 			vb_reply_ack(qp, false);
 	}
 
-	enum vb_fault fault = execute(qp, packet);
+	enum vb_refusal refusal = execute(qp, packet);
 
-	if (vb_unlikely(fault && vb_lab.explain))
-		vb_ib_explain_refusal(qp, packet, fault);
-	if (fault == VB_FAULT_NOT_READY)
+	if (vb_unlikely(refusal && vb_lab.explain))
+		vb_ib_explain_refusal(qp, packet, refusal);
+	if (refusal == VB_REFUSAL_NOT_READY)
 		vb_reply_nak(qp, VB_AETH_RNR | (qp->base.attr.min_rnr_timer & VB_AETH_VALUE_MASK));
-	else if (fault)
-		vb_reply_fault(qp, fault);
+	else if (refusal)
+		vb_reply_refusal(qp, refusal);
 }
 
 /* UC drops a message that lost a packet or cannot be taken, and keeps its receive for the next. */
@@ -302,13 +302,13 @@ static void receive_unreliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 		resp->message = 0;
 	resp->expected_psn = packet->headers.psn;
 
-	enum vb_fault fault = execute(qp, packet);
+	enum vb_refusal refusal = execute(qp, packet);
 
-	if (vb_unlikely(fault && vb_lab.explain))
-		vb_ib_explain_refusal(qp, packet, fault);
-	if (fault == VB_FAULT_TOO_LONG || fault == VB_FAULT_RECEIVE_BUFFER) {
-		vb_fault_take_effect(qp, fault);
-	} else if (fault) {
+	if (vb_unlikely(refusal && vb_lab.explain))
+		vb_ib_explain_refusal(qp, packet, refusal);
+	if (refusal == VB_REFUSAL_TOO_LONG || refusal == VB_REFUSAL_RECEIVE_BUFFER) {
+		vb_refusal_take_effect(qp, refusal);
+	} else if (refusal) {
 		resp->message = 0;
 		qp->base.device->counters.dropped_packets++;
 	}

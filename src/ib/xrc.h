@@ -23,7 +23,7 @@ struct vb_xrc_progress {
 	uint32_t expected_psn;
 	uint32_t msn;
 	uint32_t nak_standing;
-	uint32_t fault;
+	uint32_t refusal;
 };
 
 struct vb_xrc_context {

@@ -130,7 +130,7 @@ static void begin_run(struct vb_xrc_relay *relay, uint32_t srqn)
 static bool pass_on(struct vb_xrc_relay *relay, struct vb_inbound *packet)
 {
 	struct vb_ib_qp *qp = relay->qp;
-	bool elsewhere = is_for_elsewhere(qp, packet) && !qp->responder.fault;
+	bool elsewhere = is_for_elsewhere(qp, packet) && !qp->responder.refusal;
 
 	if (relay->lent)
 		return elsewhere && packet->headers.srqn == relay->srqn &&
@@ -246,13 +246,13 @@ void vb_xrc_take_report(struct vb_ib_port *port, uint32_t qpn, const uint8_t *bo
 		return;
 	memcpy(&report, body, len);
 	if (report.relayed <= relay->start.relayed || report.relayed > relay->relayed ||
-	    report.fault >= VB_FAULT_NOT_READY)
+	    report.refusal >= VB_REFUSAL_NOT_READY)
 		return;
 
 	struct vb_ib_qp *qp = relay->qp;
 
-	if (report.fault) {
-		vb_fault_take_effect(qp, report.fault);
+	if (report.refusal) {
+		vb_refusal_take_effect(qp, report.refusal);
 		return;
 	}
 	qp->responder.expected_psn = report.expected_psn & VB_PSN_MASK;

@@ -194,7 +194,7 @@ void vb_xrc_report(struct vb_ib_qp *qp)
 	struct stand_in *stand_in = stand_in_of(&qp->base);
 	const struct vb_responder *resp = &qp->responder;
 	struct vb_xrc_progress report = { stand_in->relayed, resp->expected_psn, resp->msn,
-					  resp->nak_standing, resp->fault };
+					  resp->nak_standing, resp->refusal };
 	struct vb_link *link;
 	uint8_t *body;
 
@@ -203,8 +203,8 @@ void vb_xrc_report(struct vb_ib_qp *qp)
 	    vb_xrc_message_begin(qp, VB_OP_XRC_REPORT, qp->base.ibv.qp_num, sizeof(report), &link,
 				 &body))
 		return;
-	if (!vb_ib_receiving(qp) && !report.fault)
-		report.fault = VB_FAULT_RECEIVE_BUFFER;
+	if (!vb_ib_receiving(qp) && !report.refusal)
+		report.refusal = VB_REFUSAL_RECEIVE_BUFFER;
 	memcpy(body, &report, sizeof(report));
 	vb_xrc_message_end(link, sizeof(report));
 }

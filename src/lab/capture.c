@@ -8,7 +8,7 @@
 #include "base/settings.h"
 #include "base/timer.h"
 #include "lab/lab.h"
-#include "memory/guard.h"
+#include "memory/nofault.h"
 #include "wire/mad.h"
 #include "wire/pcap.h"
 #include "wire/roce.h"

@@ -87,7 +87,7 @@ static void stream_lines(void *argument)
 /* C11's release does not order these stores, so they get a fence of their own. */
 bool vb_copy_bypassing(void *to, const void *from, size_t length)
 {
-	bool done = vb_guarded(stream_lines, &(struct copy_job){ to, from, length });
+	bool done = vb_nofault_call(stream_lines, &(struct copy_job){ to, from, length });
 
 	_mm_sfence();
 	return done;

@@ -6,7 +6,7 @@
 #ifndef VB_BASE_COPIER_H
 #define VB_BASE_COPIER_H
 
-#include "memory/guard.h"
+#include "memory/nofault.h"
 
 #define VB_COPIER_SHORTEST 4096
 

@@ -129,11 +129,11 @@ bool vb_span_update(struct vb_span span, uint64_t (*change)(const void *how, uin
 	bool done;
 
 	vb_access_begin();
-	done = vb_pin_in_place(span.pin) && vb_guarded(run_update, &update);
+	done = vb_pin_in_place(span.pin) && vb_nofault_call(run_update, &update);
 	vb_access_end();
 	if (done || !(update.word = locate(&span)))
 		return done;
-	done = vb_guarded(run_update, &update) || force_update(&update);
+	done = vb_nofault_call(run_update, &update) || force_update(&update);
 	vb_access_end();
 	return done;
 }

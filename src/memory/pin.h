@@ -5,7 +5,7 @@
  * A pin stands for the pages of one registration. Nearly always they are in place, and the device
  * uses their address. libc's calls that would take them away come to us first (libc_hooks.c,
  * system_calls.c), and the pages are moved aside or followed (relocate.c). From then on each access
- * looks them up (displaced.c). guard.h catches the faults that remain.
+ * looks them up (displaced.c). nofault.h catches the faults that remain.
  *
  * Those calls come from anywhere, also from inside malloc and signal handlers, so they take neither
  * the process lock nor memory from malloc. All that is declared here needs the process lock.

@@ -39,7 +39,7 @@ int vb_pages_populate(void *address, size_t length, bool writable)
 	if (vb_sys(SYS_madvise, first_page, 0, advice) == 0)
 		return -EFAULT;
 	vb_lock();
-	vb_guard_install();
+	vb_nofault_install();
 	vb_unlock();
-	return vb_guarded(touch_each_page, &walk) ? 0 : -EFAULT;
+	return vb_nofault_call(touch_each_page, &walk) ? 0 : -EFAULT;
 }

@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "base/flag.h"
 #include "base/loop.h"
+#include "base/notifier.h"
 #include "base/timer.h"
 
 struct verbatim_queue {
 	struct vb_list finished;
-	struct vb_flag flag;
+	struct vb_notifier notifier;
 	int fd; /* as handed to the program */
 	struct vb_condition filled;
 	size_t users; /* uncollected requests and waiting threads */
@@ -53,7 +53,7 @@ static void collect(struct vb_request *request)
 	vb_list_remove(&request->node);
 	queue->users--;
 	if (vb_list_empty(&queue->finished))
-		vb_flag_lower(&queue->flag);
+		vb_notifier_clear(&queue->notifier);
 }
 
 int vb_call_begin(struct vb_call *call, struct verbatim_request *request)
@@ -101,7 +101,7 @@ void vb_request_finish(struct vb_request *request, int status)
 	if (!queue)
 		return;
 	vb_list_append(&queue->finished, &request->node);
-	vb_flag_raise(&queue->flag);
+	vb_notifier_set(&queue->notifier);
 	vb_wake_all(&queue->filled);
 }
 
@@ -155,8 +155,8 @@ VB_EXPORT int verbatim_queue_create(struct verbatim_queue **queue)
 		return -ENOMEM;
 	vb_list_init(&created->finished);
 	vb_lock();
-	error = vb_flag_open(&created->flag);
-	created->fd = created->flag.fd;
+	error = vb_notifier_open(&created->notifier);
+	created->fd = created->notifier.fd;
 	vb_unlock();
 	if (error)
 		vb_free(created);
@@ -174,7 +174,7 @@ VB_EXPORT int verbatim_queue_destroy(struct verbatim_queue *queue)
 	vb_lock();
 	busy = queue->users > 0;
 	if (!busy) {
-		vb_flag_close(&queue->flag, queue->fd);
+		vb_notifier_close(&queue->notifier, queue->fd);
 		vb_free(queue);
 	}
 	vb_unlock();

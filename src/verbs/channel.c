@@ -11,14 +11,14 @@ static const struct vb_object_type channel_type = { "completion channel", reclai
 int vb_channel_create(struct vb_context *context, struct vb_channel **channel)
 {
 	struct vb_channel *created = vb_alloc(sizeof(*created));
-	int err = created ? vb_flag_open(&created->flag) : -ENOMEM;
+	int err = created ? vb_notifier_open(&created->notifier) : -ENOMEM;
 
 	if (err) {
 		vb_free(created);
 		return err;
 	}
 	created->ibv.context = &context->verbs.context;
-	created->ibv.fd = created->flag.fd;
+	created->ibv.fd = created->notifier.fd;
 	vb_list_init(&created->announced);
 	vb_object_add(&created->object, context, &channel_type);
 	*channel = created;
@@ -29,7 +29,7 @@ int vb_channel_destroy(struct vb_channel *channel)
 {
 	if (channel->object.users)
 		return -EBUSY;
-	vb_flag_close(&channel->flag, channel->ibv.fd);
+	vb_notifier_close(&channel->notifier, channel->ibv.fd);
 	vb_object_remove(&channel->object);
 	vb_object_free(&channel->object, channel);
 	return 0;
@@ -41,7 +41,7 @@ void vb_channel_announce(struct vb_cq *cq)
 
 	if (cq->events++ == 0)
 		vb_list_append(&channel->announced, &cq->in_channel);
-	vb_flag_raise(&channel->flag);
+	vb_notifier_set(&channel->notifier);
 }
 
 struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
@@ -53,7 +53,7 @@ struct vb_cq *vb_channel_fetch(struct vb_channel *channel)
 	if (--cq->events)
 		vb_list_append(&channel->announced, node);
 	if (vb_list_empty(&channel->announced))
-		vb_flag_lower(&channel->flag);
+		vb_notifier_clear(&channel->notifier);
 	return cq;
 }
 
@@ -64,5 +64,5 @@ void vb_channel_withdraw(struct vb_cq *cq)
 	cq->events = 0;
 	vb_list_remove(&cq->in_channel);
 	if (vb_list_empty(&channel->announced))
-		vb_flag_lower(&channel->flag);
+		vb_notifier_clear(&channel->notifier);
 }

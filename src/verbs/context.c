@@ -16,7 +16,7 @@ static int open_context(struct vb_device *device, struct vb_context **context)
 	opened = vb_alloc(sizeof(*opened));
 	if (!opened)
 		return -ENOMEM;
-	err = vb_flag_open(&opened->event_flag);
+	err = vb_notifier_open(&opened->event_notifier);
 	if (err) {
 		vb_free(opened);
 		return err;
@@ -25,8 +25,8 @@ static int open_context(struct vb_device *device, struct vb_context **context)
 	opened->verbs.sz = sizeof(opened->verbs);
 	opened->verbs.context = (struct ibv_context){
 		.device = &device->ibv,
-		.cmd_fd = opened->event_flag.fd, /* takes no commands, but programs dup it */
-		.async_fd = opened->event_flag.fd,
+		.cmd_fd = opened->event_notifier.fd, /* takes no commands, but programs dup it */
+		.async_fd = opened->event_notifier.fd,
 		/* One thread serves them all; programs expect as many as a soft device has. */
 		.num_comp_vectors = (int)VB_MAX(sysconf(_SC_NPROCESSORS_CONF), 1),
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -105,7 +105,7 @@ int vb_context_close(struct vb_context *context)
 	while (reclaim_unused(context))
 		continue;
 	context->closed = true;
-	vb_flag_close(&context->event_flag, context->verbs.context.async_fd);
+	vb_notifier_close(&context->event_notifier, context->verbs.context.async_fd);
 	vb_list_remove(&context->node);
 	vb_list_append(&device->closed_contexts, &context->node);
 	free_if_unused(context);

@@ -10,7 +10,7 @@ struct vb_qp;
 
 struct vb_channel {
 	struct ibv_comp_channel ibv;
-	struct vb_flag flag;
+	struct vb_notifier notifier;
 	struct vb_list announced; /* CQs with events to fetch */
 	struct vb_object object;
 };

@@ -3,9 +3,9 @@
 #define VB_VERBS_DEVICE_H
 
 #include "base/address.h"
-#include "base/flag.h"
 #include "base/fork.h"
 #include "base/hash.h"
+#include "base/notifier.h"
 #include "verbs/keys.h"
 
 #define VB_MAX_GIDS 32
@@ -66,6 +66,8 @@ struct vb_device {
 	struct vb_keys keys;
 	/* Optional. Its last user has gone, and the transport is about to close. */
 	void (*closing)(struct vb_device *device);
+	/* Optional. A fault rule has removed it, and its QPs are in Error. */
+	void (*removed)(struct vb_device *device);
 
 	uint32_t users;	    /* contexts, device files and native handles */
 	struct vb_hash qps; /* by number */
@@ -87,7 +89,7 @@ struct vb_context {
 	struct vb_list objects;	  /* struct vb_object, oldest first */
 	struct vb_list reclaimed; /* those that closing it destroyed */
 	struct vb_list events;	  /* asynchronous events not yet fetched */
-	struct vb_flag event_flag;
+	struct vb_notifier event_notifier;
 	struct verbs_context verbs; /* ends with the ibv_context */
 	bool closed;
 };

@@ -6,7 +6,7 @@
 #include <search.h>
 
 #include "base/alloc.h"
-#include "memory/guard.h"
+#include "memory/nofault.h"
 #include "verbs/lab.h"
 #include "wire/ib_path.h"
 #include "wire/mpa.h"
@@ -190,7 +190,7 @@ static bool sum(struct loan *loan)
 		if (region && !vb_pin_in_place(region->entry->pin))
 			return false;
 	}
-	return vb_guarded(sum_pieces, loan);
+	return vb_nofault_call(sum_pieces, loan);
 }
 
 /* A write of one word publishes a counter or a flag, and a later value does as well. */

@@ -24,7 +24,7 @@ static void drop_event(struct vb_context *context, struct vb_event *event)
 	if (!event->object || event != &event->object->spare_event)
 		vb_free(event);
 	if (vb_list_empty(&context->events))
-		vb_flag_lower(&context->event_flag);
+		vb_notifier_clear(&context->event_notifier);
 }
 
 void vb_object_remove(struct vb_object *object)
@@ -78,7 +78,7 @@ void vb_event_raise(struct vb_context *context, struct vb_object *object,
 	vb_list_append(&context->events, &queued->in_context);
 	if (object)
 		vb_list_append(&object->events, &queued->in_object);
-	vb_flag_raise(&context->event_flag);
+	vb_notifier_set(&context->event_notifier);
 }
 
 bool vb_event_fetch(struct vb_context *context, struct ibv_async_event *event)

@@ -109,7 +109,7 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 		vb_free(created);
 		return -ENOMEM;
 	}
-	vb_guard_install();
+	vb_nofault_install();
 	device->in_use.regions++;
 	created->ibv.context = pd->ibv.context;
 	created->ibv.handle = vb_object_add(&created->object, context, &region_type);

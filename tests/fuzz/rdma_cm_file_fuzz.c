@@ -7,10 +7,10 @@
  */
 #include <string.h>
 
-#include "abi/devices.h"
-#include "abi/rdma_cm.h"
 #include "base/lock.h"
 #include "fuzz/fuzz.h"
+#include "process/devices.h"
+#include "rdma_cm/rdma_cm.h"
 #include "support/cm_sim.h"
 
 #include <fcntl.h>
@@ -185,7 +185,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	vb_lock();
 	for (int i = 0; i < 2; i++)
-		vb_flag_close_descriptor(session.channels[i]);
+		vb_notifier_close_descriptor(session.channels[i]);
 	vb_work_run(false);
 	if (!cm_sim_settle() || !cm_sim_at_rest())
 		__builtin_trap();

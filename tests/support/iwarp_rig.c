@@ -10,7 +10,7 @@
 #include "base/loop.h"
 #include "base/sys.h"
 #include "iwarp/iwarp.h"
-#include "memory/guard.h"
+#include "memory/nofault.h"
 
 enum {
 	EAGER_TURNS = 1000,
@@ -52,7 +52,7 @@ int rig_setup(void **state)
 
 	if (!vb_clock_is_virtual()) {
 		vb_clock_make_virtual();
-		vb_guard_install();
+		vb_nofault_install();
 		sigaction(SIGSEGV, NULL, &guard);
 	}
 	sigaction(SIGSEGV, &guard, NULL);

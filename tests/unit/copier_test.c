@@ -34,7 +34,7 @@ static void a_missing_page_fails_the_copy(void **state)
 		mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	assert_int_equal(mprotect(pages + 3 * page, page, PROT_NONE), 0);
-	vb_guard_install();
+	vb_nofault_install();
 	assert_true(vb_copy_bypassing(pages, pages + 2 * page, page));
 	assert_false(vb_copy_bypassing(pages, pages + 2 * page, 2 * page));
 	munmap(pages, 4 * page);

@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "abi/device_file.h"
 #include "base/alloc.h"
 #include "base/lock.h"
+#include "device_file/device_file.h"
 #include "support/cm_sim.h"
 #include "verbs/device.h"
 
@@ -103,7 +103,7 @@ static void the_umad_file_recovers(void **state)
 		uint8_t mad[VB_MAD_LEN];
 	} packet;
 
-	assert_int_equal(vb_flag_open(&file->flag), 0);
+	assert_int_equal(vb_notifier_open(&file->notifier), 0);
 	assert_int_equal(vb_umad_file.open(file, &device, 0), 0);
 	WITH_LEAST_MEMORY(vb_umad_file.ioctl(file, IB_USER_MAD_REGISTER_AGENT2, &agent));
 	drops_what_finds_no_room((32 << 20) / VB_MAD_LEN);
@@ -111,7 +111,7 @@ static void the_umad_file_recovers(void **state)
 	assert_int_equal(arrive(2), 1);
 	WITH_LEAST_MEMORY(vb_umad_file.write(file, &packet, sizeof(packet)));
 	vb_umad_file.release(file);
-	vb_flag_close(&file->flag, file->flag.fd);
+	vb_notifier_close(&file->notifier, file->notifier.fd);
 	free(file);
 }
 

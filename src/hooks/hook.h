@@ -1,0 +1,82 @@
+/* What the libc hooks share. Include it first: it switches off libc's inline wrappers. */
+#ifndef VB_HOOKS_HOOK_H
+#define VB_HOOKS_HOOK_H
+
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/stat.h>
+
+#include "base/base.h"
+#include "sysfs/sysfs.h"
+
+_Static_assert(sizeof(long) == 8, "the large-file calls are hooked as aliases of the plain ones");
+
+struct vb_hook_next {
+	const char *name;
+	void *_Atomic function;
+};
+
+/* next.c */
+void *vb_hook_find_next(struct vb_hook_next *next);
+
+/* The definition of `name` that ours hides: libc's, or another preloaded library's. */
+#define NEXT(name)                                                                                 \
+	__extension__({                                                                            \
+		static struct vb_hook_next next_hook                                               \
+			__attribute__((section("vb_hook_nexts"), aligned(16))) = { #name };        \
+		void *next_function =                                                              \
+			atomic_load_explicit(&next_hook.function, memory_order_relaxed);           \
+		(__typeof__(name) *)(next_function ? next_function                                 \
+						   : vb_hook_find_next(&next_hook));               \
+	})
+
+/* Exports the hook `name` a second time, whatever type libc's headers give `other`. */
+#define ALSO_AS(name, other) __asm__(".globl " #other "\n.set " #other ", " #name)
+
+/* Turns a negative errno into libc's convention. */
+static inline long vb_hook_result(long result)
+{
+	if (result >= 0)
+		return result;
+	errno = (int)-result;
+	return -1;
+}
+
+/* For calls that fail with NULL. */
+static inline void *vb_hook_null(int error)
+{
+	errno = -error;
+	return NULL;
+}
+
+/* path.c: which paths are ours. */
+
+struct vb_path {
+	const char *name; /* what to look up in the tree, or else to hand to libc */
+	char buffer[VB_SYSFS_PATH_MAX];
+};
+
+/*
+ * Whether `name`, taken relative to `directory`, leads into the tree. An empty name means
+ * `directory` itself. For other paths this takes no lock, allocates nothing and keeps errno.
+ */
+bool vb_path_is_ours(struct vb_path *path, int directory, const char *name);
+
+/* A descriptor from which `text` can be read. Of the open flags, only O_CLOEXEC counts. */
+int vb_path_memory_file(const char *text, int flags);
+
+/* A descriptor that stands for one of the tree's directories. */
+int vb_path_open_directory(const char *path, int flags);
+/* Makes a stand-in for one the working directory. */
+int vb_path_enter_directory(const char *path);
+
+/* open.c and stat.c: open and stat within the tree. */
+int vb_path_open(const char *path, int flags);
+ino_t vb_path_inode(const char *path);
+
+#endif

@@ -1,0 +1,115 @@
+/* Hooks that open the tree's files. */
+#include "hooks/hook.h"
+
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "device_file/device_file.h"
+
+/* What _FORTIFY_SOURCE calls. */
+int __open_2(const char *name, int flags);
+int __openat_2(int directory, const char *name, int flags);
+
+int vb_path_open(const char *path, int flags)
+{
+	bool writing = (flags & O_ACCMODE) != O_RDONLY;
+	struct vb_sysfs_entry entry;
+	int error = vb_sysfs_lookup(path, &entry);
+
+	if (error)
+		return error == -ENOENT && flags & O_CREAT ? -EACCES : error;
+	if (S_ISDIR(entry.mode))
+		return writing ? -EISDIR : vb_path_open_directory(path, flags);
+	if (flags & O_DIRECTORY)
+		return -ENOTDIR;
+	if (entry.warning)
+		vb_warn("%s", entry.warning);
+	if (S_ISCHR(entry.mode))
+		return vb_file_open(entry.ops, entry.device, entry.number, flags);
+	return writing ? -EACCES : vb_path_memory_file(entry.text, flags);
+}
+
+/* The mode argument is there only when the call may create a file. */
+static mode_t mode_argument(int flags, va_list arguments)
+{
+	return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+}
+
+VB_EXPORT int open(const char *name, int flags, ...)
+{
+	struct vb_path path;
+	va_list arguments;
+	mode_t mode;
+
+	if (vb_path_is_ours(&path, AT_FDCWD, name))
+		return (int)vb_hook_result(vb_path_open(path.name, flags));
+	va_start(arguments, flags);
+	mode = mode_argument(flags, arguments);
+	va_end(arguments);
+	return NEXT(open)(path.name, flags, mode);
+}
+ALSO_AS(open, open64);
+
+VB_EXPORT int openat(int directory, const char *name, int flags, ...)
+{
+	struct vb_path path;
+	va_list arguments;
+	mode_t mode;
+
+	if (vb_path_is_ours(&path, directory, name))
+		return (int)vb_hook_result(vb_path_open(path.name, flags));
+	va_start(arguments, flags);
+	mode = mode_argument(flags, arguments);
+	va_end(arguments);
+	return NEXT(openat)(directory, path.name, flags, mode);
+}
+ALSO_AS(openat, openat64);
+
+VB_EXPORT int __openat_2(int directory, const char *name, int flags)
+{
+	struct vb_path path;
+
+	if (vb_path_is_ours(&path, directory, name))
+		return (int)vb_hook_result(vb_path_open(path.name, flags));
+	return NEXT(__openat_2)(directory, path.name, flags);
+}
+ALSO_AS(__openat_2, __openat64_2);
+
+VB_EXPORT int __open_2(const char *name, int flags)
+{
+	return __openat_2(AT_FDCWD, name, flags);
+}
+ALSO_AS(__open_2, __open64_2);
+
+VB_EXPORT FILE *fopen(const char *name, const char *mode)
+{
+	struct vb_path path;
+	FILE *stream;
+	int fd;
+
+	if (!vb_path_is_ours(&path, AT_FDCWD, name))
+		return NEXT(fopen)(path.name, mode);
+	fd = vb_path_open(path.name, (strpbrk(mode, "wa+") ? O_RDWR : O_RDONLY) |
+					     (strchr(mode, 'e') ? O_CLOEXEC : 0));
+	if (fd < 0)
+		return vb_hook_null(fd);
+	stream = fdopen(fd, mode);
+	if (!stream)
+		close(fd);
+	return stream;
+}
+ALSO_AS(fopen, fopen64);
+
+/* Netlink would describe the host's devices, and make librdmacm expect the kernel's device file. */
+VB_EXPORT int socket(int domain, int type, int protocol)
+{
+	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
+		return (int)vb_hook_result(-EPROTONOSUPPORT);
+	return NEXT(socket)(domain, type, protocol);
+}

@@ -1,0 +1,77 @@
+/*
+ * This folder has libibverbs' entry points. Each takes the lock, calls the verbs core, and
+ * gives the answer in the convention that its manual page states.
+ */
+#ifndef VB_LIBIBVERBS_CALLS_H
+#define VB_LIBIBVERBS_CALLS_H
+
+#include "base/lock.h"
+#include "process/lab.h"
+#include "verbs/object.h"
+
+/* Evaluates a call into the core, under the lock, to its negative errno. */
+#define VB_LOCKED(call)                                                                            \
+	({                                                                                         \
+		vb_lock();                                                                         \
+		int locked_result = (call);                                                        \
+		vb_unlock();                                                                       \
+		locked_result;                                                                     \
+	})
+
+/* The error that a fault rule asks for, or else the call's own result. */
+#define VB_UNLESS(fault, call)                                                                     \
+	({                                                                                         \
+		int injected = vb_unlikely(vb_lab.verbs) ? (fault) : 0;                            \
+		vb_unlikely(injected) ? injected : (call);                                         \
+	})
+#define VB_FAULT(name) vb_fault_for_call(VB_CALL_##name, NULL)
+
+/* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
+#define VB_ON(context, call)                                                                       \
+	VB_LOCKED(vb_unlikely(vb_context_of(context)->closed) ? -EBADF : (call))
+/* Refuses a call on `owner` while its destroyer waits for acknowledgements. */
+#define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
+/* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
+#define VB_ENDING(owner, call)                                                                     \
+	VB_LOCKED((owner)->object.reclaimed ? vb_object_bury(&(owner)->object)                     \
+					    : VB_IF_ALIVE(owner, call))
+
+/* The same for the calls that `fail call=` can name. */
+#define VB_CALL(name, context, call) VB_ON(context, VB_UNLESS(VB_FAULT(name), call))
+#define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_IF_ALIVE(owner, call))
+#define VB_DESTROY(name, owner, destroy) VB_ENDING(owner, VB_UNLESS(VB_FAULT(name), destroy(owner)))
+#define VB_QP_FAULT(name, qp) vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp))
+#define VB_QP_CALL(name, qp, call)                                                                 \
+	VB_ON((qp)->context, VB_IF_ALIVE(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
+
+static inline bool vb_failed(int err)
+{
+	if (vb_likely(!err))
+		return false;
+	errno = -err;
+	return true;
+}
+
+/* "0, or the value of errno". Programs report it with perror, so errno is set as well. */
+static inline int vb_errno_value(int err)
+{
+	return vb_failed(err) ? -err : 0;
+}
+
+/* "-1 on error". */
+static inline int vb_minus_one(int err)
+{
+	return vb_failed(err) ? -1 : 0;
+}
+
+/* "A pointer, or NULL if the request fails". */
+#define VB_CREATED(err, object) (vb_failed(err) ? NULL : &(object)->ibv)
+
+/* The calls that the header's inline functions make through the context. */
+void vb_install_cq_calls(struct verbs_context *verbs);
+void vb_install_memory_calls(struct verbs_context *verbs);
+void vb_install_qp_calls(struct verbs_context *verbs);
+void vb_install_query_calls(struct verbs_context *verbs);
+void vb_install_srq_calls(struct verbs_context *verbs);
+
+#endif

@@ -1,0 +1,132 @@
+/* Finding and opening the device, and its asynchronous events. */
+#include "base/alloc.h"
+#include "libibverbs/calls.h"
+#include "process/devices.h"
+#include "verbs/cq.h"
+#include "verbs/srq.h"
+
+#undef ibv_get_device_list
+
+static int find_device(struct vb_device **device)
+{
+	int err = vb_process_device(device);
+
+	if (vb_lab.removed)
+		*device = NULL;
+	return err ? err : VB_UNLESS(VB_FAULT(ibv_get_device_list), 0);
+}
+
+VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	struct ibv_device **list = vb_alloc_array(2, sizeof(void *));
+	struct vb_device *device = NULL;
+	int err = list ? VB_LOCKED(find_device(&device)) : -ENOMEM;
+
+	if (num_devices)
+		*num_devices = !err && device;
+	if (err) {
+		vb_free(list);
+		errno = -err;
+		return NULL;
+	}
+	list[0] = device ? &device->ibv : NULL;
+	return list;
+}
+
+VB_EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	vb_free(list);
+}
+
+VB_EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return vb_device_of(device)->attr.node_guid;
+}
+
+/* "The kernel does not support indexes", which keeps programs from asking it by netlink. */
+VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}
+
+static int open_device(struct vb_device *device, struct vb_context **context)
+{
+	int err = vb_context_open(device, context);
+
+	if (!err)
+		vb_lab_use_device();
+	return err;
+}
+
+VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct vb_context *context = NULL;
+
+	if (vb_failed(VB_LOCKED(VB_UNLESS(VB_FAULT(ibv_open_device),
+					  open_device(vb_device_of(device), &context)))))
+		return NULL;
+	vb_install_cq_calls(&context->verbs);
+	vb_install_memory_calls(&context->verbs);
+	vb_install_qp_calls(&context->verbs);
+	vb_install_query_calls(&context->verbs);
+	vb_install_srq_calls(&context->verbs);
+	return &context->verbs.context;
+}
+
+VB_EXPORT int ibv_close_device(struct ibv_context *context)
+{
+	return vb_minus_one(VB_ON(context, vb_context_close(vb_context_of(context))));
+}
+
+/* No hand-over: the thread that waits here is rarely the one that polls. */
+static int await_event(struct vb_context *context, struct ibv_async_event *event)
+{
+	int err = 0;
+
+	while (!err && !vb_event_fetch(context, event))
+		err = vb_notifier_await(&context->event_notifier);
+	return err;
+}
+
+VB_EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	return vb_minus_one(VB_ON(context, await_event(vb_context_of(context), event)));
+}
+
+static struct vb_object *subject_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return &vb_cq_of(event->element.cq)->object;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return &vb_qp_of(event->element.qp)->object;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &vb_srq_of(event->element.srq)->object;
+	default:
+		return NULL;
+	}
+}
+
+VB_EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct vb_object *subject = subject_of(event);
+
+	if (!subject)
+		return;
+	vb_lock();
+	vb_object_acknowledge(subject, 1);
+	vb_unlock();
+}

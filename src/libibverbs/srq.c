@@ -1,0 +1,83 @@
+/* Shared receive queues and XRC domains. */
+#include "verbs/srq.h"
+#include "libibverbs/calls.h"
+
+static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+	struct vb_srq *srq = NULL;
+
+	return VB_CREATED(
+		VB_CALL(ibv_create_srq, context, vb_srq_create(vb_context_of(context), init, &srq)),
+		srq);
+}
+
+VB_EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	struct ibv_srq_init_attr_ex init = { .srq_context = srq_init_attr->srq_context,
+					     .attr = srq_init_attr->attr,
+					     .comp_mask = IBV_SRQ_INIT_ATTR_PD,
+					     .pd = pd };
+	struct ibv_srq *srq = create_srq_ex(pd->context, &init);
+
+	srq_init_attr->attr = init.attr;
+	return srq;
+}
+
+VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return vb_errno_value(VB_CALL_ON(ibv_modify_srq, vb_srq_of(srq),
+					 vb_srq_modify(vb_srq_of(srq), srq_attr, srq_attr_mask)));
+}
+
+VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
+{
+	return vb_errno_value(VB_ON(
+		srq->context, VB_IF_ALIVE(vb_srq_of(srq), vb_srq_query(vb_srq_of(srq), srq_attr))));
+}
+
+VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	return vb_errno_value(VB_DESTROY(ibv_destroy_srq, vb_srq_of(srq), vb_srq_destroy));
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct ibv_recv_wr *refused = wr;
+	int err = VB_CALL_ON(ibv_post_srq_recv, vb_srq_of(srq),
+			     vb_srq_post(vb_srq_of(srq), wr, &refused));
+
+	if (vb_unlikely(err) && bad_wr)
+		*bad_wr = refused;
+	return vb_errno_value(err);
+}
+
+static int get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+	if (!vb_srq_of(srq)->xrcd)
+		return vb_errno_value(-EOPNOTSUPP);
+	*number = (uint32_t)vb_srq_of(srq)->by_number.key;
+	return 0;
+}
+
+static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *init)
+{
+	struct vb_xrcd *xrcd = NULL;
+
+	return VB_CREATED(
+		VB_CALL(ibv_open_xrcd, context, vb_xrcd_open(vb_context_of(context), init, &xrcd)),
+		xrcd);
+}
+
+static int close_xrcd(struct ibv_xrcd *xrcd)
+{
+	return vb_errno_value(VB_ENDING(vb_xrcd_of(xrcd), vb_xrcd_close(vb_xrcd_of(xrcd))));
+}
+
+void vb_install_srq_calls(struct verbs_context *verbs)
+{
+	verbs->create_srq_ex = create_srq_ex;
+	verbs->get_srq_num = get_srq_num;
+	verbs->open_xrcd = open_xrcd;
+	verbs->close_xrcd = close_xrcd;
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+}

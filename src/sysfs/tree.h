@@ -1,0 +1,35 @@
+/* The shape of the tree that sysfs.c walks. */
+#ifndef VB_SYSFS_TREE_H
+#define VB_SYSFS_TREE_H
+
+#include "sysfs/sysfs.h"
+#include "verbs/device.h"
+
+/* What the path so far has chosen. */
+struct vb_sysfs_place {
+	struct vb_device *device;
+	unsigned index; /* within the last row that had several entries */
+};
+
+/* A row stands for one entry or, with `name_at`, for several. A table ends with a zeroed row. */
+struct vb_sysfs_row {
+	const char *name;
+	/* Returns false past the last entry. */
+	bool (*name_at)(const struct vb_sysfs_place *place, char *name);
+	bool (*present)(const struct vb_device *device); /* NULL: always */
+	const char *warning;				 /* for whoever opens it */
+
+	/* One of these says what it is. */
+	const struct vb_sysfs_row *children;
+	const char *text;
+	void (*show)(const struct vb_sysfs_place *place, char *text);
+	struct {
+		unsigned major, minor;
+		const struct vb_file_ops *ops;
+	} file;
+};
+
+/* Named by their whole paths. */
+extern const struct vb_sysfs_row vb_sysfs_roots[];
+
+#endif
