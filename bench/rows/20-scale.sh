@@ -14,3 +14,6 @@ row scale-qps-memory "Memory for each of them, short queues included" '<= 8'
 
 measure scale-processes MiB ours 1 all_to_all 64
 row scale-processes "Shared memory of 64 processes, each sending 1 MiB to each" '<= 1024'
+
+measure scale-register µs ours 1 registration 65536
+row scale-register "Registering and deregistering 64 KiB"

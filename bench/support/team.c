@@ -61,17 +61,35 @@ void team_run(int size, void (*member)(int rank))
 			errx(1, "a member ended with wait status %#x", status);
 }
 
+void team_unpin(void)
+{
+	cpu_set_t cores;
+
+	MUST(sched_getaffinity(getppid(), sizeof(cores), &cores) == 0);
+	MUST(sched_setaffinity(0, sizeof(cores), &cores) == 0);
+}
+
 void team_meet(void)
 {
 	pthread_barrier_wait(barrier);
 }
 
-double seconds(void)
+static double read_clock(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+double seconds(void)
+{
+	return read_clock(CLOCK_MONOTONIC);
+}
+
+double cpu_seconds(void)
+{
+	return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 int count_argument(const char *text)

@@ -14,10 +14,15 @@ void *team_share(size_t size);
 /* Runs `member` in `size` processes, and exits with status 1 if any of them fails. */
 void team_run(int size, void (*member)(int rank));
 
+/* Gives the calling member, and the threads that it then starts, all the allowed cores. */
+void team_unpin(void);
+
 /* Sleeps until every member has called it. */
 void team_meet(void);
 
 double seconds(void);
+/* What all threads of this process have used. */
+double cpu_seconds(void);
 
 /* A command-line argument, which must be a positive number. */
 int count_argument(const char *text);
