@@ -6,14 +6,15 @@
 #ifndef VB_ADAPTER_ADAPTER_H
 #define VB_ADAPTER_ADAPTER_H
 
+#include "base/device_config.h"
 #include "base/loop.h"
 #include "fabric/fabric.h"
 #include "ib/ib.h"
 #include "verbs/transport.h"
 
 /* Each is called at most once in a process, with the lock held. */
-int vb_roce_device_create(struct vb_device **device);
-int vb_ib_device_create(struct vb_device **device);
+int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device);
+int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device);
 
 struct vb_adapter;
 

@@ -89,13 +89,13 @@ static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
 	return mtu;
 }
 
-static int assemble(struct roce *roce)
+static int assemble(struct roce *roce, const char *name)
 {
 	struct vb_device *device = &roce->adapter.port.device;
 	int err = vb_netdev_choose(&roce->netdev);
 
 	if (!err)
-		err = vb_adapter_init(&roce->adapter, "vb_roce0", &roce_ops);
+		err = vb_adapter_init(&roce->adapter, name, &roce_ops);
 	if (err)
 		return err;
 	device->port.attr.active_mtu = path_mtu(&roce->netdev);
@@ -107,10 +107,10 @@ static int assemble(struct roce *roce)
 	return err;
 }
 
-int vb_roce_device_create(struct vb_device **device)
+int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device)
 {
 	struct roce *roce = vb_alloc(sizeof(*roce));
-	int err = roce ? assemble(roce) : -ENOMEM;
+	int err = roce ? assemble(roce, config->name) : -ENOMEM;
 
 	if (err)
 		vb_free(roce);

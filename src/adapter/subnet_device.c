@@ -236,7 +236,7 @@ int vb_ib_device_set_manager(struct vb_device *device, bool running)
 	return err;
 }
 
-int vb_ib_device_create(struct vb_device **device)
+int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device)
 {
 	static const struct vb_adapter_ops ops = { .joined = attach,
 						   .closed = closed,
@@ -252,7 +252,7 @@ int vb_ib_device_create(struct vb_device **device)
 	/* First, because a new hub must know our port before it hears of the port's agents. */
 	vb_fabric_add_service(&ib->service);
 
-	int err = vb_adapter_init(&ib->adapter, "vb_ib0", &ops);
+	int err = vb_adapter_init(&ib->adapter, config->name, &ops);
 
 	if (err)
 		goto remove_service;

@@ -11,9 +11,9 @@
 #define CHOICES(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
-	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_CHOICE, NULL,
-			    CHOICES("roce", "iwarp", "ib"), "roce",
-			    "the device that the program sees" },
+	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_DEVICES, NULL,
+			    vb_device_kind_names, "roce",
+			    "a device for the program to see; repeatable" },
 	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_PLACE, "NAME|DIR", NULL,
 			    "default",
 			    "keep apart from other jobs; a folder admits whoever may open it" },
@@ -89,6 +89,13 @@ static bool parse_amount(const struct vb_setting *setting, const char *value, ui
 	return (setting->kind == VB_SETTING_SIZE ? vb_parse_size : vb_parse_number)(value, amount);
 }
 
+static int check_devices(const char *value)
+{
+	struct vb_device_configs configs;
+
+	return vb_device_configs_parse(&configs, value);
+}
+
 static bool is_valid(const struct vb_setting *setting, const char *value)
 {
 	switch (setting->kind) {
@@ -96,6 +103,8 @@ static bool is_valid(const struct vb_setting *setting, const char *value)
 		return position(switch_words, value) >= 0;
 	case VB_SETTING_CHOICE:
 		return position(setting->choices, value) >= 0;
+	case VB_SETTING_DEVICES:
+		return !check_devices(value);
 	case VB_SETTING_PERCENT:
 		return vb_parse_percent(value, &(double){ 0 });
 	case VB_SETTING_NUMBER:
@@ -118,7 +127,7 @@ static void describe_values(const struct vb_setting *setting, char *text, size_t
 		snprintf(text, size, "a whole number");
 	else if (setting->kind == VB_SETTING_SIZE)
 		snprintf(text, size, "a size such as 65536, 64K or 8M");
-	else if (setting->kind != VB_SETTING_CHOICE)
+	else if (!setting->choices)
 		snprintf(text, size, "%s", setting->argument);
 	for (const char *const *word = setting->choices; word && *word && used < size; word++) {
 		const char *separator = word[1] ? ", " : " or ";
@@ -135,6 +144,11 @@ static bool check(const struct vb_setting *setting, const char *prefix, const ch
 
 	if (is_valid(setting, value))
 		return true;
+	if (setting->kind == VB_SETTING_DEVICES && check_devices(value) == -E2BIG) {
+		snprintf(complaint, size, "%s%s names too many devices: a process can have %d",
+			 prefix, name, VB_MAX_DEVICES);
+		return false;
+	}
 	describe_values(setting, values, sizeof(values));
 	snprintf(complaint, size, "%s%s cannot be '%s': it takes %s", prefix, name, value, values);
 	return false;

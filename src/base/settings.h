@@ -2,7 +2,7 @@
 #ifndef VB_BASE_SETTINGS_H
 #define VB_BASE_SETTINGS_H
 
-#include "base/base.h"
+#include "base/device_config.h"
 
 enum vb_setting_id {
 	VB_SET_DEVICE,
@@ -40,11 +40,12 @@ enum vb_setting_kind {
 	VB_SETTING_NUMBER,
 	VB_SETTING_SIZE,
 	VB_SETTING_TEXT,
-	VB_SETTING_LIST,   /* each use of the flag adds a line */
-	VB_SETTING_OUTPUT, /* a file that need not exist; the launcher makes it absolute */
-	VB_SETTING_FILE,   /* the launcher makes it absolute */
-	VB_SETTING_PLACE,  /* a name; with a slash in it, a folder that the launcher makes absolute
-			    */
+	VB_SETTING_LIST,    /* each use of the flag adds a line */
+	VB_SETTING_DEVICES, /* the same, but the first use replaces the variable */
+	VB_SETTING_OUTPUT,  /* a file that need not exist; the launcher makes it absolute */
+	VB_SETTING_FILE,    /* the launcher makes it absolute */
+	VB_SETTING_PLACE,   /* a name; with a slash in it, a folder that the launcher makes absolute
+			     */
 };
 
 struct vb_setting {
@@ -58,11 +59,6 @@ struct vb_setting {
 };
 
 /* The positions of the choices. */
-enum vb_device_kind {
-	VB_DEVICE_ROCE,
-	VB_DEVICE_IWARP,
-	VB_DEVICE_IB,
-};
 enum vb_sm_choice {
 	VB_SM_BUILTIN,
 	VB_SM_NONE,

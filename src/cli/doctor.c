@@ -52,7 +52,7 @@ static long read_number(const char *path)
 #define CALL(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
 /* Through the very library that programs get, so that its dependencies are tried as well. */
-static void check_device(void)
+static void check_devices(void)
 {
 	struct ibv_device **devices;
 	char path[PATH_MAX];
@@ -69,8 +69,8 @@ static void check_device(void)
 	devices = CALL(library, ibv_get_device_list)(NULL);
 	if (!devices || !devices[0])
 		vb_report(VB_PROBLEM, "these settings give no device");
-	else
-		vb_report(VB_FINE, "programs will see the device %s", devices[0]->name);
+	for (struct ibv_device **device = devices; device && *device; device++)
+		vb_report(VB_FINE, "programs will see the device %s", (*device)->name);
 	if (devices)
 		CALL(library, ibv_free_device_list)(devices);
 }
@@ -176,7 +176,7 @@ int vb_command_doctor(int count, char **words)
 	vb_report(VB_FINE, "this is build %s, which works only with its own processes",
 		  vb_build_id);
 	check_direct_copies();
-	check_device();
+	check_devices();
 	check_library("librdmacm.so.1", "Programs that connect by IP address", "librdmacm1");
 	check_library("libibumad.so.3", "InfiniBand management tools", "libibumad3");
 	check_roce_port();

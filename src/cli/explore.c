@@ -193,7 +193,7 @@ static bool read_options(struct exploration *exploration)
 	if (timeout && !exploration->timeout)
 		return vb_complain(false, "--timeout cannot be '%s': no run is that quick",
 				   timeout);
-	exploration->stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	exploration->stream = vb_setting_has_only(VB_DEVICE_IWARP);
 	exploration->plan = vb_plan_read();
 	return exploration->plan;
 }

@@ -13,7 +13,7 @@
 static int prepare(pid_t holder)
 {
 	vb_warn_of_idle_options();
-	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB && vb_subnet_prepare(holder))
+	if (vb_setting_has_device(VB_DEVICE_IB) && vb_subnet_prepare(holder))
 		return VB_EXIT_USAGE;
 	return vb_prepare_environment() ? 0 : VB_EXIT_FAILURE;
 }

@@ -60,27 +60,47 @@ static bool names_a_path(const struct vb_setting *setting, const char *value)
 	       (setting->kind == VB_SETTING_PLACE && strchr(value, '/'));
 }
 
+static bool check(const struct vb_setting *setting, const char *value)
+{
+	char complaint[256];
+
+	return vb_setting_check(setting - vb_settings, value, complaint, sizeof(complaint)) ||
+	       vb_complain(false, "%s", complaint);
+}
+
 static bool set(const struct vb_setting *setting, const char *value)
 {
-	const char *earlier = setting->kind == VB_SETTING_LIST ? getenv(setting->variable) : NULL;
+	return !setenv(setting->variable, value, true) ||
+	       vb_complain(false, "cannot set %s: %s", setting->variable, strerror(errno));
+}
+
+static bool adds_a_line(const struct vb_setting *setting)
+{
+	return setting->kind == VB_SETTING_LIST ||
+	       (setting->kind == VB_SETTING_DEVICES && given_as_flag[setting - vb_settings]);
+}
+
+static bool set_or_add(const struct vb_setting *setting, const char *value)
+{
+	const char *earlier = adds_a_line(setting) ? getenv(setting->variable) : NULL;
 	char *list;
 	bool done;
 
 	if (!earlier || !*earlier)
-		return !setenv(setting->variable, value, true);
+		return set(setting, value);
 	if (asprintf(&list, "%s\n%s", earlier, value) < 0)
-		return false;
-	done = !setenv(setting->variable, list, true);
+		return vb_complain(false, "out of memory");
+	done = check(setting, list) && set(setting, list);
 	free(list);
 	return done;
 }
 
 static bool store(const struct vb_setting *setting, const char *value)
 {
-	char complaint[256], directory[PATH_MAX], absolute[2 * PATH_MAX];
+	char directory[PATH_MAX], absolute[2 * PATH_MAX];
 
-	if (!vb_setting_check(setting - vb_settings, value, complaint, sizeof(complaint)))
-		return vb_complain(false, "%s", complaint);
+	if (!check(setting, value))
+		return false;
 	if (setting->kind == VB_SETTING_FILE && access(value, R_OK))
 		return vb_complain(false, "--%s %s: %s", setting->flag, value, strerror(errno));
 	/* The program may change its directory before it reads the setting. */
@@ -89,8 +109,8 @@ static bool store(const struct vb_setting *setting, const char *value)
 		snprintf(absolute, sizeof(absolute), "%s/%s", directory, value);
 		value = absolute;
 	}
-	if (!set(setting, value))
-		return vb_complain(false, "cannot set %s: %s", setting->variable, strerror(errno));
+	if (!set_or_add(setting, value))
+		return false;
 	given_as_flag[setting - vb_settings] = true;
 	return true;
 }
@@ -160,7 +180,6 @@ bool vb_parse_timeout(const char *text, uint64_t *nanoseconds)
 /* What the setting has no effect without, if that is missing; or NULL. */
 static const char *missing_for(enum vb_setting_id id)
 {
-	int device = vb_setting_choice(VB_SET_DEVICE);
 	bool uses_udp = vb_setting_on(VB_SET_WIRE) || *vb_setting_text(VB_SET_NETDEV);
 
 	switch (id) {
@@ -168,18 +187,18 @@ static const char *missing_for(enum vb_setting_id id)
 	case VB_SET_NETDEV:
 	case VB_SET_GSO:
 	case VB_SET_LOSS:
-		if (device != VB_DEVICE_ROCE)
+		if (!vb_setting_has_device(VB_DEVICE_ROCE))
 			return "--device roce";
 		return uses_udp || id == VB_SET_WIRE ? NULL : "--wire or --netdev";
 	case VB_SET_MPA_CRC:
 	case VB_SET_MPA_MARKERS:
 	case VB_SET_MPA_REVISION:
 	case VB_SET_RECV_GRACE:
-		return device == VB_DEVICE_IWARP ? NULL : "--device iwarp";
+		return vb_setting_has_device(VB_DEVICE_IWARP) ? NULL : "--device iwarp";
 	case VB_SET_TOPOLOGY:
 	case VB_SET_NODE:
 	case VB_SET_SM:
-		return device == VB_DEVICE_IB ? NULL : "--device ib";
+		return vb_setting_has_device(VB_DEVICE_IB) ? NULL : "--device ib";
 	default:
 		return NULL;
 	}

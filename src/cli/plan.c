@@ -30,7 +30,7 @@ static bool choose_seed(struct vb_plan *plan)
 struct vb_plan *vb_plan_read(void)
 {
 	static struct vb_plan plan;
-	bool stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	bool stream = vb_setting_has_only(VB_DEVICE_IWARP);
 	struct vb_text complaint = { 0 };
 
 	plan.check = vb_setting_on(VB_SET_CHECK);

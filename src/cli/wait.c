@@ -6,6 +6,7 @@
 #include "base/lock.h"
 #include "base/quantity.h"
 #include "base/settings.h"
+#include "base/text.h"
 #include "base/timer.h"
 #include "cli/cli.h"
 
@@ -35,9 +36,11 @@ static bool is_listening(uint16_t port)
 {
 	bool found;
 
-	if (vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP)
-		return table_has_listener("/proc/net/tcp", port) ||
-		       table_has_listener("/proc/net/tcp6", port);
+	if (vb_setting_has_device(VB_DEVICE_IWARP) && (table_has_listener("/proc/net/tcp", port) ||
+						       table_has_listener("/proc/net/tcp6", port)))
+		return true;
+	if (vb_setting_has_only(VB_DEVICE_IWARP))
+		return false;
 	vb_lock();
 	found = vb_cm_port_listening(port) > 0;
 	vb_unlock();
@@ -47,12 +50,16 @@ static bool is_listening(uint16_t port)
 /* The usual cause is a server that runs with other settings, so these are named. */
 static int give_up(uint16_t port, uint64_t timeout)
 {
-	bool has_fabric = vb_setting_choice(VB_SET_DEVICE) != VB_DEVICE_IWARP;
+	struct vb_device_configs devices;
+	struct vb_text settings = { 0 };
 
-	return vb_complain(
-		VB_EXIT_FAILURE, "nothing listens on port %u after %g s, with --device %s%s%s",
-		port, (double)timeout / (double)VB_SECOND, vb_setting_text(VB_SET_DEVICE),
-		has_fabric ? " --fabric " : "", has_fabric ? vb_setting_text(VB_SET_FABRIC) : "");
+	vb_setting_devices(&devices);
+	for (unsigned i = 0; i < devices.count; i++)
+		vb_text_add(&settings, " --device %s", vb_device_kind_names[devices.at[i].kind]);
+	if (!vb_setting_has_only(VB_DEVICE_IWARP))
+		vb_text_add(&settings, " --fabric %s", vb_setting_text(VB_SET_FABRIC));
+	return vb_complain(VB_EXIT_FAILURE, "nothing listens on port %u after %g s, with%s", port,
+			   (double)timeout / (double)VB_SECOND, settings.chars);
 }
 
 int vb_command_wait(int count, char **words)

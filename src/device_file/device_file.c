@@ -27,10 +27,16 @@ static bool inherited(const struct vb_file *file)
 	return file->generation != vb_fork_generation;
 }
 
+static void release_devices(struct vb_devices devices)
+{
+	for (unsigned i = 0; i < devices.count; i++)
+		vb_device_release(devices.at[i]);
+}
+
 static void release(struct vb_notifier *notifier)
 {
 	struct vb_file *file = vb_container_of(notifier, struct vb_file, notifier);
-	struct vb_device *device = file->device;
+	struct vb_devices devices = file->devices;
 
 	if (last_wait.identity == notifier->identity)
 		last_wait.ops = NULL;
@@ -40,8 +46,7 @@ static void release(struct vb_notifier *notifier)
 		file->ops->release(file);
 		vb_free(file);
 	}
-	if (device)
-		vb_device_release(device);
+	release_devices(devices);
 }
 
 static struct vb_file *file_of(struct vb_notifier *notifier)
@@ -66,7 +71,7 @@ static struct vb_file *find_again(struct vb_notifier *notifier, uint64_t identit
 
 static int open_locked(struct vb_file *file, int flags)
 {
-	int error = file->ops->open(file, file->device, flags);
+	int error = file->ops->open(file, flags);
 
 	if (error)
 		return error;
@@ -81,7 +86,7 @@ static int open_locked(struct vb_file *file, int flags)
 	return file->notifier.fd;
 }
 
-int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t number, int flags)
+int vb_file_open(const struct vb_file_ops *ops, struct vb_devices devices, dev_t number, int flags)
 {
 	struct vb_file *file;
 	int result;
@@ -92,16 +97,16 @@ int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t 
 	if (!file)
 		return -ENOMEM;
 	*file = (struct vb_file){ .ops = ops,
-				  .device = device,
+				  .devices = devices,
 				  .notifier = { .closed = release,
 						.writable = ops->polls_writable },
 				  .number = number };
 	vb_lock();
-	if (device)
-		vb_device_hold(device);
+	for (unsigned i = 0; i < devices.count; i++)
+		vb_device_hold(devices.at[i]);
 	result = open_locked(file, flags);
-	if (result < 0 && device)
-		vb_device_release(device);
+	if (result < 0)
+		release_devices(devices);
 	vb_unlock();
 	if (result < 0)
 		vb_free(file);

@@ -12,8 +12,8 @@
 
 #include "base/descriptor.h"
 #include "base/notifier.h"
+#include "verbs/devices.h"
 
-struct vb_device;
 struct vb_file;
 
 /*
@@ -24,7 +24,7 @@ struct vb_file;
 struct vb_file_ops {
 	size_t size; /* of the zeroed structure to allocate, which starts with a struct vb_file */
 	bool polls_writable;
-	int (*open)(struct vb_file *file, struct vb_device *device, int flags);
+	int (*open)(struct vb_file *file, int flags);
 	ssize_t (*read)(struct vb_file *file, void *buffer, size_t size);
 	ssize_t (*write)(struct vb_file *file, const void *buffer, size_t size);
 	int (*ioctl)(struct vb_file *file, unsigned long request, void *argument);
@@ -40,7 +40,7 @@ struct vb_file_ops {
 /* Its operations set and clear `notifier`; the rest is private to device_file.c. */
 struct vb_file {
 	const struct vb_file_ops *ops;
-	struct vb_device *device; /* which it keeps open */
+	struct vb_devices devices; /* which it keeps open */
 	struct vb_notifier notifier;
 	dev_t number;
 	uint32_t generation;
@@ -65,7 +65,7 @@ static inline bool vb_file_suspected(int fd)
 	return vb_fd_notifier(fd) != NULL;
 }
 
-int vb_file_open(const struct vb_file_ops *ops, struct vb_device *device, dev_t number, int flags);
+int vb_file_open(const struct vb_file_ops *ops, struct vb_devices devices, dev_t number, int flags);
 ssize_t vb_file_read(int fd, void *buffer, size_t size);
 ssize_t vb_file_write(int fd, const void *buffer, size_t size);
 int vb_file_ioctl(int fd, unsigned long request, void *argument);

@@ -31,7 +31,7 @@ int vb_path_open(const char *path, int flags)
 	if (entry.warning)
 		vb_warn("%s", entry.warning);
 	if (S_ISCHR(entry.mode))
-		return vb_file_open(entry.ops, entry.device, entry.number, flags);
+		return vb_file_open(entry.ops, entry.devices, entry.number, flags);
 	return writing ? -EACCES : vb_path_memory_file(entry.text, flags);
 }
 

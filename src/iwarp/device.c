@@ -142,14 +142,14 @@ static void describe_port(struct vb_device *device)
 	port->gids[0].gid.global.subnet_prefix = device->attr.node_guid;
 }
 
-int vb_iwarp_device_create(struct vb_device **created)
+int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_device **created)
 {
 	struct vb_iwarp_device *device = vb_alloc(sizeof(*device));
 
 	if (!device)
 		return -ENOMEM;
 
-	int err = vb_device_init(&device->base, "vb_iwarp0", IBV_TRANSPORT_IWARP, &transport);
+	int err = vb_device_init(&device->base, config->name, IBV_TRANSPORT_IWARP, &transport);
 
 	if (err) {
 		vb_free(device);

@@ -6,9 +6,10 @@
 #ifndef VB_IWARP_IWARP_H
 #define VB_IWARP_IWARP_H
 
+#include "base/device_config.h"
 #include "verbs/device.h"
 
 /* Reads the settings. Opens no socket and starts no thread. */
-int vb_iwarp_device_create(struct vb_device **device);
+int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_device **device);
 
 #endif

@@ -32,8 +32,7 @@ static bool native;	 /* InfiniBand, not Ethernet */
 
 static uint32_t link_type(void)
 {
-	return vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IB ? VB_LINK_TYPE_ERF
-								: VB_LINK_TYPE_ETHERNET;
+	return vb_setting_has_only(VB_DEVICE_IB) ? VB_LINK_TYPE_ERF : VB_LINK_TYPE_ETHERNET;
 }
 
 static int explain(int err, const char *path, struct vb_text *complaint)

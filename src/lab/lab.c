@@ -104,7 +104,7 @@ int vb_lab_start(void)
 	if (!vb_lab.run)
 		vb_lab.run = vb_run_join();
 	run = vb_lab.run;
-	vb_lab.stream = vb_setting_choice(VB_SET_DEVICE) == VB_DEVICE_IWARP;
+	vb_lab.stream = vb_setting_has_only(VB_DEVICE_IWARP);
 	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
 	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
 	err = start_faults_and_capture(run);

@@ -1,36 +1,38 @@
-/* Finding and opening the device, and its asynchronous events. */
+/* Finding and opening devices, and their asynchronous events. */
 #include "base/alloc.h"
 #include "libibverbs/calls.h"
-#include "process/devices.h"
+#include "process/process.h"
 #include "verbs/cq.h"
 #include "verbs/srq.h"
 
 #undef ibv_get_device_list
 
-static int find_device(struct vb_device **device)
+static int list_devices(struct ibv_device **list, int *count)
 {
-	int err = vb_process_device(device);
+	struct vb_devices devices;
+	int err = vb_process_devices(&devices);
 
-	if (vb_lab.removed)
-		*device = NULL;
-	return err ? err : VB_UNLESS(VB_FAULT(ibv_get_device_list), 0);
+	if (!err)
+		err = VB_UNLESS(VB_FAULT(ibv_get_device_list), 0);
+	for (unsigned i = 0; !err && i < devices.count; i++)
+		if (!devices.at[i]->is_removed)
+			list[(*count)++] = &devices.at[i]->ibv;
+	return err;
 }
 
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = vb_alloc_array(2, sizeof(void *));
-	struct vb_device *device = NULL;
-	int err = list ? VB_LOCKED(find_device(&device)) : -ENOMEM;
+	struct ibv_device **list = vb_alloc_array(VB_MAX_DEVICES + 1, sizeof(void *));
+	int count = 0;
+	int err = list ? VB_LOCKED(list_devices(list, &count)) : -ENOMEM;
 
 	if (num_devices)
-		*num_devices = !err && device;
-	if (err) {
-		vb_free(list);
-		errno = -err;
-		return NULL;
-	}
-	list[0] = device ? &device->ibv : NULL;
-	return list;
+		*num_devices = count;
+	if (!err)
+		return list;
+	vb_free(list);
+	errno = -err;
+	return NULL;
 }
 
 VB_EXPORT void ibv_free_device_list(struct ibv_device **list)

@@ -57,7 +57,7 @@ static void remove_device(struct vb_device *device)
 {
 	const struct ibv_async_event event = { .event_type = IBV_EVENT_DEVICE_FATAL };
 
-	vb_lab.removed = true;
+	vb_lab.removed = device->is_removed = true;
 	vb_lab_refresh();
 	vb_list_for_each(context, &device->contexts, struct vb_context, node)
 		vb_event_raise(context, NULL, &event);

@@ -8,8 +8,6 @@
 #include "libibverbs/marshal.h"
 #include "rdma_cm/rdma_cm.h"
 
-struct vb_condition vb_ucm_fetched;
-
 static void lower_if_empty(struct vb_ucm_channel *channel)
 {
 	if (vb_list_empty(&channel->events))
@@ -293,7 +291,7 @@ int vb_ucm_get_event(struct vb_ucm_command *command)
 	lower_if_empty(channel);
 	channel->last_reader = pthread_self();
 	channel->has_event_thread = !pthread_equal(channel->last_reader, channel->opener);
-	vb_wake_all(&vb_ucm_fetched);
+	vb_wake_all(&vb_process.cm.fetched);
 	return 0;
 }
 

@@ -4,13 +4,11 @@
 #include "base/alloc.h"
 #include "rdma_cm/rdma_cm.h"
 
-static struct vb_hash groups;
-
 void vb_ucm_group_destroy(struct vb_ucm_group *group)
 {
 	vb_endpoint_leave(group->id->endpoint, group);
 	vb_ucm_drop_events(group->id, group);
-	vb_hash_remove(&groups, &group->by_handle);
+	vb_hash_remove(&vb_process.cm.groups, &group->by_handle);
 	vb_list_remove(&group->node);
 	group->id->group_count--;
 	vb_free(group);
@@ -52,7 +50,7 @@ static int join(struct vb_ucm_command *command, const void *given, bool send_onl
 	group->id->group_count++;
 	group->uid = uid;
 	vb_list_append(&group->id->groups, &group->node);
-	reply.id = vb_ucm_new_handle(&groups, &group->by_handle);
+	reply.id = vb_ucm_new_handle(&vb_process.cm.groups, &group->by_handle);
 	error = vb_ucm_reply(command, response, &reply, sizeof(reply));
 	if (error)
 		vb_ucm_group_destroy(group);
@@ -82,7 +80,7 @@ int vb_ucm_join(struct vb_ucm_command *command)
 
 int vb_ucm_leave(struct vb_ucm_command *command)
 {
-	struct vb_hash_node *node = vb_hash_find(&groups, command->destroy.id);
+	struct vb_hash_node *node = vb_hash_find(&vb_process.cm.groups, command->destroy.id);
 	struct rdma_ucm_destroy_id_resp reply;
 	struct vb_ucm_group *group;
 

@@ -5,7 +5,6 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "memory/nofault.h"
-#include "process/devices.h"
 #include "process/lab.h"
 
 /* Commands that older kernel headers lack. */
@@ -17,8 +16,6 @@ enum {
 #define LEAST_HANDLE_SPAN 1024
 #define READER_GRACE (250 * VB_MILLISECOND)
 
-static struct vb_hash ids;
-
 static struct vb_ucm_channel *channel_of(struct vb_file *file)
 {
 	return vb_container_of(file, struct vb_ucm_channel, file);
@@ -26,15 +23,15 @@ static struct vb_ucm_channel *channel_of(struct vb_file *file)
 
 uint32_t vb_ucm_new_handle(struct vb_hash *table, struct vb_hash_node *node)
 {
-	static uint32_t last;
+	uint32_t *last = &vb_process.cm.last_handle;
 	/* librdmacm indexes by handle, in memory that it never frees, so handles stay small. */
 	uint32_t span = vb_power_of_two(VB_MAX(2 * table->count, LEAST_HANDLE_SPAN));
 
 	do
-		last = (last + 1) % span;
-	while (vb_hash_find(table, last));
-	vb_hash_insert(table, node, last);
-	return last;
+		*last = (*last + 1) % span;
+	while (vb_hash_find(table, *last));
+	vb_hash_insert(table, node, *last);
+	return *last;
 }
 
 int vb_ucm_reply(const struct vb_ucm_command *command, uint64_t to, const void *reply, size_t size)
@@ -54,7 +51,7 @@ struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_end
 	vb_list_init(&id->groups);
 	vb_list_init(&id->reserve);
 	vb_list_append(&channel->ids, &id->node);
-	vb_ucm_new_handle(&ids, &id->by_handle);
+	vb_ucm_new_handle(&vb_process.cm.ids, &id->by_handle);
 	endpoint->handler = vb_ucm_on_event;
 	endpoint->owner = id;
 	return id;
@@ -67,7 +64,7 @@ static void id_destroy(struct vb_ucm_id *id)
 	vb_ucm_drop_events(id, NULL);
 	vb_ucm_free_reserve(id);
 	vb_endpoint_destroy(id->endpoint);
-	vb_hash_remove(&ids, &id->by_handle);
+	vb_hash_remove(&vb_process.cm.ids, &id->by_handle);
 	vb_list_remove(&id->node);
 	vb_free(id);
 }
@@ -75,7 +72,7 @@ static void id_destroy(struct vb_ucm_id *id)
 /* Tells each ID that is bound to the device, and ends its connection. */
 static void report_removal(struct vb_device *device)
 {
-	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&ids, node));) {
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&vb_process.cm.ids, node));) {
 		struct vb_ucm_id *id = vb_container_of(node, struct vb_ucm_id, by_handle);
 		const struct vb_conn *conn = id->endpoint->conn;
 
@@ -91,7 +88,7 @@ static void report_removal(struct vb_device *device)
 
 static int id_find(struct vb_ucm_channel *channel, uint32_t handle, struct vb_ucm_id **id)
 {
-	struct vb_hash_node *node = vb_hash_find(&ids, handle);
+	struct vb_hash_node *node = vb_hash_find(&vb_process.cm.ids, handle);
 
 	if (!node)
 		return -ENOENT;
@@ -119,9 +116,9 @@ static int create(struct vb_ucm_command *command)
 	int qp_type = qp_type_of(&command->create);
 	struct rdma_ucm_create_id_resp reply;
 	struct vb_endpoint *endpoint;
-	struct vb_device *device;
+	struct vb_device *device = command->channel->file.devices.at[0];
 	struct vb_ucm_id *id;
-	int error = qp_type < 0 ? qp_type : vb_process_device(&device);
+	int error = VB_MIN(qp_type, 0);
 
 	if (!error)
 		error = vb_endpoint_create(device, command->create.ps, qp_type, &endpoint);
@@ -152,7 +149,7 @@ static int let_reader_catch_up(struct vb_ucm_command *command)
 	int error = 0;
 
 	while (!error && vb_ucm_reader_expects(command->id)) {
-		bool timed_out = vb_wait(&vb_ucm_fetched, deadline) == -ETIMEDOUT;
+		bool timed_out = vb_wait(&vb_process.cm.fetched, deadline) == -ETIMEDOUT;
 
 		/* Anything may have happened without the lock, and the channel may be gone. */
 		error = id_find(command->channel, command->destroy.id, &command->id);
@@ -347,15 +344,14 @@ static bool asks_for_event(const void *buffer, size_t size)
 	       header.cmd == RDMA_USER_CM_CMD_GET_EVENT && header.in == size - sizeof(header);
 }
 
-static int channel_open(struct vb_file *file, struct vb_device *device, int flags)
+static int channel_open(struct vb_file *file, int flags)
 {
-	static bool opened_before;
 	int error = 0;
 
-	if (vb_lab.verbs && opened_before)
+	if (vb_lab.verbs && vb_process.cm.probed)
 		error = vb_fault_for_call(VB_CALL_rdma_create_event_channel, NULL);
-	channel_of(file)->is_probe = !opened_before;
-	opened_before = true;
+	channel_of(file)->is_probe = !vb_process.cm.probed;
+	vb_process.cm.probed = true;
 	if (error)
 		return error;
 	vb_nofault_install(); /* a bad pointer in a command is EFAULT */

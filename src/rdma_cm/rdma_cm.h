@@ -13,8 +13,8 @@
 #include <pthread.h>
 #include <rdma/rdma_user_cm.h>
 
-#include "base/lock.h"
 #include "device_file/device_file.h"
+#include "process/process.h"
 
 /* enum rdma_cm_event_type, whose header cannot be included beside the kernel's. */
 enum vb_ucm_event_type {
@@ -147,7 +147,6 @@ void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group);
 void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to);
 /* Whether dropping the ID's events could leave another thread blocked on an empty channel. */
 bool vb_ucm_reader_expects(const struct vb_ucm_id *id);
-extern struct vb_condition vb_ucm_fetched; /* signalled after each event of any channel */
 int vb_ucm_get_event(struct vb_ucm_command *command);
 int vb_ucm_write_event(struct vb_ucm_command *command);
 

@@ -9,7 +9,7 @@
 #include "base/lock.h"
 #include "base/sys.h"
 #include "base/timer.h"
-#include "process/devices.h"
+#include "process/process.h"
 #include "sysfs/tree.h"
 #include "verbs/transport.h"
 
@@ -52,9 +52,9 @@ static bool advance(struct cursor *cursor, struct vb_sysfs_place *place)
 {
 	for (; cursor->row->name || cursor->row->name_at; cursor->row++, cursor->next_index = 0) {
 		const struct vb_sysfs_row *row = cursor->row;
-		struct vb_sysfs_place next = { place->device, cursor->next_index++ };
+		struct vb_sysfs_place next = { place->devices, cursor->next_index++ };
 
-		if (row->present && !row->present(place->device))
+		if (row->present && !row->present(place))
 			continue;
 		if (row->name_at && row->name_at(&next, cursor->name)) {
 			*place = next;
@@ -80,7 +80,7 @@ static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_
 	int error;
 
 	*place = (struct vb_sysfs_place){ 0 };
-	error = row ? vb_process_device(&place->device) : -ENOENT;
+	error = row ? vb_process_devices(&place->devices) : -ENOENT;
 	if (error)
 		return is_shortage(error) ? error : -ENOENT;
 	for (path += strlen(row->name); *path;) {
@@ -103,7 +103,7 @@ static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_
 /* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
 static void refresh(struct vb_device *device)
 {
-	if (device->users || device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
+	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
 	    vb_now() < device->refreshed + PORT_STATE_LIFE)
 		return;
 	vb_device_hold(device);
@@ -122,7 +122,7 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 	vb_lock();
 	error = walk(path, &place, &row);
 	if (!error && row->show) {
-		refresh(place.device);
+		refresh(vb_sysfs_device(&place));
 		row->show(&place, text);
 	}
 	vb_unlock();
@@ -131,9 +131,9 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 	*entry = (struct vb_sysfs_entry){
 		.mode = mode_of(row),
 		.warning = row->warning,
-		.number = makedev(row->file.major, row->file.minor),
+		.number = makedev(row->file.major, row->file.first_minor + place.index),
 		.ops = row->file.ops,
-		.device = place.device,
+		.devices = place.devices,
 	};
 	snprintf(entry->text, sizeof(entry->text), "%s\n", row->text ? row->text : text);
 	return 0;

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <sys/stat.h>
 
+#include "verbs/devices.h"
+
 #define VB_SYSFS_PATH_MAX 200
 #define VB_SYSFS_NAME_MAX 64
 #define VB_SYSFS_TEXT_MAX 128
@@ -22,7 +24,7 @@ struct vb_sysfs_entry {
 	/* A device file: */
 	dev_t number;
 	const struct vb_file_ops *ops;
-	struct vb_device *device;
+	struct vb_devices devices;
 };
 
 /* Whether the tree answers for this path, if only to say that the host's file is not there. */

@@ -21,7 +21,7 @@
 #define SHOW(name, ...)                                                                            \
 	static void show_##name(const struct vb_sysfs_place *place, char *text)                    \
 	{                                                                                          \
-		const struct vb_device *device = place->device;                                    \
+		const struct vb_device *device = vb_sysfs_device(place);                           \
 		__attribute__((unused)) const struct ibv_port_attr *port = &device->port.attr;     \
 		__attribute__((unused)) unsigned index = place->index;                             \
 		snprintf(text, VB_SYSFS_TEXT_MAX - 1, __VA_ARGS__);                                \
@@ -41,9 +41,17 @@ static bool is_infiniband(const struct vb_device *device)
 	return device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
 }
 
-static bool is_ethernet(const struct vb_device *device)
+static bool has_infiniband(const struct vb_sysfs_place *place)
 {
-	return !is_infiniband(device);
+	for (unsigned i = 0; i < place->devices.count; i++)
+		if (is_infiniband(place->devices.at[i]))
+			return true;
+	return false;
+}
+
+static bool lacks_infiniband(const struct vb_sysfs_place *place)
+{
+	return !has_infiniband(place);
 }
 
 SHOW(name, "%s", device->ibv.name)
@@ -88,17 +96,17 @@ static void show_groups(char *text, const void *bytes, size_t size)
 
 static void show_node_guid(const struct vb_sysfs_place *place, char *text)
 {
-	show_groups(text, &place->device->attr.node_guid, sizeof(__be64));
+	show_groups(text, &vb_sysfs_device(place)->attr.node_guid, sizeof(__be64));
 }
 
 static void show_system_guid(const struct vb_sysfs_place *place, char *text)
 {
-	show_groups(text, &place->device->attr.sys_image_guid, sizeof(__be64));
+	show_groups(text, &vb_sysfs_device(place)->attr.sys_image_guid, sizeof(__be64));
 }
 
 static void show_gid(const struct vb_sysfs_place *place, char *text)
 {
-	show_groups(text, &place->device->port.gids[place->index].gid, VB_GID_LEN);
+	show_groups(text, &vb_sysfs_device(place)->port.gids[place->index].gid, VB_GID_LEN);
 }
 
 /* Width and speed each have one bit set. */
@@ -111,9 +119,9 @@ static void show_rate(const struct vb_sysfs_place *place, char *text)
 	} speeds[] = { { 25, "SDR" },	 { 50, "DDR" },	  { 100, "QDR" },
 		       { 100, "FDR10" }, { 140, "FDR" },  { 250, "EDR" },
 		       { 500, "HDR" },	 { 1000, "NDR" }, { 2000, "XDR" } };
-	const struct ibv_port_attr *port = &place->device->port.attr;
+	const struct ibv_port_attr *port = &vb_sysfs_device(place)->port.attr;
 	unsigned width = widths[port->active_width ? __builtin_ctz(port->active_width) : 0];
-	unsigned code = VB_MAX(port->active_speed, place->device->port.active_speed_ex);
+	unsigned code = VB_MAX(port->active_speed, vb_sysfs_device(place)->port.active_speed_ex);
 	unsigned speed = code ? __builtin_ctz(code) : 0;
 	unsigned tenths = width * speeds[speed].tenths;
 
@@ -133,29 +141,61 @@ static void show_cpu_mask(const struct vb_sysfs_place *place, char *text)
 		text += snprintf(text, word_size, ",ffffffff");
 }
 
-static bool device_at(const struct vb_sysfs_place *place, char *name)
+/* Chooses the device at the place's index, counting only those that `counts` approves, if given. */
+static bool choose_device(struct vb_sysfs_place *place, bool (*counts)(const struct vb_device *))
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "%s", place->device->ibv.name);
-	return place->index == 0;
+	for (unsigned i = 0, index = 0; i < place->devices.count; i++) {
+		if ((counts && !counts(place->devices.at[i])) || index++ != place->index)
+			continue;
+		place->devices = (struct vb_devices){ &place->devices.at[i], 1 };
+		return true;
+	}
+	return false;
 }
 
-static bool gid_at(const struct vb_sysfs_place *place, char *name)
+static bool device_at(struct vb_sysfs_place *place, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "%u", place->index);
-	return (int)place->index < place->device->port.attr.gid_tbl_len;
+	if (!choose_device(place, NULL))
+		return false;
+	snprintf(name, VB_SYSFS_NAME_MAX, "%s", vb_sysfs_device(place)->ibv.name);
+	return true;
 }
 
-static bool pkey_at(const struct vb_sysfs_place *place, char *name)
+static bool uverbs_at(struct vb_sysfs_place *place, char *name)
+{
+	snprintf(name, VB_SYSFS_NAME_MAX, "uverbs%u", place->index);
+	return choose_device(place, NULL);
+}
+
+static bool umad_at(struct vb_sysfs_place *place, char *name)
+{
+	snprintf(name, VB_SYSFS_NAME_MAX, "umad%u", place->index);
+	return choose_device(place, is_infiniband);
+}
+
+static bool issm_at(struct vb_sysfs_place *place, char *name)
+{
+	snprintf(name, VB_SYSFS_NAME_MAX, "issm%u", place->index);
+	return choose_device(place, is_infiniband);
+}
+
+static bool gid_at(struct vb_sysfs_place *place, char *name)
 {
 	snprintf(name, VB_SYSFS_NAME_MAX, "%u", place->index);
-	return place->index < place->device->port.attr.pkey_tbl_len;
+	return (int)place->index < vb_sysfs_device(place)->port.attr.gid_tbl_len;
+}
+
+static bool pkey_at(struct vb_sysfs_place *place, char *name)
+{
+	snprintf(name, VB_SYSFS_NAME_MAX, "%u", place->index);
+	return place->index < vb_sysfs_device(place)->port.attr.pkey_tbl_len;
 }
 
 /* Like an adapter with one port, the device has one interface: that of its first address. */
-static bool interface_at(const struct vb_sysfs_place *place, char *name)
+static bool interface_at(struct vb_sysfs_place *place, char *name)
 {
 	struct vb_host_address first = { .interface = "lo" };
-	const char *interface = place->device->port.gids[0].interface;
+	const char *interface = vb_sysfs_device(place)->port.gids[0].interface;
 
 	if (place->index)
 		return false;
@@ -174,7 +214,7 @@ static const struct vb_sysfs_row port_rows[] = {
 				{ "port_xmit_data", .show = show_sent_data },
 				{ "port_xmit_packets", .show = show_sent_packets }) },
 	{ "gid_attrs",
-	  DIRECTORY({ "ndevs", .present = is_ethernet,
+	  DIRECTORY({ "ndevs", .present = lacks_infiniband,
 		      DIRECTORY({ .name_at = gid_at, .show = show_gid_interface }) },
 		    { "types", DIRECTORY({ .name_at = gid_at, .show = show_gid_type }) }) },
 	{ "gids", DIRECTORY({ .name_at = gid_at, .show = show_gid }) },
@@ -218,26 +258,25 @@ static const struct vb_sysfs_row mad_file_rows[] = {
 
 const struct vb_sysfs_row vb_sysfs_roots[] = {
 	{ "/sys/class/infiniband", DIRECTORY({ .name_at = device_at, .children = device_rows }) },
-	{ "/sys/class/infiniband_verbs",
-	  DIRECTORY({ "abi_version", .text = "6" },
-		    { "uverbs0", DIRECTORY({ "abi_version", .text = "1" },
-					   { "ibdev", .show = show_name }) }) },
+	{ "/sys/class/infiniband_verbs", DIRECTORY({ "abi_version", .text = "6" },
+						   { .name_at = uverbs_at,
+						     DIRECTORY({ "abi_version", .text = "1" },
+							       { "ibdev", .show = show_name }) }) },
 	/* libibumad reads the version as it opens a port. */
 	{ "/sys/class/infiniband_mad",
-	  DIRECTORY({ "abi_version", .present = is_infiniband, .text = "5" },
-		    { "abi_version", .present = is_ethernet, .text = "5",
+	  DIRECTORY({ "abi_version", .present = has_infiniband, .text = "5" },
+		    { "abi_version", .present = lacks_infiniband, .text = "5",
 		      .warning = "libibumad needs the InfiniBand subnet: run with --device ib" },
-		    { "issm0", .present = is_infiniband, .children = mad_file_rows },
-		    { "umad0", .present = is_infiniband, .children = mad_file_rows }) },
+		    { .name_at = issm_at, .children = mad_file_rows },
+		    { .name_at = umad_at, .children = mad_file_rows }) },
 	{ "/sys/class/misc/rdma_cm", DIRECTORY({ "abi_version", .text = "4" }) },
 	{ "/proc/sys/net/rdma_ucm",
 	  DIRECTORY({ "max_backlog", .text = DIGITS_OF(VB_DEFAULT_BACKLOG) }) },
-	/* uverbs0 is only there to be seen: UCX skips a device that has none. */
-	{ "/dev/infiniband", DIRECTORY({ "issm0", .present = is_infiniband,
-					 .file = { INFINIBAND_MAJOR, 64, &vb_issm_file } },
-				       { "rdma_cm", .file = { MISC_MAJOR, 58, &vb_rdma_cm_file } },
-				       { "umad0", .present = is_infiniband,
-					 .file = { INFINIBAND_MAJOR, 0, &vb_umad_file } },
-				       { "uverbs0", .file = { INFINIBAND_MAJOR, 192 } }) },
+	/* uverbsN is only there to be seen: UCX skips a device that has none. */
+	{ "/dev/infiniband",
+	  DIRECTORY({ .name_at = issm_at, .file = { INFINIBAND_MAJOR, 64, &vb_issm_file } },
+		    { "rdma_cm", .file = { MISC_MAJOR, 58, &vb_rdma_cm_file } },
+		    { .name_at = umad_at, .file = { INFINIBAND_MAJOR, 0, &vb_umad_file } },
+		    { .name_at = uverbs_at, .file = { INFINIBAND_MAJOR, 192 } }) },
 	{ 0 },
 };

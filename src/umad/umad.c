@@ -1,4 +1,4 @@
-/* /dev/infiniband/umad0, as Linux's user_mad module serves it, on the agents of mad/. */
+/* /dev/infiniband/umadN, as Linux's user_mad module serves it, on the agents of mad/. */
 #include "base/alloc.h"
 #include "base/bytes.h"
 #include "cm/cm.h"
@@ -305,12 +305,12 @@ static int umad_ioctl(struct vb_file *file, unsigned long request, void *argumen
 	}
 }
 
-static int umad_open(struct vb_file *file, struct vb_device *device, int flags)
+static int umad_open(struct vb_file *file, int flags)
 {
 	struct umad *umad = umad_of(file);
 
 	vb_list_init(&umad->unread);
-	return vb_cm_mad_port(device, &umad->port);
+	return vb_cm_mad_port(file->devices.at[0], &umad->port);
 }
 
 static void umad_release(struct vb_file *file)

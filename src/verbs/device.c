@@ -115,8 +115,6 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	ibv->transport_type = type;
 	ibv->node_type = type == IBV_TRANSPORT_IWARP ? IBV_NODE_RNIC : IBV_NODE_CA;
 	snprintf(ibv->name, sizeof(ibv->name), "%s", name);
-	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs0");
-	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs0");
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
 	snprintf(device->description, sizeof(device->description), "verbatim %s", name);
 	device->attr.node_guid = device->attr.sys_image_guid = make_guid(name);
@@ -132,9 +130,12 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	return 0;
 }
 
+/* They share the process's loop. */
+static unsigned devices_in_use;
+
 void vb_device_hold(struct vb_device *device)
 {
-	if (!device->users++)
+	if (!device->users++ && !devices_in_use++)
 		vb_loop_resume();
 }
 
@@ -148,7 +149,8 @@ void vb_device_release(struct vb_device *device)
 		device->closing(device);
 	if (device->transport->close)
 		device->transport->close(device);
-	vb_loop_stop();
+	if (!--devices_in_use)
+		vb_loop_stop();
 }
 
 void vb_device_fini(struct vb_device *device)

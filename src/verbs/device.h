@@ -68,6 +68,7 @@ struct vb_device {
 	void (*closing)(struct vb_device *device);
 	/* Optional. A fault rule has removed it, and its QPs are in Error. */
 	void (*removed)(struct vb_device *device);
+	bool is_removed;
 
 	uint32_t users;	    /* contexts, device files and native handles */
 	struct vb_hash qps; /* by number */

@@ -198,7 +198,8 @@ static void open_device(void)
 
 	vb_clock_make_virtual();
 	vb_lock();
-	require(!vb_iwarp_device_create(&device));
+	require(!vb_iwarp_device_create(&(struct vb_device_config){ .name = "vb_iwarp0" },
+					&device));
 	vb_unlock();
 	context = ibv_open_device(&device->ibv);
 	pd = ibv_alloc_pd(context);

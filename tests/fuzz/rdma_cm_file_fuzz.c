@@ -9,7 +9,6 @@
 
 #include "base/lock.h"
 #include "fuzz/fuzz.h"
-#include "process/devices.h"
 #include "rdma_cm/rdma_cm.h"
 #include "support/cm_sim.h"
 
@@ -58,12 +57,6 @@ struct session {
 	uint32_t handles[REMEMBERED];
 	unsigned handle_count;
 };
-
-int vb_process_device(struct vb_device **device)
-{
-	*device = &cm_sim.nodes[0].node->port.device;
-	return 0;
-}
 
 static void remember_new_handle(struct session *session, uint32_t command, const void *reply)
 {
@@ -166,14 +159,17 @@ static void take_loopback_address(struct sim_node *node)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct session session = { 0 };
+	struct vb_device *device;
 
 	if (!size--)
 		return 0;
 	cm_sim_start(false);
 	take_loopback_address(cm_sim.nodes[0].node);
+	device = &cm_sim.nodes[0].node->port.device;
 	vb_unlock();
 	for (int i = 0; i < 2; i++)
-		session.channels[i] = vb_file_open(&vb_rdma_cm_file, NULL, 0, O_NONBLOCK);
+		session.channels[i] = vb_file_open(
+			&vb_rdma_cm_file, (struct vb_devices){ &device, 1 }, 0, O_NONBLOCK);
 	connect_partly(&session, *data++);
 	while (size >= RECORD_HEADER) {
 		/* An odd length stands for a long one, so that the far members can be reached. */

@@ -58,7 +58,9 @@ int rig_setup(void **state)
 	sigaction(SIGSEGV, &guard, NULL);
 	sigaction(SIGBUS, &guard, NULL);
 	rig = (struct rig){ 0 };
-	assert_int_equal(LOCKED(vb_iwarp_device_create(&rig.device)), 0);
+	assert_int_equal(LOCKED(vb_iwarp_device_create(
+				 &(struct vb_device_config){ .name = "vb_iwarp0" }, &rig.device)),
+			 0);
 	rig.context = ibv_open_device(&rig.device->ibv);
 	assert_non_null(rig.context);
 	fcntl(rig.context->async_fd, F_SETFL, O_NONBLOCK);

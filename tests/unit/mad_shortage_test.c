@@ -104,7 +104,8 @@ static void the_umad_file_recovers(void **state)
 	} packet;
 
 	assert_int_equal(vb_notifier_open(&file->notifier), 0);
-	assert_int_equal(vb_umad_file.open(file, &device, 0), 0);
+	file->devices = (struct vb_devices){ &(struct vb_device *){ &device }, 1 };
+	assert_int_equal(vb_umad_file.open(file, 0), 0);
 	WITH_LEAST_MEMORY(vb_umad_file.ioctl(file, IB_USER_MAD_REGISTER_AGENT2, &agent));
 	drops_what_finds_no_room((32 << 20) / VB_MAD_LEN);
 	assert_int_equal(vb_umad_file.read(file, &packet, sizeof(packet)), sizeof(packet));

@@ -1,0 +1,44 @@
+/* What --device asks for: the devices of a process, as values that each device is created from. */
+#ifndef VB_BASE_DEVICE_CONFIG_H
+#define VB_BASE_DEVICE_CONFIG_H
+
+#include "base/base.h"
+
+#define VB_MAX_DEVICES 32
+#define VB_DEVICE_NAME_SIZE 32
+
+enum vb_device_kind {
+	VB_DEVICE_ROCE,
+	VB_DEVICE_IWARP,
+	VB_DEVICE_IB,
+	VB_DEVICE_KIND_COUNT
+};
+
+/* As the user spells them. It ends with NULL. */
+extern const char *const vb_device_kind_names[VB_DEVICE_KIND_COUNT + 1];
+
+struct vb_device_config {
+	enum vb_device_kind kind;
+	unsigned index; /* among the devices of its kind */
+	char name[VB_DEVICE_NAME_SIZE];
+};
+
+/* In the order given. */
+struct vb_device_configs {
+	unsigned count;
+	struct vb_device_config at[VB_MAX_DEVICES];
+};
+
+/*
+ * Reads descriptions that spaces or newlines separate. Fails with -EINVAL for a bad one or none,
+ * and with -E2BIG for too many.
+ */
+int vb_device_configs_parse(struct vb_device_configs *configs, const char *text);
+
+/* The devices that the settings name. */
+void vb_setting_devices(struct vb_device_configs *configs);
+bool vb_setting_has_device(enum vb_device_kind kind);
+/* Whether there is no device of another kind. */
+bool vb_setting_has_only(enum vb_device_kind kind);
+
+#endif

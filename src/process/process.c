@@ -1,0 +1,80 @@
+#include "process/process.h"
+
+#include <stdio.h>
+
+#include "adapter/adapter.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/settings.h"
+#include "iwarp/iwarp.h"
+#include "lab/capture_file.h"
+#include "process/lab.h"
+
+struct vb_process vb_process;
+
+static int (*const creators[])(const struct vb_device_config *config, struct vb_device **device) = {
+	[VB_DEVICE_ROCE] = vb_roce_device_create,
+	[VB_DEVICE_IWARP] = vb_iwarp_device_create,
+	[VB_DEVICE_IB] = vb_ib_device_create,
+};
+
+static int read_settings(struct vb_process *process)
+{
+	char complaint[256];
+
+	if (!vb_settings_check_environment(complaint, sizeof(complaint))) {
+		vb_warn("%s", complaint);
+		return -EINVAL;
+	}
+	vb_setting_devices(&process->configs);
+	return vb_lab_prepare();
+}
+
+static void name_uverbs_file(struct ibv_device *device, unsigned number)
+{
+	snprintf(device->dev_name, sizeof(device->dev_name), "uverbs%u", number);
+	snprintf(device->dev_path, sizeof(device->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+		 number);
+}
+
+static int create_next(struct vb_process *process)
+{
+	const struct vb_device_config *config = &process->configs.at[process->device_count];
+	struct vb_device *device;
+	int err = creators[config->kind](config, &device);
+
+	if (err)
+		return err;
+	name_uverbs_file(&device->ibv, process->device_count);
+	process->devices[process->device_count++] = device;
+	vb_lab_attach(device);
+	/* Creating it may have taken descriptors, and it is not open yet. */
+	vb_device_hold(device);
+	vb_device_release(device);
+	return 0;
+}
+
+/* After a failure, such as a shortage, the next call goes on from the device that failed. */
+static int create_missing(struct vb_process *process)
+{
+	int err = process->device_count ? 0 : read_settings(process);
+
+	while (!err && process->device_count < process->configs.count)
+		err = create_next(process);
+	if (err) {
+		vb_capture_file_close();
+		vb_loop_stop();
+	}
+	return err;
+}
+
+int vb_process_devices(struct vb_devices *devices)
+{
+	int err;
+
+	vb_turn_take(&vb_process.creation);
+	err = create_missing(&vb_process);
+	vb_turn_end(&vb_process.creation);
+	*devices = (struct vb_devices){ vb_process.devices, err ? 0 : vb_process.device_count };
+	return err;
+}
