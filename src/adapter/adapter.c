@@ -11,7 +11,7 @@ int vb_adapter_join(struct vb_adapter *adapter)
 {
 	if (adapter->id)
 		return 0;
-	int id = vb_fabric_join();
+	int id = vb_member_join(&adapter->member);
 	if (id < 0)
 		return id;
 	/* Set first, since the device's own part may come back here. */
@@ -37,7 +37,7 @@ static void close_device(struct vb_device *device)
 	struct vb_adapter *adapter = vb_adapter_of(device);
 
 	vb_ib_port_close(&adapter->port);
-	vb_fabric_leave();
+	vb_member_leave(&adapter->member);
 	if (adapter->ops->closed)
 		adapter->ops->closed(adapter);
 }
@@ -83,16 +83,17 @@ int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct
 /* Makes the link while the call can still fail. A missing peer shows later, as on hardware. */
 static int prepare_link(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
+	struct vb_adapter *adapter = vb_adapter_of(qp->device);
 	bool by_gid = qp->device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
 	struct vb_link *link;
 
 	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV))
 		return 0;
-	int reach = by_gid ? vb_fabric_reach(attr->ah_attr.grh.dgid.raw) : VB_REACH_FABRIC;
+	int reach = by_gid ? vb_member_reach(&adapter->member, attr->ah_attr.grh.dgid.raw)
+			   : VB_REACH_FABRIC;
 	if (reach != VB_REACH_FABRIC)
 		return VB_MIN(reach, 0);
-	int err = vb_peers_link(vb_adapter_of(qp->device)->peers, vb_range_of(attr->dest_qp_num),
-				&link);
+	int err = vb_peers_link(adapter->peers, vb_range_of(attr->dest_qp_num), &link);
 	return vb_is_shortage(err) ? err : 0;
 }
 
@@ -116,7 +117,8 @@ static void forked(struct vb_fabric_service *service)
 	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
 
 	adapter->id = 0;
-	vb_peers_forget(adapter->peers);
+	if (adapter->peers)
+		vb_peers_forget(adapter->peers);
 	vb_wire_close(adapter);
 	vb_watch_close(&adapter->address_news);
 }
@@ -129,15 +131,18 @@ static const struct vb_ib_port_ops port_ops = {
 	.qp_changed = vb_grants_qp_changed,
 };
 
-int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct vb_adapter_ops *ops)
+int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *config,
+		    const struct vb_adapter_ops *ops)
 {
 	*adapter = (struct vb_adapter){
 		.ops = ops,
+		.index = config->index,
 		.service = { .id = VB_SERVICE_CM, .receive = precede_cm, .forked = forked }
 	};
-	int err = vb_ib_port_init(&adapter->port, name, &port_ops);
+	int err = vb_ib_port_init(&adapter->port, config->name, &port_ops);
 	if (err)
 		return err;
+	vb_member_init(&adapter->member);
 	adapter->transport = *adapter->port.device.transport;
 	adapter->transport.open = open_device;
 	adapter->transport.close = close_device;
@@ -145,7 +150,7 @@ int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct v
 	adapter->transport.key_revoked = vb_grants_key_revoked;
 	adapter->port.device.transport = &adapter->transport;
 	adapter->port.device.attr.max_qp = VB_RANGE_SIZE;
-	vb_fabric_add_service(&adapter->service);
+	vb_member_add_service(&adapter->member, &adapter->service);
 	err = vb_peers_create(adapter);
 	if (!err)
 		err = vb_groups_create(adapter);
@@ -156,11 +161,12 @@ int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct v
 
 void vb_adapter_fini(struct vb_adapter *adapter)
 {
+	vb_member_fini(&adapter->member);
 	if (adapter->groups)
 		vb_groups_destroy(adapter->groups);
 	if (adapter->peers)
 		vb_peers_destroy(adapter->peers);
 	vb_watch_close(&adapter->address_news);
-	vb_fabric_remove_service(&adapter->service);
+	vb_member_remove_service(&adapter->service);
 	vb_ib_port_fini(&adapter->port);
 }

@@ -12,7 +12,10 @@
 #include "ib/ib.h"
 #include "verbs/transport.h"
 
-/* Each is called at most once in a process, with the lock held. */
+/*
+ * Hold the lock. The adapters of one process may bind the same port; a request that several could
+ * take goes to the one with the lowest index.
+ */
 int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device);
 int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device);
 
@@ -46,6 +49,10 @@ struct vb_adapter {
 	/* The rest is the adapter's own. */
 	const struct vb_adapter_ops *ops;
 	struct vb_transport transport;
+	unsigned int index;
+	struct vb_member member;
+	struct vb_cm_client *cm;
+	struct vb_smp_shortcut *shortcut; /* on InfiniBand */
 	struct vb_peers *peers;
 	struct vb_groups *groups;
 	struct vb_udp *wire; /* with --wire */
@@ -63,7 +70,8 @@ static inline struct vb_adapter *vb_adapter_of(struct vb_device *device)
 }
 
 /* Initialises `port` and its device. It starts nothing: the fabric is joined on first use. */
-int vb_adapter_init(struct vb_adapter *adapter, const char *name, const struct vb_adapter_ops *ops);
+int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *config,
+		    const struct vb_adapter_ops *ops);
 /* For an adapter that was never used. */
 void vb_adapter_fini(struct vb_adapter *adapter);
 

@@ -30,7 +30,7 @@ void vb_adapter_follow_addresses(struct vb_adapter *adapter)
 	/* Cleared first, since the port's observers may come back here. */
 	adapter->addresses_stale = false;
 	if ((adapter->ops->update_addresses && adapter->ops->update_addresses(adapter)) ||
-	    vb_fabric_announce_addresses())
+	    vb_member_announce_addresses(&adapter->member))
 		adapter->addresses_stale = true;
 }
 

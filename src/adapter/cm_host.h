@@ -5,9 +5,9 @@
 #include "adapter/adapter.h"
 
 /* Sets the device's connector, and starts nothing. Call it once, after the link layer is set. */
-void vb_cm_attach(struct vb_adapter *adapter);
+int vb_cm_attach(struct vb_adapter *adapter);
 
 /* Whether something in the fabric listens on the port: 1, 0 or a negative errno. */
-int vb_cm_port_listening(uint16_t port);
+int vb_cm_port_listening(struct vb_member *member, uint16_t port);
 
 #endif

@@ -58,7 +58,7 @@ static void commit(struct vb_link *link, size_t len)
 		message_about(&groups_of_link(link)->outgoing.to, VB_MULTICAST_PACKET);
 
 	message.len += len;
-	vb_fabric_send(&message);
+	vb_member_send(&groups_of_link(link)->adapter->member, &message);
 }
 
 /* Each packet went as it was committed. */
@@ -110,7 +110,7 @@ static int enter(struct vb_adapter *adapter, struct group *group)
 			return group->outside;
 		vb_fd_hold(&group->outside);
 	}
-	return vb_fabric_call(&message, NULL);
+	return vb_member_call(&adapter->member, &message, NULL);
 }
 
 int vb_groups_join(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid)
@@ -143,7 +143,7 @@ void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], ui
 	group_free(group);
 	/* The same GID may have been joined under another LID too. */
 	if (!find(groups, mgid))
-		vb_fabric_send(&message);
+		vb_member_send(&groups->adapter->member, &message);
 }
 
 static void rejoined(struct vb_fabric_service *service)
@@ -151,7 +151,7 @@ static void rejoined(struct vb_fabric_service *service)
 	vb_list_for_each(group, &groups_of_service(service)->joined, struct group, node) {
 		const struct vb_message message = message_about(&group->id, VB_MULTICAST_JOIN);
 
-		vb_fabric_send(&message);
+		vb_member_send(&groups_of_service(service)->adapter->member, &message);
 	}
 }
 
@@ -177,13 +177,13 @@ int vb_groups_create(struct vb_adapter *adapter)
 						      .forked = forked };
 	vb_list_init(&groups->joined);
 	vb_link_init(&groups->link, &link_ops);
-	vb_fabric_add_service(&groups->service);
+	vb_member_add_service(&adapter->member, &groups->service);
 	adapter->groups = groups;
 	return 0;
 }
 
 void vb_groups_destroy(struct vb_groups *groups)
 {
-	vb_fabric_remove_service(&groups->service);
+	vb_member_remove_service(&groups->service);
 	vb_free(groups);
 }

@@ -86,7 +86,7 @@ static void rejoined(struct vb_fabric_service *service)
 {
 	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
 	const struct vb_message request = request_for(netdev);
-	int err = vb_fabric_call(&request, NULL);
+	int err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, NULL);
 
 	if (err)
 		complain(netdev, err);
@@ -96,15 +96,14 @@ static void count_hubs_drops(struct vb_fabric_service *service, struct vb_messag
 {
 	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
 	const struct vb_network_drops *drops = vb_message_body(message, sizeof(*drops));
-	static bool warned;
 
 	if (message->type != VB_CORE_DROPS || !drops)
 		return;
 	netdev->port->device.counters.dropped_packets += (uint64_t)drops->damaged + drops->refused;
-	if (drops->damaged && !warned)
+	if (drops->damaged && !netdev->warned_of_icrc)
 		vb_warn("packets on %s fail their ICRC; RoCE cannot cross NAT or a published port",
 			netdev->name);
-	warned |= drops->damaged != 0;
+	netdev->warned_of_icrc |= drops->damaged != 0;
 }
 
 static void close_port(struct vb_fabric_service *service)
@@ -118,17 +117,17 @@ static void close_port(struct vb_fabric_service *service)
 	netdev->ipv4 = netdev->ipv6 = NULL;
 	vb_close(&netdev->keeper[0]);
 	vb_close(&netdev->keeper[1]);
-	vb_fabric_remove_service(service);
+	vb_member_remove_service(service);
 }
 
 static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *reply)
 {
 	const struct vb_message request = request_for(netdev);
-	int err = vb_fabric_call(&request, reply);
+	int err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, reply);
 
 	for (int i = 0; err == -EADDRINUSE && i < TRIES_FOR_PORT; i++) {
 		vb_nap(PAUSE_BETWEEN_TRIES);
-		err = vb_fabric_call(&request, reply);
+		err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, reply);
 	}
 	return err;
 }
@@ -162,7 +161,7 @@ int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port)
 						      .receive = count_hubs_drops,
 						      .rejoined = rejoined,
 						      .forked = close_port };
-	vb_fabric_add_service(&netdev->service);
+	vb_member_add_service(&vb_adapter_of_port(netdev->port)->member, &netdev->service);
 	int err = ask_for_port(netdev, &reply);
 	if (!err)
 		err = use_sockets(netdev, reply.fds);

@@ -11,6 +11,7 @@ struct vb_netdev {
 	struct vb_ib_port *port;
 	struct vb_udp *ipv4, *ipv6;
 	int keeper[2]; /* see hub/port.h */
+	bool warned_of_icrc;
 	struct vb_fabric_service service;
 };
 

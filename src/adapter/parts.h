@@ -37,7 +37,7 @@ int vb_addresses_open(struct vb_adapter *adapter);
 int vb_wire_open(struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);
 /* Tells the hub what peers need; a new hub must be told again. */
-int vb_wire_announce(const struct vb_adapter *adapter);
+int vb_wire_announce(struct vb_adapter *adapter);
 struct vb_udp_options vb_udp_settings(void);
 
 static inline struct vb_adapter *vb_adapter_of_port(struct vb_ib_port *port)

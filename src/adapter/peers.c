@@ -162,16 +162,13 @@ static bool is_alive(const struct peer *peer)
 	return peer && !(peer->shm ? vb_shm_hung_up(peer->shm) : vb_udp_peer_hung_up(peer->wire));
 }
 
-/* Passes on `err`, and tells the user unless it repeats the last. */
+/* Passes on `err`, and tells the user. */
 static int report(int err)
 {
-	static int reported;
-
-	if (err && err != reported)
+	if (err)
 		vb_warn("cannot link to another process: %s",
 			err == -EFBIG ? "the limit on file size (ulimit -f) must be 1 MiB or more"
 				      : strerror(-err));
-	reported = err;
 	return err;
 }
 
@@ -206,7 +203,7 @@ static int meet_other(struct vb_peers *peers, uint32_t id)
 					    .len = sizeof(id) };
 
 	peers->failure = 0;
-	int err = vb_fabric_call(&request, NULL);
+	int err = vb_member_call(&peers->adapter->member, &request, NULL);
 	if (vb_is_shortage(err))
 		return report(err);
 	return err ? err : peers->failure;
@@ -298,8 +295,7 @@ void vb_peers_forget(struct vb_peers *peers)
 
 static void rejoined(struct vb_fabric_service *service)
 {
-	const struct vb_adapter *adapter =
-		vb_container_of(service, struct vb_peers, service)->adapter;
+	struct vb_adapter *adapter = vb_container_of(service, struct vb_peers, service)->adapter;
 
 	if (adapter->wire)
 		report(vb_wire_announce(adapter));
@@ -317,7 +313,7 @@ int vb_peers_create(struct vb_adapter *adapter)
 		.id = VB_SERVICE_CORE, .receive = introduced, .rejoined = rejoined, .urgent = true
 	};
 	vb_list_init(&peers->all);
-	vb_fabric_add_service(&peers->service);
+	vb_member_add_service(&adapter->member, &peers->service);
 	adapter->peers = peers;
 	return 0;
 }
@@ -326,6 +322,6 @@ void vb_peers_destroy(struct vb_peers *peers)
 {
 	vb_peers_forget(peers);
 	vb_timer_cancel(&peers->retry);
-	vb_fabric_remove_service(&peers->service);
+	vb_member_remove_service(&peers->service);
 	vb_free(peers);
 }

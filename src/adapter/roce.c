@@ -41,7 +41,7 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 	int reach = VB_REACH_FABRIC;
 
 	if (dest_qpn != VB_QPN_MULTICAST)
-		reach = vb_fabric_reach(path->dgid);
+		reach = vb_member_reach(&adapter->member, path->dgid);
 	else if (is_network_group(netdev, path->dgid))
 		reach = VB_REACH_NETWORK;
 	if (reach < 0)
@@ -89,28 +89,28 @@ static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
 	return mtu;
 }
 
-static int assemble(struct roce *roce, const char *name)
+static int assemble(struct roce *roce, const struct vb_device_config *config)
 {
 	struct vb_device *device = &roce->adapter.port.device;
 	int err = vb_netdev_choose(&roce->netdev);
 
 	if (!err)
-		err = vb_adapter_init(&roce->adapter, name, &roce_ops);
+		err = vb_adapter_init(&roce->adapter, config, &roce_ops);
 	if (err)
 		return err;
 	device->port.attr.active_mtu = path_mtu(&roce->netdev);
 	err = update_gids(&roce->adapter);
+	if (!err)
+		err = vb_cm_attach(&roce->adapter);
 	if (err)
 		vb_adapter_fini(&roce->adapter);
-	else
-		vb_cm_attach(&roce->adapter);
 	return err;
 }
 
 int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device)
 {
 	struct roce *roce = vb_alloc(sizeof(*roce));
-	int err = roce ? assemble(roce, config->name) : -ENOMEM;
+	int err = roce ? assemble(roce, config) : -ENOMEM;
 
 	if (err)
 		vb_free(roce);

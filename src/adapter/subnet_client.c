@@ -89,6 +89,7 @@ static int read_settings(struct vb_subnet_seat *seat, bool launching)
 	vb_close(&seat->file_fd);
 	seat->file_fd = VB_MAX(fd, -1);
 	seat->request = (struct vb_subnet_request){
+		.adapter = (uint16_t)seat->index,
 		.has_file = fd >= 0,
 		.must_exist = *path && fd < 0,
 		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
@@ -99,10 +100,11 @@ static int read_settings(struct vb_subnet_seat *seat, bool launching)
 }
 
 /* `path` is the file that a refusal is about, or "". */
-static int call(const struct vb_message *request, struct vb_fabric_reply *reply, const char *path)
+static int call(struct vb_member *member, const struct vb_message *request,
+		struct vb_fabric_reply *reply, const char *path)
 {
 	const struct vb_topology_error *error = reply->body;
-	int err = vb_fabric_call(request, reply);
+	int err = vb_member_call(member, request, reply);
 	char line[32] = "";
 
 	if (err >= 0)
@@ -121,6 +123,21 @@ static int call(const struct vb_message *request, struct vb_fabric_reply *reply,
 		(void)snprintf(line, sizeof(line), "line %u: ", error->line);
 	vb_warn("%s%s%s%.*s", path, *path ? ": " : "", line, (int)sizeof(error->cause),
 		error->cause);
+	return err;
+}
+
+/* For the command, which is a member only for the one call. */
+static int call_as_visitor(const struct vb_message *request, struct vb_fabric_reply *reply,
+			   const char *path)
+{
+	struct vb_member member;
+
+	vb_lock();
+	vb_member_init(&member);
+	int err = call(&member, request, reply, path);
+
+	vb_member_fini(&member);
+	vb_unlock();
 	return err;
 }
 
@@ -154,9 +171,7 @@ int vb_subnet_prepare(pid_t holder)
 
 	if (pidfd >= 0)
 		request.fds[request.fd_count++] = pidfd;
-	vb_lock();
-	err = call(&request, &reply, path);
-	vb_unlock();
+	err = call_as_visitor(&request, &reply, path);
 	vb_close(&pidfd);
 	vb_close(&seat.file_fd);
 	/* Someone who types commands is slower than a kept topology lasts. */
@@ -178,11 +193,7 @@ int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged)
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
 
 	copy_name(cable.node, node);
-	vb_lock();
-	int err = call(&request, &reply, "");
-
-	vb_unlock();
-	return err;
+	return call_as_visitor(&request, &reply, "");
 }
 
 /* No refusal: the program may be the manager that the subnet waits for, or have come to look. */
@@ -203,7 +214,8 @@ static void warn_of(uint32_t obstacle)
 			vb_setting_text(VB_SET_FABRIC), causes[obstacle]);
 }
 
-int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome)
+int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
+		     struct vb_subnet_welcome *welcome)
 {
 	union answer answer;
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
@@ -215,7 +227,7 @@ int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welc
 		return unread;
 
 	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
-	int err = call(&request, &reply, path);
+	int err = call(member, &request, &reply, path);
 
 	if (err < 0)
 		return err;

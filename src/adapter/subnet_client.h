@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 struct vb_device;
+struct vb_member;
 
 /*
  * For the command, which calls these two without the lock. The first loads or joins the subnet that
@@ -19,10 +20,12 @@ int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged);
 struct vb_subnet_seat {
 	struct vb_subnet_request request;
 	int file_fd;
+	unsigned int index; /* among the host's adapters */
 };
 
 /* Takes a place on the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */
-int vb_subnet_attach(struct vb_subnet_seat *seat, struct vb_subnet_welcome *welcome);
+int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
+		     struct vb_subnet_welcome *welcome);
 
 /* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. */
 int vb_ib_device_set_manager(struct vb_device *device, bool running);

@@ -26,6 +26,7 @@ struct ib_device {
 	struct vb_subnet_seat seat;
 	struct vb_subnet_port_status status;
 	struct vb_subnet_shared *shared;
+	struct vb_smp_shortcut shortcut;
 	struct vb_hash verdicts;
 	uint8_t is_manager;
 };
@@ -40,9 +41,10 @@ static void forget_verdicts(struct ib_device *ib)
 	vb_hash_free_all(&ib->verdicts, offsetof(struct verdict, node));
 }
 
-static int ask(enum vb_subnet_message type, const void *body, size_t len)
+static int ask(struct ib_device *ib, enum vb_subnet_message type, const void *body, size_t len)
 {
-	return vb_fabric_call(
+	return vb_member_call(
+		&ib->adapter.member,
 		&(struct vb_message){
 			.service = VB_SERVICE_SUBNET, .type = type, .body = body, .len = len },
 		NULL);
@@ -58,7 +60,7 @@ static int judge(struct ib_device *ib, struct vb_subnet_reach reach)
 	if (ib->verdicts.count == MAX_VERDICTS)
 		forget_verdicts(ib);
 
-	int status = ask(VB_SUBNET_REACH, &reach, sizeof(reach));
+	int status = ask(ib, VB_SUBNET_REACH, &reach, sizeof(reach));
 
 	if (status == -EACCES) {
 		vb_lab_explain("packets with P_Key 0x%04x do not reach LID %u: a port on the way "
@@ -168,7 +170,7 @@ static void share_memory(struct ib_device *ib, int fd)
 		vb_sys(SYS_munmap, ib->shared, sizeof(*ib->shared));
 	ib->shared = memory < 0 ? NULL : vb_pointer((uint64_t)memory);
 	ib->adapter.port.traffic = ib->shared ? ib->shared->traffic : NULL;
-	vb_slot_use(ib->shared ? &ib->shared->slot : NULL);
+	ib->shortcut.slot = ib->shared ? &ib->shared->slot : NULL;
 	vb_close(&fd);
 }
 
@@ -177,7 +179,7 @@ static int attach(struct vb_adapter *adapter)
 	struct ib_device *ib = ib_device_of(adapter);
 	struct vb_device *device = &adapter->port.device;
 	struct vb_subnet_welcome welcome;
-	int shared_fd = vb_subnet_attach(&ib->seat, &welcome);
+	int shared_fd = vb_subnet_attach(&adapter->member, &ib->seat, &welcome);
 
 	if (shared_fd < 0)
 		return shared_fd;
@@ -204,7 +206,7 @@ static void rejoined(struct vb_fabric_service *service)
 	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
 
 	if (attach(&ib->adapter) == 0 && ib->is_manager)
-		ask(VB_SUBNET_MANAGER, &ib->is_manager, 1);
+		ask(ib, VB_SUBNET_MANAGER, &ib->is_manager, 1);
 }
 
 static void forked(struct vb_fabric_service *service)
@@ -230,7 +232,7 @@ int vb_ib_device_set_manager(struct vb_device *device, bool running)
 	int err = running && ib->is_manager ? -EBUSY : vb_adapter_join(&ib->adapter);
 
 	if (!err)
-		err = ask(VB_SUBNET_MANAGER, &wanted, 1);
+		err = ask(ib, VB_SUBNET_MANAGER, &wanted, 1);
 	if (!err || !running)
 		ib->is_manager = wanted;
 	return err;
@@ -249,24 +251,25 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 	ib->service = (struct vb_fabric_service){
 		.id = VB_SERVICE_SUBNET, .receive = receive, .rejoined = rejoined, .forked = forked
 	};
-	/* First, because a new hub must know our port before it hears of the port's agents. */
-	vb_fabric_add_service(&ib->service);
+	ib->seat.index = config->index;
 
-	int err = vb_adapter_init(&ib->adapter, config->name, &ops);
+	int err = vb_adapter_init(&ib->adapter, config, &ops);
 
 	if (err)
-		goto remove_service;
+		goto free_device;
+	ib->adapter.shortcut = &ib->shortcut;
+	/* Before the CM's: a new hub must know our port before it hears of the port's agents. */
+	vb_member_add_service(&ib->adapter.member, &ib->service);
 	err = vb_adapter_join(&ib->adapter); /* now, since even its GUID is the subnet's to say */
+	if (!err)
+		err = vb_cm_attach(&ib->adapter);
 	if (err)
 		goto fini_adapter;
-	vb_cm_attach(&ib->adapter);
 	*device = &ib->adapter.port.device;
 	return 0;
 fini_adapter:
-	vb_fabric_leave();
 	vb_adapter_fini(&ib->adapter);
-remove_service:
-	vb_fabric_remove_service(&ib->service);
+free_device:
 	vb_close(&ib->seat.file_fd);
 	vb_free(ib);
 	return err;

@@ -32,15 +32,17 @@ static int bind_loopback(uint16_t *port)
 	return fd;
 }
 
-int vb_wire_announce(const struct vb_adapter *adapter)
+int vb_wire_announce(struct vb_adapter *adapter)
 {
-	return vb_fabric_announce_wire(adapter->wire_port, vb_udp_memory(adapter->wire));
+	return vb_member_announce_wire(&adapter->member, adapter->wire_port,
+				       vb_udp_memory(adapter->wire));
 }
 
-static int ask_for_memory(void)
+static int ask_for_memory(struct vb_adapter *adapter)
 {
 	struct vb_fabric_reply reply = { .fds = { -1 } };
-	int err = vb_fabric_call(
+	int err = vb_member_call(
+		&adapter->member,
 		&(struct vb_message){ .service = VB_SERVICE_CORE, .type = VB_CORE_WIRE_MEMORY },
 		&reply);
 
@@ -55,7 +57,7 @@ static int open_port(struct vb_adapter *adapter)
 
 	options.loopback = true;
 	options.gro = options.gso;
-	options.memory = ask_for_memory();
+	options.memory = ask_for_memory(adapter);
 	if (options.memory < 0)
 		return options.memory;
 

@@ -32,7 +32,7 @@ static bool table_has_listener(const char *path, uint16_t port)
 	return found;
 }
 
-static bool is_listening(uint16_t port)
+static bool is_listening(struct vb_member *member, uint16_t port)
 {
 	bool found;
 
@@ -42,9 +42,21 @@ static bool is_listening(uint16_t port)
 	if (vb_setting_has_only(VB_DEVICE_IWARP))
 		return false;
 	vb_lock();
-	found = vb_cm_port_listening(port) > 0;
+	found = vb_cm_port_listening(member, port) > 0;
 	vb_unlock();
 	return found;
+}
+
+static bool await_listener(struct vb_member *member, uint16_t port, uint64_t deadline)
+{
+	for (useconds_t pause = FIRST_PAUSE_MICROSECONDS; !is_listening(member, port);
+	     pause += pause / 4) {
+		if (vb_now() >= deadline)
+			return false;
+		pause = VB_MIN(pause, LONGEST_PAUSE_MICROSECONDS);
+		usleep(pause);
+	}
+	return true;
 }
 
 /* The usual cause is a server that runs with other settings, so these are named. */
@@ -66,7 +78,9 @@ int vb_command_wait(int count, char **words)
 {
 	const char *port_text = vb_own_option("port", NULL);
 	const char *timeout_text = vb_own_option("timeout", DEFAULT_TIMEOUT);
-	uint64_t port, timeout, deadline;
+	uint64_t port, timeout;
+	struct vb_member member;
+	bool found;
 
 	if (count)
 		return vb_complain(VB_EXIT_USAGE, "wait takes only options, not '%s'", words[0]);
@@ -77,12 +91,12 @@ int vb_command_wait(int count, char **words)
 				   port_text);
 	if (!vb_parse_timeout(timeout_text, &timeout))
 		return VB_EXIT_USAGE;
-	deadline = vb_now() + timeout;
-	for (useconds_t pause = FIRST_PAUSE_MICROSECONDS; !is_listening(port); pause += pause / 4) {
-		if (vb_now() >= deadline)
-			return give_up(port, timeout);
-		pause = VB_MIN(pause, LONGEST_PAUSE_MICROSECONDS);
-		usleep(pause);
-	}
-	return 0;
+	vb_lock();
+	vb_member_init(&member);
+	vb_unlock();
+	found = await_listener(&member, port, vb_now() + timeout);
+	vb_lock();
+	vb_member_fini(&member);
+	vb_unlock();
+	return found ? 0 : give_up(port, timeout);
 }

@@ -6,7 +6,7 @@
 
 enum vb_cm_hub_type {
 	VB_CM_HUB_DATAGRAM,	 /* vb_cm_datagram, in both directions */
-	VB_CM_HUB_HELLO,	 /* uint64_t naming the network namespace; the ledger, if any */
+	VB_CM_HUB_HELLO,	 /* vb_cm_hello, and the ledger, if any */
 	VB_CM_HUB_CLAIM_AGENT,	 /* vb_cm_agent_claim */
 	VB_CM_HUB_RELEASE_AGENT, /* vb_cm_agent_claim */
 	VB_CM_HUB_BIND,		 /* vb_cm_binding; the status is the port, if the hub chose it */
@@ -19,6 +19,12 @@ enum vb_cm_hub_type {
 	VB_CM_HUB_LOOK_FOR,	   /* vb_cm_set of an earlier hub's members */
 	VB_CM_HUB_GONE,		   /* from the hub: uint32_t, one of those that is dead */
 	VB_CM_HUB_TYPE_COUNT
+};
+
+struct vb_cm_hello {
+	uint64_t net_namespace, pid_namespace; /* inode numbers */
+	uint32_t pid;
+	uint32_t adapter; /* its index among the process's of its kind */
 };
 
 struct vb_cm_datagram {

@@ -7,38 +7,31 @@
 #include "fabric/core.h"
 #include "fabric/fabric.h"
 
-#define REMEMBERED 64
 /* A container with that address may join. */
 #define NETWORK_ANSWER_LIFE VB_SECOND
 
-struct answer {
-	uint8_t gid[VB_GID_LEN];
-	enum vb_reach reach;
-	uint64_t expires;
-};
-
-static bool belongs_to_a_container(const uint8_t gid[VB_GID_LEN])
+static bool belongs_to_a_container(struct vb_member *member, const uint8_t gid[VB_GID_LEN])
 {
 	const struct vb_message question = {
 		.service = VB_SERVICE_CORE, .type = VB_CORE_HAS_GID, .body = gid, .len = VB_GID_LEN
 	};
 
-	return strchr(vb_setting_text(VB_SET_FABRIC), '/') && vb_fabric_call(&question, NULL) > 0;
+	return strchr(vb_setting_text(VB_SET_FABRIC), '/') &&
+	       vb_member_call(member, &question, NULL) > 0;
 }
 
-static struct answer *remembered(const uint8_t gid[VB_GID_LEN])
+static struct vb_reach_answer *remembered(struct vb_member *member, const uint8_t gid[VB_GID_LEN])
 {
-	static struct answer answers[REMEMBERED];
 	unsigned int hash = 0;
 
 	for (int i = 0; i < VB_GID_LEN; i++)
 		hash = hash * 31 + gid[i];
-	return &answers[hash % REMEMBERED];
+	return &member->answers[hash % VB_COUNT(member->answers)];
 }
 
-int vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
+int vb_member_reach(struct vb_member *member, const uint8_t gid[VB_GID_LEN])
 {
-	struct answer *answer = remembered(gid);
+	struct vb_reach_answer *answer = remembered(member, gid);
 	bool known = answer->expires && memcmp(answer->gid, gid, VB_GID_LEN) == 0;
 	char text[VB_ADDRESS_TEXT_LEN];
 	union vb_address address;
@@ -48,16 +41,17 @@ int vb_fabric_reach(const uint8_t gid[VB_GID_LEN])
 		return answer->reach;
 	int err = vb_gid_check_local(gid);
 	if (err && err != -EADDRNOTAVAIL)
-		return known ? (int)answer->reach : err;
+		return known ? answer->reach : err;
 	enum vb_reach reach = *vb_setting_text(VB_SET_NETDEV) ? VB_REACH_NETWORK : VB_REACH_NONE;
-	if (!err || belongs_to_a_container(gid))
+	if (!err || belongs_to_a_container(member, gid))
 		reach = VB_REACH_FABRIC;
 	vb_address_from_gid(&address, gid);
 	if (reach == VB_REACH_NONE && !known)
 		vb_warn("%s is not on this host; to reach other hosts, run with --netdev IFACE or "
 			"--netdev auto",
 			vb_address_text(&address, text));
-	*answer = (struct answer){ .reach = reach, .expires = vb_now() + NETWORK_ANSWER_LIFE };
+	*answer = (struct vb_reach_answer){ .reach = reach,
+					    .expires = vb_now() + NETWORK_ANSWER_LIFE };
 	memcpy(answer->gid, gid, VB_GID_LEN);
 	return reach;
 }

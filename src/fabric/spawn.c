@@ -50,7 +50,7 @@ static bool try_beside(char program[PATH_MAX], const char *file, const char *rel
 	       vb_sys(SYS_faccessat, AT_FDCWD, program, X_OK) == 0;
 }
 
-/* It lies beside the library; programs that contain the library are in a neighbour of lib/. */
+/* It lies beside the library; programs that contain the library are near lib/. */
 static bool find_hub(char program[PATH_MAX])
 {
 	static const char anchor;
@@ -60,7 +60,8 @@ static bool find_hub(char program[PATH_MAX])
 	if (dladdr(&anchor, &library) && try_beside(program, library.dli_fname, HUB_PROGRAM))
 		return true;
 	vb_sys(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", self, sizeof(self) - 1);
-	return try_beside(program, self, "../lib/verbatim/" HUB_PROGRAM);
+	return try_beside(program, self, "../lib/verbatim/" HUB_PROGRAM) ||
+	       try_beside(program, self, "../../lib/verbatim/" HUB_PROGRAM);
 }
 
 static bool concerns_hub(const char *variable)

@@ -36,7 +36,8 @@ static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_mad_
 {
 	vb_list_for_each(agent, &agents, struct agent, link)
 		if (vb_mad_filters_overlap(&agent->claim.filter, filter) &&
-		    vb_hub_cm_same_port(agent->client, client))
+		    vb_hub_cm_same_port(agent->client, client) &&
+		    !vb_hub_cm_are_siblings(agent->client, client))
 			return true;
 	return vb_mad_filters_overlap(&vb_cm_filter, filter);
 }

@@ -10,7 +10,7 @@
 /* A member that has said hello. */
 struct vb_hub_cm_client {
 	struct vb_hub_member *member;
-	uint64_t namespace;
+	struct vb_cm_hello hello;
 	int ledger_fd;
 	struct vb_list bindings;
 	struct vb_list memberships;
@@ -32,13 +32,37 @@ static inline uint64_t vb_hub_cm_port(const struct vb_hub_cm_client *client)
 	return vb_hub_subnet_port_guid(client->member);
 }
 
+static inline bool vb_hub_cm_same_host(const struct vb_hub_cm_client *a,
+				       const struct vb_hub_cm_client *b)
+{
+	return a->hello.net_namespace == b->hello.net_namespace;
+}
+
 /* Whether two clients share one QP 1: containers each have a RoCE port of their own. */
 static inline bool vb_hub_cm_same_port(const struct vb_hub_cm_client *a,
 				       const struct vb_hub_cm_client *b)
 {
 	uint64_t port = vb_hub_cm_port(a);
 
-	return port == vb_hub_cm_port(b) && (port || a->namespace == b->namespace);
+	return port == vb_hub_cm_port(b) && (port || vb_hub_cm_same_host(a, b));
+}
+
+/* Two adapters of one process, which itself keeps what it binds on them apart. */
+static inline bool vb_hub_cm_are_siblings(const struct vb_hub_cm_client *a,
+					  const struct vb_hub_cm_client *b)
+{
+	return a->hello.pid == b->hello.pid && a->hello.pid_namespace == b->hello.pid_namespace &&
+	       a->hello.adapter != b->hello.adapter;
+}
+
+/* Among those that could serve: a client on the asker's own host, then a process's first adapter.
+ */
+static inline int vb_hub_cm_rank(const struct vb_hub_cm_client *client,
+				 const struct vb_hub_cm_client *asker)
+{
+	int rank = UINT16_MAX - (int)VB_MIN(client->hello.adapter, UINT16_MAX - 1U);
+
+	return asker && vb_hub_cm_same_host(client, asker) ? rank + UINT16_MAX : rank;
 }
 
 /* A datagram that has reached a port. */

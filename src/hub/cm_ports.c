@@ -43,10 +43,12 @@ static struct claim *next_claim(const struct claim *claim)
 static bool share_ports(const struct vb_hub_cm_client *a, const struct vb_hub_cm_client *b,
 			uint64_t service_id)
 {
+	if (vb_hub_cm_are_siblings(a, b))
+		return false;
 	if (vb_hub_cm_same_port(a, b))
 		return true;
-	return vb_cm_is_ip_service(service_id) && a->namespace == b->namespace &&
-	       vb_hub_cm_port(a) && vb_hub_cm_port(b);
+	return vb_cm_is_ip_service(service_id) && vb_hub_cm_same_host(a, b) && vb_hub_cm_port(a) &&
+	       vb_hub_cm_port(b);
 }
 
 static struct claim *own_claim(const struct vb_hub_cm_client *client,
@@ -220,7 +222,7 @@ int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body)
 		if (vb_hub_cm_port(claim->client) &&
 		    vb_cm_binding_accepts(&claim->binding, target) &&
 		    vb_hub_member_has_gid(claim->client->member, target->address) &&
-		    (!best || claim->client->namespace == client->namespace))
+		    (!best || vb_hub_cm_rank(claim->client, client) > vb_hub_cm_rank(best, client)))
 			best = claim->client;
 	if (!best && former->service_id == target->service_id)
 		best = vb_hub_cm_client(vb_hub_find(former->member));

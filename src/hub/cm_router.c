@@ -48,7 +48,7 @@ int vb_hub_cm_fit(const struct vb_hub_cm_client *client, const struct vb_hub_arr
 	if (!vb_hub_member_has_gid(client->member, arrival->datagram.peer.local_gid))
 		return 0;
 	/* Containers have the same loopback addresses: the sender's own container comes first. */
-	return 1 + (arrival->sender && arrival->sender->namespace == client->namespace);
+	return vb_hub_cm_rank(client, arrival->sender);
 }
 
 static struct vb_hub_cm_client *client_on_port(uint32_t id, const struct vb_hub_arrival *arrival)

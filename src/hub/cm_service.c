@@ -70,11 +70,11 @@ static struct vb_hub_cm_client *client_for(struct vb_hub_member *member)
 
 static int take_hello(struct vb_hub_cm_client *client, struct vb_message *hello)
 {
-	const uint64_t *namespace = vb_message_body(hello, sizeof(*namespace));
+	const struct vb_cm_hello *body = vb_message_body(hello, sizeof(*body));
 
-	if (!namespace)
+	if (!body)
 		return -EINVAL;
-	client->namespace = *namespace;
+	client->hello = *body;
 	vb_close(&client->ledger_fd);
 	client->ledger_fd = vb_message_take_fd(hello, 0);
 	/* Only memory files have seals, and reading one cannot block. */

@@ -89,6 +89,12 @@ static int build(const struct vb_subnet_request *request, int file_fd,
 	}
 	if (parse(instance, error))
 		return -EINVAL;
+	instance->described_nodes = instance->topology.node_count;
+	if (file_fd < 0) {
+		vb_topology_free(&instance->topology);
+		if (vb_topology_with_spares(&instance->topology, error))
+			return -EINVAL;
+	}
 	instance->subnet = vb_subnet_create(&instance->topology, !request->unmanaged, ops, NULL);
 	return instance->subnet ? 0 : vb_topology_out_of_memory(error);
 }
@@ -108,7 +114,7 @@ static int check_file(int file_fd, uint64_t *host_guid, struct vb_topology_error
 				"it conflicts with the different topology, of %u "
 				"nodes, that this fabric already runs; leave out "
 				"--topology to join that, or choose another --fabric",
-				vb_hub_subnet.topology.node_count);
+				vb_hub_subnet.described_nodes);
 		if (!err)
 			*host_guid = vb_topology_find_host(&other.topology, "", error)->guid;
 	}
@@ -154,6 +160,16 @@ static const struct vb_topology_port *find_host(const char *name, uint64_t defau
 	return place;
 }
 
+/* Once only, so that `verbatim link` has the last word. */
+static void plug_in_spare(const struct vb_topology_port *place)
+{
+	if (!place->unplugged || vb_hub_subnet.spares_in_use >> place->node->index & 1)
+		return;
+	vb_hub_subnet.spares_in_use |= 1U << place->node->index;
+	vb_subnet_set_cable(vb_subnet_port(vb_hub_subnet.subnet, place), true);
+	vb_work_run(false); /* the manager's sweep */
+}
+
 const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_request *request,
 						     int file_fd, const struct vb_subnet_ops *ops,
 						     struct vb_topology_error *error)
@@ -169,10 +185,14 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 				   : build(request, file_fd, ops, error)))
 		place = find_host(request->node,
 				  request->port_guid ? request->port_guid : host_guid, error);
+	if (place && request->adapter && place->guid != request->port_guid)
+		place = vb_topology_find_sibling(&vb_hub_subnet.topology, place, request->adapter,
+						 error);
 	if (!place) {
 		vb_hub_subnet_release();
 		return NULL;
 	}
+	plug_in_spare(place);
 	vb_hub_subnet.keep |= request->keep;
 	vb_hub_subnet.recabled = false;
 	return place;

@@ -14,6 +14,8 @@ struct vb_subnet_instance {
 	const void *file;
 	size_t file_len;
 	int file_fd;
+	uint32_t described_nodes; /* without the spare adapters */
+	uint32_t spares_in_use;	  /* by node index */
 	unsigned users;
 	bool had_manager; /* a program, such as opensm */
 	bool keep;

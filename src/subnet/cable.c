@@ -78,7 +78,8 @@ void vb_link_power_on(struct vb_subnet_port *port)
 	set_up(port, place->width, place->speed);
 	if (port->number == 0 && !place->node->enhanced_port0)
 		vb_port_set(port, VB_PI_STATE, VB_LINK_ACTIVE);
-	if (port->number != 0 && !port->peer)
+	port->unplugged = place->unplugged;
+	if (port->number != 0 && (!port->peer || port->unplugged))
 		set_down(port);
 }
 

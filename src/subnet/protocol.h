@@ -34,7 +34,8 @@ struct vb_subnet_request {
 	uint8_t unmanaged;
 	uint8_t keep; /* for a while after its last user, so that a script's next run can join it */
 	uint8_t rejoining; /* after a restart of the hub: take the subnet as it is */
-	uint8_t reserved[3];
+	uint8_t reserved;
+	uint16_t adapter; /* 0 for the node itself, or which other adapter of the node's host */
 };
 
 /* What others have done to the subnet, that a newcomer would not expect. */

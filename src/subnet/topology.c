@@ -13,6 +13,26 @@ const char vb_default_topology[] = "Switch 8 \"switch1\"\n"
 				   "[1] \"host1\"[1]\n"
 				   "Ca 1 \"host1\"\n";
 
+#define SPARE(port, index)                                                                         \
+	"Ca 1 \"spare" #index "\" # \"host1 vb_ib" #index "\"\n[1] \"switch1\"[" #port "]\n"
+
+int vb_topology_with_spares(struct vb_topology *topology, struct vb_topology_error *error)
+{
+	static const char spares[] =
+		SPARE(2, 1) SPARE(3, 2) SPARE(4, 3) SPARE(5, 4) SPARE(6, 5) SPARE(7, 6) SPARE(8, 7);
+	char text[sizeof(vb_default_topology) + sizeof(spares)];
+	int len = snprintf(text, sizeof(text), "%s%s", vb_default_topology, spares);
+	int err = vb_topology_parse(topology, text, (size_t)len, error);
+
+	for (uint32_t i = 2; !err && i < topology->node_count; i++) {
+		struct vb_topology_port *port = &topology->nodes[i]->ports[1];
+
+		port->unplugged = port->peer->unplugged = true;
+		port->lid = (uint16_t)(i + 1); /* in whatever order they are plugged in */
+	}
+	return err;
+}
+
 int vb_topology_fail(struct vb_topology_error *error, uint32_t line, const char *format, ...)
 {
 	va_list arguments;
@@ -235,4 +255,29 @@ const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *t
 	const struct vb_topology_port *port = port_with_guid(node, name_as_guid(name));
 
 	return port ? port : first_cabled_port(node);
+}
+
+const struct vb_topology_port *vb_topology_find_sibling(const struct vb_topology *topology,
+							const struct vb_topology_port *first,
+							unsigned int index,
+							struct vb_topology_error *error)
+{
+	const char *host = first->node->description;
+	size_t len = strcspn(host, " ");
+	unsigned int count = 1;
+
+	for (uint32_t i = 0; i < topology->node_count; i++) {
+		const struct vb_topology_node *node = topology->nodes[i];
+
+		if (node->type == VB_NODE_ADAPTER && node != first->node &&
+		    strcspn(node->description, " ") == len &&
+		    !strncmp(node->description, host, len) && count++ == index)
+			return first_cabled_port(node);
+	}
+	vb_topology_fail(
+		error, 0,
+		"vb_ib%u needs another adapter whose description starts with \"%.*s\", and "
+		"the topology has only %u",
+		index, (int)len, host, count);
+	return NULL;
 }

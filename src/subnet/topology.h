@@ -26,7 +26,8 @@ struct vb_topology_port {
 	uint16_t speed; /* enum vb_link_speed */
 	uint8_t lmc;
 	uint8_t number;
-	uint8_t width; /* enum vb_link_width */
+	uint8_t width;	/* enum vb_link_width */
+	bool unplugged; /* its cable starts out pulled */
 };
 
 struct vb_topology_node {
@@ -62,6 +63,8 @@ extern const char vb_default_topology[];
 /* Fails with -EINVAL or -ENOMEM, and then fills in `error` and leaves nothing to free. */
 int vb_topology_parse(struct vb_topology *topology, const void *file, size_t len,
 		      struct vb_topology_error *error);
+/* The default one, and a further adapter of its host, unplugged, at each free port. */
+int vb_topology_with_spares(struct vb_topology *topology, struct vb_topology_error *error);
 void vb_topology_free(struct vb_topology *topology);
 
 /* Equal for files that describe the same hardware, whatever their order, layout and LIDs. */
@@ -83,6 +86,15 @@ const struct vb_topology_port *vb_topology_find_port(const struct vb_topology *t
 const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *topology,
 						     const char *name,
 						     struct vb_topology_error *error);
+
+/*
+ * The port of the `index`th other adapter, counted from 1, on the host that has `first`. A host's
+ * adapters share the first word of their descriptions.
+ */
+const struct vb_topology_port *vb_topology_find_sibling(const struct vb_topology *topology,
+							const struct vb_topology_port *first,
+							unsigned int index,
+							struct vb_topology_error *error);
 
 /* Whether the port has a GUID and a LID of its own. */
 static inline bool vb_topology_is_end_port(const struct vb_topology_port *port)

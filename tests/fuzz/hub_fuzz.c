@@ -57,7 +57,7 @@ static const struct vb_message examples[] = {
 	EXAMPLE(MULTICAST, VB_MULTICAST_LEAVE, struct vb_group_id, .mlid = 0xc000),
 	EXAMPLE(MULTICAST, VB_MULTICAST_PACKET, struct multicast_packet, { .mlid = 0xc000 },
 		{ VB_IB_UD | VB_OP_SEND_ONLY, 0, 0xff, 0xff }),
-	EXAMPLE(CM, VB_CM_HUB_HELLO, uint64_t, 0),
+	EXAMPLE(CM, VB_CM_HUB_HELLO, struct vb_cm_hello, 0),
 	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, SERVICE_ID, .any_ipv4 = 1, .any_ipv6 = 1,
 		.listening = 1),
 	EXAMPLE(CM, VB_CM_HUB_BIND, struct vb_cm_binding, 0x1060000, HUB_RIG_LOOPBACK),

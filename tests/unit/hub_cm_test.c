@@ -46,12 +46,12 @@ static int datagrams_for(enum member member)
 
 static int join_all(void **state)
 {
-	const uint64_t namespace = 1;
+	const struct vb_cm_hello hello = { .net_namespace = 1 };
 
 	vb_lock();
 	for (enum member member = FIRST; member < MEMBERS; member++) {
 		sockets[member] = hub_rig_join(member + 1, false);
-		SAY(member, HELLO, namespace);
+		SAY(member, HELLO, hello);
 	}
 	return 0;
 }
