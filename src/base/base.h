@@ -1,6 +1,6 @@
 /*
- * base/ offers what every other folder builds on: containers (list.h, hash.h), the process lock
- * (lock.h), the event loop (loop.h, timer.h, notifier.h, fork.h), raw system calls (sys.h), the
+ * base/ offers what every other folder builds on: containers (list.h, hash.h), locks (lock.h),
+ * event loops (loop.h, timer.h, notifier.h, fork.h), raw system calls (sys.h), the
  * library's descriptors (descriptor.h), settings, the log, allocation, randomness and addresses.
  * This header holds the small macros they share.
  */

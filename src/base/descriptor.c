@@ -128,12 +128,27 @@ static int *holder_of(int fd)
 									       : NULL;
 }
 
-static int first_number_out_of_the_way(void)
+static uint64_t half_the_limit(void)
 {
 	struct rlimit64 files = { .rlim_cur = RLIM64_INFINITY };
 
 	vb_sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &files);
-	return (int)VB_MIN(files.rlim_cur / 2, OUT_OF_THE_WAY);
+	return files.rlim_cur / 2;
+}
+
+bool vb_fds_are_scarce(void)
+{
+	long lowest_free = vb_sys(SYS_eventfd2, 0, O_CLOEXEC);
+
+	if (lowest_free < 0)
+		return true;
+	vb_sys(SYS_close, lowest_free);
+	return (uint64_t)lowest_free >= half_the_limit();
+}
+
+static int first_number_out_of_the_way(void)
+{
+	return (int)VB_MIN(half_the_limit(), OUT_OF_THE_WAY);
 }
 
 static int move(int *holder, int lowest)
@@ -141,6 +156,7 @@ static int move(int *holder, int lowest)
 	int from = *holder, to = (int)vb_sys(SYS_fcntl, from, F_DUPFD_CLOEXEC, lowest);
 	int err = to < 0 ? to : vb_fd_reserve(to);
 
+	vb_claim_all();
 	if (!err)
 		err = vb_watches_renumber(from, to);
 	if (err) {

@@ -32,6 +32,9 @@ int vb_fd_limit(void);
 /* False in a child of vfork, which shares our memory but has descriptors of its own. */
 bool vb_fds_are_current(void);
 
+/* Whether half of the numbers that the program may have are in use. */
+bool vb_fds_are_scarce(void);
+
 /* Tells files apart; 0 if `fd` is not open. */
 uint64_t vb_fd_identity(int fd);
 

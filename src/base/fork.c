@@ -29,8 +29,7 @@ static void in_child(void)
 
 	vb_fork_generation++;
 	vb_fds_adopt();
-	vb_lock_forget_waiters();
-	vb_loop_forget();
+	vb_loops_forget();
 	vb_notifiers_renew();
 	/* One at a time, since a hook may remove others. */
 	vb_list_splice(&pending, &hooks);
@@ -43,10 +42,16 @@ static void in_child(void)
 	vb_unlock();
 }
 
-/* Holding the lock across the fork hands the child every structure whole. */
+/* Holding every lock across the fork hands the child every structure whole. */
+static void before_fork(void)
+{
+	vb_lock();
+	vb_claim_all();
+}
+
 static void register_handlers(void)
 {
-	pthread_atfork(vb_lock, vb_unlock, in_child);
+	pthread_atfork(before_fork, vb_unlock, in_child);
 	atomic_store_explicit(&vb_fork_watched, true, memory_order_release);
 }
 

@@ -1,6 +1,6 @@
 /*
  * What a forked child does about state that belongs to its parent. By the time the hooks run, the
- * loop has closed every watched descriptor and dropped all timers, sources and work.
+ * loops have closed every watched descriptor and dropped all timers, sources and work.
  */
 #ifndef VB_BASE_FORK_H
 #define VB_BASE_FORK_H

@@ -4,121 +4,118 @@
 #include <linux/futex.h>
 #include <time.h>
 
-#include "base/bias.h"
 #include "base/loop_private.h"
 #include "base/sys.h"
 
-enum {
-	FREE,
-	HELD,
-	CONTENDED
-};
-
-/* Most holders are done within this many looks, which is cheaper than sleeping. */
-#define SPINS_BEFORE_SLEEP 100
 #define EXIT_PATIENCE (100 * VB_MILLISECOND)
 
-static atomic_uint lock_state;
-static atomic_uint lock_waiters;
-
-/*
- * Present in a program built with ThreadSanitizer, which sees our copies but not our atomics, and
- * would otherwise report each one that our thread makes as a race.
- */
-void tsan_acquire(void *address) __asm__("__tsan_acquire") __attribute__((weak));
-void tsan_release(void *address) __asm__("__tsan_release") __attribute__((weak));
-
-static bool take(void)
-{
-	unsigned int expected = FREE;
-
-	return atomic_compare_exchange_strong_explicit(&lock_state, &expected, HELD,
-						       memory_order_acquire, memory_order_relaxed);
-}
-
-static bool take_by_spinning(void)
-{
-	for (int i = 0; i < SPINS_BEFORE_SLEEP; i++)
-		if (atomic_load_explicit(&lock_state, memory_order_relaxed) == FREE && take())
-			return true;
-	return false;
-}
-
-static void take_contended(void)
-{
-	atomic_fetch_add_explicit(&lock_waiters, 1, memory_order_relaxed);
-	if (!take_by_spinning())
-		while (atomic_exchange_explicit(&lock_state, CONTENDED, memory_order_acquire) !=
-		       FREE)
-			vb_sys(SYS_futex, &lock_state, FUTEX_WAIT_PRIVATE, CONTENDED);
-	atomic_fetch_sub_explicit(&lock_waiters, 1, memory_order_relaxed);
-}
-
-__attribute__((noinline)) static void lock_really(void)
+void vb_lock_without_bias(struct vb_loop *loop)
 {
 	vb_fork_watch();
-	if (vb_unlikely(atomic_load_explicit(&lock_waiters, memory_order_relaxed) || !take()))
-		take_contended();
-	vb_bias_settle(true);
+	vb_mutex_lock(&loop->mutex);
 }
 
-__attribute__((noinline)) static void unlock_really(void)
+bool vb_trylock_without_bias(struct vb_loop *loop)
 {
-	if (atomic_exchange_explicit(&lock_state, FREE, memory_order_release) == CONTENDED)
-		vb_sys(SYS_futex, &lock_state, FUTEX_WAKE_PRIVATE, 1);
-}
-
-__attribute__((noinline)) static bool trylock_really(void)
-{
-	if (atomic_load_explicit(&lock_waiters, memory_order_relaxed) ||
-	    atomic_load_explicit(&lock_state, memory_order_relaxed) != FREE || !take())
-		return false;
-	if (vb_bias_settle(false))
+	if (vb_mutex_trylock(&loop->mutex))
 		return true;
-	unlock_really();
+	vb_note_released();
 	return false;
 }
 
 void vb_lock(void)
 {
-	if (!vb_bias_enter())
-		lock_really();
-	if (vb_unlikely(tsan_acquire))
-		tsan_acquire(&lock_waiters);
-}
-
-bool vb_trylock(void)
-{
-	if (!vb_bias_enter() && !trylock_really())
-		return false;
-	if (vb_unlikely(tsan_acquire))
-		tsan_acquire(&lock_waiters);
-	return true;
+	vb_loop_lock(&vb_control_loop);
 }
 
 bool vb_lock_for_exit(void)
 {
-	for (uint64_t deadline = vb_now() + EXIT_PATIENCE; !vb_trylock(); vb_sys(SYS_sched_yield))
+	uint64_t deadline = vb_now() + EXIT_PATIENCE;
+
+	if (vb_thread.held)
+		return false;
+	while (!vb_loop_trylock(&vb_control_loop)) {
 		if (vb_now() > deadline)
 			return false;
+		vb_sys(SYS_sched_yield);
+	}
 	return true;
 }
 
-void vb_unlock(void)
+static void finish_claim(struct vb_loop *loop)
 {
-	if (!vb_list_empty(&vb_deferred_work))
-		vb_work_run(false);
-	if (vb_unlikely(tsan_release))
-		tsan_release(&lock_waiters);
-	if (!vb_bias_leave())
-		unlock_really();
+	vb_mutex_finish_claim(&loop->mutex);
+	vb_list_append(&vb_loops.claimed, &loop->claim);
+	vb_list_splice(&vb_control_loop.deferred, &loop->escalated);
+	vb_control_loop.unsettled = true;
 }
 
-void vb_lock_forget_waiters(void)
+static bool needs_claim(const struct vb_loop *loop, uint64_t mask)
 {
-	atomic_store_explicit(&lock_waiters, 0, memory_order_relaxed);
-	if (vb_bias_forget_revoker())
-		atomic_store_explicit(&lock_state, FREE, memory_order_relaxed);
+	return loop != &vb_control_loop && loop->bit & mask && !vb_list_linked(&loop->claim);
+}
+
+void vb_claim_other(struct vb_loop *loop)
+{
+	if (!needs_claim(loop, UINT64_MAX))
+		return;
+	vb_mutex_begin_claim(&loop->mutex);
+	finish_claim(loop);
+}
+
+void vb_claim_some(uint64_t mask)
+{
+	vb_for_each_loop(loop)
+		if (needs_claim(loop, mask))
+			vb_mutex_begin_claim(&loop->mutex);
+	vb_for_each_loop(loop)
+		if (needs_claim(loop, mask))
+			finish_claim(loop);
+}
+
+void vb_claim_all(void)
+{
+	vb_claim_some(UINT64_MAX);
+}
+
+static void release_claims(void)
+{
+	for (struct vb_list *node; (node = vb_list_pop(&vb_loops.claimed));) {
+		struct vb_loop *loop = vb_container_of(node, struct vb_loop, claim);
+
+		loop->unsettled = false;
+		vb_mutex_unlock(&loop->mutex);
+	}
+}
+
+/* Returns whether it has left work for the control lock. */
+static bool release(struct vb_loop *loop)
+{
+	struct vb_bias_slot *slot = vb_thread.bias_slot;
+	bool escalates;
+
+	if (loop->unsettled)
+		vb_work_run(false);
+	loop->unsettled = false;
+	escalates = !vb_list_empty(&loop->escalated);
+	vb_tell_tsan(vb_tsan_release);
+	if (loop == &vb_control_loop)
+		release_claims();
+	if (slot && atomic_load_explicit(&slot->inside, memory_order_relaxed))
+		vb_bias_leave(&loop->mutex, slot);
+	else
+		vb_mutex_unlock(&loop->mutex);
+	return escalates;
+}
+
+void vb_unlock_in_full(struct vb_loop *loop)
+{
+	if (release(loop)) {
+		vb_lock();
+		vb_claim(loop);
+		release(&vb_control_loop);
+	}
+	vb_note_released();
 }
 
 int vb_wait(struct vb_condition *condition, uint64_t deadline)

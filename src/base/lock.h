@@ -1,21 +1,102 @@
 /*
- * The one lock that guards all of a process's RDMA state. Entry points take it; everything below
- * them, callbacks included, runs with it held, and nothing waits while holding it.
+ * Each loop has a lock, which guards all that the loop serves. Entry points take one; everything
+ * below them, callbacks included, runs with it held, and nothing waits while holding it.
+ *
+ * "The lock", or the control lock, is the control loop's. It guards all but what has moved to a
+ * shard. Its holder may claim any shards too, in any order. The holder of a shard's lock alone
+ * takes no other, and leaves what needs the control lock to vb_work_escalate.
  */
 #ifndef VB_BASE_LOCK_H
 #define VB_BASE_LOCK_H
 
-#include <stdatomic.h>
-
-#include "base/base.h"
+#include "base/loop.h"
 
 void vb_lock(void);
-/* Fails also while another thread waits, so that a polling loop cannot starve it. */
-bool vb_trylock(void);
 /* Gives up after a while, since exit may come from a signal that interrupted the holder. */
 bool vb_lock_for_exit(void);
-/* Runs the deferred work (loop.h) first. */
-void vb_unlock(void);
+
+static inline bool vb_in_control(void)
+{
+	return vb_thread.held == &vb_control_loop;
+}
+
+/*
+ * Present in a program built with ThreadSanitizer, which sees our copies but not our atomics, and
+ * would otherwise report each one that our threads make as a race.
+ */
+void vb_tsan_acquire(void *address) __asm__("__tsan_acquire") __attribute__((weak));
+void vb_tsan_release(void *address) __asm__("__tsan_release") __attribute__((weak));
+
+static inline void vb_tell_tsan(void (*note)(void *address))
+{
+#ifndef __SANITIZE_THREAD__
+	if (vb_unlikely(note))
+		note(&vb_control_loop);
+#endif
+}
+
+void vb_lock_without_bias(struct vb_loop *loop);
+bool vb_trylock_without_bias(struct vb_loop *loop);
+void vb_unlock_in_full(struct vb_loop *loop);
+void vb_signals_resume(void);
+
+static inline void vb_loop_lock(struct vb_loop *loop)
+{
+	vb_thread.held = loop;
+	if (vb_unlikely(!vb_bias_enter(&loop->mutex)))
+		vb_lock_without_bias(loop);
+	vb_tell_tsan(vb_tsan_acquire);
+}
+
+/* Fails also while another thread waits, so that a polling loop cannot starve it. */
+static inline bool vb_loop_trylock(struct vb_loop *loop)
+{
+	vb_thread.held = loop;
+	if (vb_unlikely(!vb_bias_enter(&loop->mutex)) && !vb_trylock_without_bias(loop))
+		return false;
+	vb_tell_tsan(vb_tsan_acquire);
+	return true;
+}
+
+static inline void vb_note_released(void)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	vb_thread.held = NULL;
+	if (vb_unlikely(vb_thread.signals_postponed))
+		vb_signals_resume();
+}
+
+/* Releases whichever lock is held, and the claims. Deferred work runs first. */
+static inline void vb_unlock(void)
+{
+	struct vb_loop *loop = vb_thread.held;
+	struct vb_bias_slot *slot = vb_thread.bias_slot;
+
+	if (vb_unlikely(loop->unsettled || !slot ||
+			!atomic_load_explicit(&slot->inside, memory_order_relaxed))) {
+		vb_unlock_in_full(loop);
+		return;
+	}
+	vb_tell_tsan(vb_tsan_release);
+	vb_bias_leave(&loop->mutex, slot);
+	vb_note_released();
+}
+
+void vb_claim_other(struct vb_loop *loop);
+
+/*
+ * Makes sure that this thread has the loop's lock, until vb_unlock or vb_wait. It must have either
+ * that or the control lock already.
+ */
+static inline void vb_claim(struct vb_loop *loop)
+{
+	if (loop != vb_thread.held)
+		vb_claim_other(loop);
+}
+
+void vb_claim_all(void);
+/* Those whose `bit` is in the mask. */
+void vb_claim_some(uint64_t mask);
 
 /* Something to wait for. Zeroed, it is ready for use; it may be freed once nobody waits. */
 struct vb_condition {
@@ -24,7 +105,7 @@ struct vb_condition {
 };
 
 /*
- * Releases the lock until the condition is signalled or the real clock reaches `deadline`
+ * Releases the control lock until the condition is signalled or the real clock reaches `deadline`
  * (VB_NEVER for none), and takes it again. Returns 0, -ETIMEDOUT or -EINTR; 0 may be spurious.
  */
 int vb_wait(struct vb_condition *condition, uint64_t deadline);

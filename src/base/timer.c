@@ -1,18 +1,11 @@
-/* Timers are a pairing heap; one timerfd, set no later than its root, wakes the thread. */
+/* A loop's timers are a pairing heap; a timerfd, set no later than its root, wakes the thread. */
 #include <sys/timerfd.h>
 
 #include "base/loop_private.h"
 #include "base/sys.h"
 
-/* Its only child is the earliest timer. */
-static struct vb_timer anchor;
-
 static bool is_virtual;
 static uint64_t virtual_now = VB_SECOND;
-
-static bool alarm_rang(struct vb_watch *watch, uint32_t events);
-static struct vb_watch alarm_watch = { .ready = alarm_rang };
-static uint64_t alarm_at = VB_NEVER;
 
 uint64_t vb_now(void)
 {
@@ -68,13 +61,18 @@ static struct vb_timer *meld_siblings(struct vb_timer *first)
 	return root;
 }
 
-static void insert(struct vb_timer *tree)
+static struct vb_timers *timers_of(const struct vb_timer *timer)
 {
-	struct vb_timer *root = meld(anchor.child, tree);
+	return &vb_loop_or_control(timer->loop)->timers;
+}
 
-	anchor.child = NULL;
+static void insert(struct vb_timers *timers, struct vb_timer *tree)
+{
+	struct vb_timer *root = meld(timers->anchor.child, tree);
+
+	timers->anchor.child = NULL;
 	if (root)
-		adopt(&anchor, root);
+		adopt(&timers->anchor, root);
 }
 
 void vb_timer_cancel(struct vb_timer *timer)
@@ -89,36 +87,43 @@ void vb_timer_cancel(struct vb_timer *timer)
 		previous->sibling = timer->sibling;
 	if (timer->sibling)
 		timer->sibling->previous = previous;
-	insert(meld_siblings(timer->child));
+	insert(timers_of(timer), meld_siblings(timer->child));
 	timer->child = timer->sibling = timer->previous = NULL;
+}
+
+static uint64_t earliest(const struct vb_timers *timers)
+{
+	return timers->anchor.child ? timers->anchor.child->deadline : VB_NEVER;
 }
 
 uint64_t vb_timers_next(void)
 {
-	return anchor.child ? anchor.child->deadline : VB_NEVER;
+	return earliest(&vb_control_loop.timers);
 }
 
 /* Setting the alarm also silences one that has rung. */
-static void set_alarm(void)
+static void set_alarm(struct vb_timers *timers)
 {
 	struct itimerspec setting = { 0 };
 
-	alarm_at = vb_timers_next();
-	if (alarm_at != VB_NEVER)
-		setting.it_value = vb_timespec(VB_MAX(alarm_at, 1));
-	vb_sys(SYS_timerfd_settime, alarm_watch.fd, TFD_TIMER_ABSTIME, &setting);
+	timers->alarm_at = earliest(timers);
+	if (timers->alarm_at != VB_NEVER)
+		setting.it_value = vb_timespec(VB_MAX(timers->alarm_at, 1));
+	vb_sys(SYS_timerfd_settime, timers->alarm.fd, TFD_TIMER_ABSTIME, &setting);
 }
 
 void vb_timer_at(struct vb_timer *timer, uint64_t deadline)
 {
+	struct vb_timers *timers = timers_of(timer);
+
 	vb_timer_cancel(timer);
 	timer->deadline = deadline;
-	insert(timer);
-	if (is_virtual || deadline >= alarm_at)
+	insert(timers, timer);
+	if (is_virtual || deadline >= timers->alarm_at)
 		return;
-	if (alarm_watch.added)
-		set_alarm();
-	else
+	if (timers->alarm.added)
+		set_alarm(timers);
+	else if (timers == &vb_control_loop.timers)
 		vb_loop_start();
 }
 
@@ -129,16 +134,28 @@ void vb_timer_after(struct vb_timer *timer, uint64_t delay)
 	vb_timer_at(timer, delay < VB_NEVER - now ? now + delay : VB_NEVER);
 }
 
-void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline)
+void vb_timer_move(struct vb_timer *timer, struct vb_loop *to)
 {
-	vb_timer_at(timer, deadline);
-	if (alarm_watch.added && vb_timers_next() > alarm_at)
-		set_alarm();
+	bool armed = vb_timer_armed(timer);
+
+	vb_timer_cancel(timer);
+	timer->loop = to;
+	if (armed)
+		vb_timer_at(timer, timer->deadline);
 }
 
-static void expire_first(void)
+void vb_timer_postpone(struct vb_timer *timer, uint64_t deadline)
 {
-	struct vb_timer *timer = anchor.child;
+	struct vb_timers *timers = timers_of(timer);
+
+	vb_timer_at(timer, deadline);
+	if (timers->alarm.added && earliest(timers) > timers->alarm_at)
+		set_alarm(timers);
+}
+
+static void expire_first(struct vb_timers *timers)
+{
+	struct vb_timer *timer = timers->anchor.child;
 
 	vb_timer_cancel(timer);
 	timer->expired(timer);
@@ -147,43 +164,45 @@ static void expire_first(void)
 
 static bool alarm_rang(struct vb_watch *watch, uint32_t events)
 {
+	struct vb_timers *timers = vb_container_of(watch, struct vb_timers, alarm);
 	uint64_t now = vb_now();
 
-	alarm_at = 0; /* so that the callbacks do not each set it */
-	while (vb_timers_next() <= now)
-		expire_first();
-	set_alarm();
+	timers->alarm_at = 0; /* so that the callbacks do not each set it */
+	while (earliest(timers) <= now)
+		expire_first(timers);
+	set_alarm(timers);
 	return true;
 }
 
-int vb_timers_open(void)
+int vb_timers_open(struct vb_loop *loop)
 {
+	struct vb_timers *timers = &loop->timers;
 	int fd, err;
 
-	if (alarm_watch.added)
+	if (timers->alarm.added)
 		return 0;
 	fd = (int)vb_sys(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (fd < 0)
 		return fd;
-	err = vb_watch_add(&alarm_watch, fd, EPOLLIN, VB_WATCH_CONTROL);
+	timers->alarm = (struct vb_watch){ .ready = alarm_rang, .loop = loop };
+	err = vb_watch_add(&timers->alarm, fd, EPOLLIN, VB_WATCH_CONTROL);
 	if (err)
 		vb_close(&fd);
 	else
-		set_alarm();
+		set_alarm(timers);
 	return err;
 }
 
-void vb_timers_close(void)
+void vb_timers_close(struct vb_loop *loop)
 {
-	vb_watch_close(&alarm_watch);
-	alarm_at = VB_NEVER;
+	vb_watch_close(&loop->timers.alarm);
+	loop->timers.alarm_at = VB_NEVER;
 }
 
-void vb_timers_forget(void)
+void vb_timers_forget(struct vb_loop *loop)
 {
-	while (anchor.child)
-		vb_timer_cancel(anchor.child);
-	alarm_at = VB_NEVER;
+	while (loop->timers.anchor.child)
+		vb_timer_cancel(loop->timers.anchor.child);
 }
 
 void vb_clock_make_virtual(void)
@@ -198,10 +217,12 @@ bool vb_clock_is_virtual(void)
 
 void vb_clock_advance(uint64_t until)
 {
+	struct vb_timers *timers = &vb_control_loop.timers;
+
 	vb_work_run(true);
-	while (anchor.child && anchor.child->deadline <= until) {
-		virtual_now = VB_MAX(virtual_now, anchor.child->deadline);
-		expire_first();
+	while (timers->anchor.child && earliest(timers) <= until) {
+		virtual_now = VB_MAX(virtual_now, earliest(timers));
+		expire_first(timers);
 	}
 	if (until != VB_NEVER)
 		virtual_now = VB_MAX(virtual_now, until);

@@ -20,6 +20,7 @@ static inline struct timespec vb_timespec(uint64_t nanoseconds)
 /* Set `expired` and zero the rest. It is disarmed before the call, which may arm or free it. */
 struct vb_timer {
 	void (*expired)(struct vb_timer *timer);
+	struct vb_loop *loop; /* NULL for the control loop */
 	uint64_t deadline;
 	struct vb_timer *child, *sibling, *previous;
 };
@@ -31,13 +32,14 @@ uint64_t vb_now(void);
 void vb_timer_at(struct vb_timer *timer, uint64_t deadline);
 void vb_timer_after(struct vb_timer *timer, uint64_t delay);
 void vb_timer_cancel(struct vb_timer *timer);
+void vb_timer_move(struct vb_timer *timer, struct vb_loop *to);
 
 static inline bool vb_timer_armed(const struct vb_timer *timer)
 {
 	return timer->previous != NULL;
 }
 
-/* The earliest deadline, or VB_NEVER. */
+/* The control loop's earliest deadline, or VB_NEVER. */
 uint64_t vb_timers_next(void);
 
 /*

@@ -1,50 +1,86 @@
-#include "base/lock.h"
 #include "base/loop_private.h"
 
-struct vb_list vb_deferred_work = VB_LIST_INIT(vb_deferred_work);
-struct vb_list vb_lazy_work = VB_LIST_INIT(vb_lazy_work);
-uint64_t vb_lazy_batches;
+static void defer(struct vb_loop *loop, struct vb_list *queue, struct vb_work *work)
+{
+	work->lazy = work->late = false;
+	vb_list_append(queue, &work->node);
+	loop->unsettled = true;
+}
 
 void vb_work_defer(struct vb_work *work)
 {
+	struct vb_loop *loop = vb_loop_or_control(work->loop);
+
 	if (vb_list_linked(&work->node) && !work->lazy)
 		return;
 	vb_list_remove(&work->node);
-	work->lazy = work->late = false;
-	vb_list_append(&vb_deferred_work, &work->node);
+	defer(loop, &loop->deferred, work);
+}
+
+void vb_work_escalate(struct vb_work *work)
+{
+	struct vb_loop *loop = vb_thread.held;
+
+	if (!vb_list_linked(&work->node))
+		defer(loop, vb_in_control() ? &loop->deferred : &loop->escalated, work);
 }
 
 void vb_work_defer_lazily(struct vb_work *work)
 {
+	struct vb_loop *loop = vb_loop_or_control(work->loop);
+
 	if (vb_list_linked(&work->node))
 		return;
-	if (vb_list_empty(&vb_lazy_work)) {
-		vb_lazy_batches++;
-		vb_loop_cover_lazy_work();
+	if (vb_list_empty(&loop->lazy)) {
+		loop->lazy_batches++;
+		if (!loop->thread.serving)
+			vb_lease_start_ticking(loop);
 	}
 	work->lazy = true;
 	work->late = false;
-	vb_list_append(&vb_lazy_work, &work->node);
+	vb_list_append(&loop->lazy, &work->node);
 }
 
-void vb_work_cancel(struct vb_work *work)
+void vb_work_move(struct vb_work *work, struct vb_loop *to)
 {
-	vb_list_remove(&work->node);
+	bool queued = vb_list_linked(&work->node);
+
+	vb_work_cancel(work);
+	work->loop = to;
+	if (queued)
+		vb_work_defer(work);
+}
+
+static struct vb_list *take_from(struct vb_loop *loop, bool lazy_too)
+{
+	struct vb_list *node = vb_list_pop(&loop->deferred);
+
+	return !node && lazy_too ? vb_list_pop(&loop->lazy) : node;
+}
+
+static struct vb_list *take_from_claimed(bool lazy_too)
+{
+	vb_list_for_each(loop, &vb_loops.claimed, struct vb_loop, claim) {
+		struct vb_list *node = take_from(loop, lazy_too);
+
+		if (node)
+			return node;
+	}
+	return NULL;
 }
 
 void vb_work_run(bool lazy_too)
 {
-	for (;;) {
-		struct vb_list *node = vb_list_pop(&vb_deferred_work);
-		struct vb_work *work;
+	struct vb_loop *loop = vb_thread.held;
+	bool in_control = vb_in_control();
 
-		if (!node && lazy_too)
-			node = vb_list_pop(&vb_lazy_work);
-		if (!node)
-			return;
-		work = vb_container_of(node, struct vb_work, node);
+	for (struct vb_list *node; (node = take_from(loop, lazy_too)) ||
+				   (in_control && (node = take_from_claimed(lazy_too)));) {
+		struct vb_work *work = vb_container_of(node, struct vb_work, node);
+
 		work->run(work);
 	}
+	loop->unsettled = !vb_list_empty(in_control ? &vb_loops.claimed : &loop->escalated);
 }
 
 /* A program may exit right after its last completion, while the peer is owed what we held back. */
@@ -52,18 +88,13 @@ __attribute__((destructor)) void vb_work_finish(void)
 {
 	if (!vb_loop_started_here() || vb_clock_is_virtual() || !vb_lock_for_exit())
 		return;
+	vb_claim_all();
 	vb_work_run(true);
 	vb_unlock();
 }
 
-void vb_work_mark_late(void)
+void vb_work_forget(struct vb_loop *loop)
 {
-	vb_list_for_each(work, &vb_lazy_work, struct vb_work, node)
-		work->late = true;
-}
-
-void vb_work_forget(void)
-{
-	while (vb_list_pop(&vb_deferred_work) || vb_list_pop(&vb_lazy_work))
+	while (take_from(loop, true))
 		continue;
 }

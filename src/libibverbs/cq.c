@@ -103,7 +103,7 @@ static inline bool begin_poll(struct vb_cq *cq, bool *moved)
 {
 	vb_loop_pace(!last_moved);
 	last_moved = false;
-	if (vb_unlikely(!vb_trylock())) {
+	if (vb_unlikely(!vb_loop_trylock(&vb_control_loop))) {
 		if (!vb_cq_count(cq))
 			return false;
 		vb_lock();

@@ -96,6 +96,7 @@ static bool bell_rung(struct vb_watch *watch, uint32_t events)
 
 	if (len > 0 && !shm->direct.pid && !shm->direct.denied)
 		learn_identity(shm, &message);
+	vb_source_wake(&shm->source);
 	if (len > 0 || len == -EAGAIN)
 		return len > 0;
 	shm->direct.denied = true;

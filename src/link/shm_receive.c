@@ -119,6 +119,7 @@ static bool poll_link(struct vb_source *source)
 		vb_shm_wake_peer(shm);
 	if (header) {
 		shm->rx.idle_polls = shm->tx.unanswered = 0;
+		vb_source_wake(source);
 		publish_waiting(shm, false);
 		receive_some(shm, header);
 	} else if (++shm->rx.idle_polls == IDLE_POLLS_TO_ADVERTISE) {
@@ -126,6 +127,7 @@ static bool poll_link(struct vb_source *source)
 	}
 	if (vb_likely(!has_new_space(shm)))
 		return header != 0;
+	vb_source_wake(source);
 	shm->tx.blocked = shm->tx.owes_responses = false;
 	shm->owner->sink->space(shm->owner->sink, &shm->link);
 	return true;

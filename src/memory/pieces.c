@@ -87,7 +87,7 @@ bool vb_pieces_may_overlap(uintptr_t start, uintptr_t end)
 uintptr_t vb_distant_address(uintptr_t like, size_t length)
 {
 	static _Atomic uint64_t used;
-	uintptr_t libraries = (uintptr_t)&vb_thread_identity / DISTANT_AREA * DISTANT_AREA;
+	uintptr_t libraries = (uintptr_t)&vb_thread / DISTANT_AREA * DISTANT_AREA;
 	uint64_t offset = atomic_fetch_add(&used, VB_ALIGN(length, HUGE_PAGE) + HUGE_PAGE);
 
 	if (libraries < 4 * DISTANT_AREA)

@@ -8,14 +8,15 @@
  * looks them up (displaced.c). nofault.h catches the faults that remain.
  *
  * Those calls come from anywhere, also from inside malloc and signal handlers, so they take neither
- * the process lock nor memory from malloc. All that is declared here needs the process lock.
+ * a loop's lock nor memory from malloc. Pins come and go under the control lock; an access needs
+ * any.
  */
 #ifndef VB_MEMORY_PIN_H
 #define VB_MEMORY_PIN_H
 
 #include <stdatomic.h>
 
-#include "base/list.h"
+#include "base/lock.h"
 #include "memory/copier.h"
 
 #define VB_UNMAP_FRAMES 24
@@ -53,18 +54,15 @@ struct vb_staleness vb_pin_staleness(const struct vb_pin *pin, const void *addre
  * pin and then waits for the access to end, so an access must not allocate, wait or nest. The
  * mover's membarrier stands for the fence that is left out here.
  */
-extern _Atomic(const void *) vb_accessing_thread;
-extern VB_THREAD_LOCAL char vb_thread_identity;
-
 static inline void vb_access_begin(void)
 {
-	atomic_store_explicit(&vb_accessing_thread, &vb_thread_identity, memory_order_relaxed);
+	atomic_store_explicit(&vb_thread.held->accessing, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
 static inline void vb_access_end(void)
 {
-	atomic_store_explicit(&vb_accessing_thread, NULL, memory_order_release);
+	atomic_store_explicit(&vb_thread.held->accessing, false, memory_order_release);
 }
 
 static inline bool vb_pin_in_place(const struct vb_pin *pin)

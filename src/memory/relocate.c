@@ -16,9 +16,6 @@
 /* No processor holds a store this long. */
 #define STORES_DRAIN VB_MILLISECOND
 
-_Atomic(const void *) vb_accessing_thread;
-VB_THREAD_LOCAL char vb_thread_identity;
-
 static void fence_all_threads(void)
 {
 	if (vb_kernel(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0 ||
@@ -33,12 +30,9 @@ static void fence_all_threads(void)
 static void await_accesses(void)
 {
 	fence_all_threads();
-	for (unsigned int round = 0;; vb_back_off(round++)) {
-		const void *thread = vb_accessing_thread;
-
-		if (!thread || thread == &vb_thread_identity)
-			break;
-	}
+	vb_for_each_loop(loop)
+		for (unsigned int round = 0; loop->accessing && loop != vb_thread.held; round++)
+			vb_back_off(round);
 	vb_pieces_lock();
 	vb_list_for_each(exporter, &vb_pieces.exporters, struct vb_exporter, node)
 		if (exporter->process == vb_kernel(SYS_getpid))

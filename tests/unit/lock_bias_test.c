@@ -1,10 +1,11 @@
 /* The lock still excludes while it is biased to one thread, and as the bias is taken away. */
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/bias.h"
 #include "base/lock.h"
+#include "base/sys.h"
 #include "support/qp_end.h"
 
 #define THREADS 3
@@ -13,14 +14,20 @@
 
 static volatile uint64_t counter;
 
+static bool is_biased(void)
+{
+	return vb_mutex_is_biased_to(&vb_control_loop.mutex, vb_thread.bias_slot);
+}
+
 static void earn_bias(void)
 {
+	if (vb_sys(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
+		skip();
 	for (int i = 0; i < TURNS; i++) {
 		vb_lock();
 		vb_unlock();
 	}
-	if (!vb_bias_own_seat || !vb_bias_is_favoured(vb_bias_own_seat))
-		skip(); /* the kernel has no membarrier */
+	assert_true(is_biased());
 }
 
 /* Bursts long enough to earn the bias, which another thread's burst then interrupts. */
@@ -28,7 +35,7 @@ static void *count(void *unused)
 {
 	for (int round = 0; round < ROUNDS; round++) {
 		for (int i = 0; i < TURNS; i++) {
-			if (i % 2 || !vb_trylock())
+			if (i % 2 || !vb_loop_trylock(&vb_control_loop))
 				vb_lock();
 			counter++;
 			vb_unlock();
@@ -51,14 +58,14 @@ static void no_update_is_lost(void **state)
 
 static void *try_then_wait(void *got_in)
 {
-	*(bool *)got_in = vb_trylock();
+	*(bool *)got_in = vb_loop_trylock(&vb_control_loop);
 	vb_lock();
 	counter = 1;
 	vb_unlock();
 	return NULL;
 }
 
-static void others_wait_for_the_favourite(void **state)
+static void others_wait_for_the_owner(void **state)
 {
 	pthread_t thread;
 	bool got_in;
@@ -67,10 +74,9 @@ static void others_wait_for_the_favourite(void **state)
 	vb_lock();
 	counter = 0;
 	assert_int_equal(pthread_create(&thread, NULL, try_then_wait, &got_in), 0);
-	while (vb_bias_is_favoured(vb_bias_own_seat))
+	while (is_biased())
 		usleep(100);
 	usleep(20000);
-	assert_false(vb_trylock());
 	assert_int_equal(counter, 0);
 	vb_unlock();
 	pthread_join(thread, NULL);
@@ -116,7 +122,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_update_is_lost),
-		cmocka_unit_test(others_wait_for_the_favourite),
+		cmocka_unit_test(others_wait_for_the_owner),
 		cmocka_unit_test(a_child_inherits_no_revoker),
 	};
 

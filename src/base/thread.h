@@ -1,0 +1,21 @@
+/* What the library knows of the calling thread. */
+#ifndef VB_BASE_THREAD_H
+#define VB_BASE_THREAD_H
+
+#include "base/base.h"
+
+struct vb_thread {
+	/* The loop whose lock it holds: set before the taking, and cleared after the release. */
+	struct vb_loop *volatile held;
+	struct vb_bias_slot *bias_slot;	 /* once a mutex has been biased to it */
+	struct vb_loop *shard;		 /* the loop that its CQs move to, once it has one */
+	volatile bool signals_postponed; /* until it holds no lock */
+	bool is_background;		 /* one of ours */
+};
+
+extern VB_THREAD_LOCAL struct vb_thread vb_thread;
+
+/* Has the calling thread give back its bias slot and its shard when it ends. */
+void vb_thread_tidy_at_end(void);
+
+#endif
