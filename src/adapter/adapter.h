@@ -13,8 +13,8 @@
 #include "verbs/transport.h"
 
 /*
- * Hold the lock. The adapters of one process may bind the same port; a request that several could
- * take goes to the one with the lowest index.
+ * Hold the lock. The adapters of one process may bind the same wildcard; a request that several
+ * could take goes to the one with the lowest index.
  */
 int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device);
 int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device);

@@ -17,6 +17,8 @@ struct vb_cm_binding {
 	uint8_t any_ipv6;
 	uint8_t reusable;
 	uint8_t listening;
+	uint8_t on_all_devices; /* its process's other adapters may have the same */
+	uint8_t reserved[7];
 };
 
 /* What a REQ or SIDR_REQ asks for. */

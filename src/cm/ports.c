@@ -99,6 +99,7 @@ static struct vb_cm_binding binding_for(struct vb_cm_conn *conn, const union vb_
 		.service_id = vb_cm_ip_service(conn->base.space, vb_address_port(address)),
 		.handle = ++conn->cm->last_handle,
 		.reusable = conn->base.options.reuse_address,
+		.on_all_devices = conn->base.options.on_all_devices,
 	};
 
 	if (vb_address_is_wildcard(address)) {
@@ -147,7 +148,8 @@ int vb_cm_conn_listen(struct vb_conn *base)
 		binding = (struct vb_cm_binding){ .service_id = base->service_id,
 						  .handle = ++conn->cm->last_handle,
 						  .any_ipv4 = true,
-						  .any_ipv6 = true };
+						  .any_ipv6 = true,
+						  .on_all_devices = base->options.on_all_devices };
 	binding.listening = true;
 	err = vb_cm_prepare(conn->cm);
 	if (!err)

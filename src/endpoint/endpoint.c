@@ -4,9 +4,9 @@
 
 #include "base/alloc.h"
 #include "base/fork.h"
+#include "endpoint/private.h"
 #include "endpoint/redial.h"
 
-#define IN(state) (1U << VB_EP_##state)
 #define ANY_STATE ((1U << VB_EP_STATE_COUNT) - 1)
 #define EVER_CONNECTING (ANY_STATE & ~(IN(CONNECTING) - 1))
 
@@ -37,30 +37,16 @@ bool vb_endpoint_is_inherited(const struct vb_endpoint *endpoint)
 	return endpoint->conn && endpoint->generation != vb_fork_generation;
 }
 
-static bool is_in(const struct vb_endpoint *endpoint, unsigned states)
-{
-	return states & 1U << endpoint->state && !vb_endpoint_is_inherited(endpoint);
-}
-
 static const struct vb_connector_ops *ops(const struct vb_endpoint *endpoint)
 {
-	return endpoint->device->connector->ops;
+	return ops_of(endpoint->conn);
 }
 
-static int enter(struct vb_endpoint *endpoint, enum vb_endpoint_state state, int error)
-{
-	if (!error)
-		endpoint->state = state;
-	vb_endpoint_lab_follow(endpoint);
-	return error;
-}
-
-static void attach(struct vb_endpoint *endpoint, struct vb_conn *conn)
+void vb_endpoint_attach(struct vb_endpoint *endpoint, struct vb_conn *conn)
 {
 	conn->handler = on_event;
 	conn->owner = endpoint;
 	conn->options = endpoint->options;
-	endpoint->conn = conn;
 	endpoint->generation = vb_fork_generation;
 }
 
@@ -74,13 +60,19 @@ static void remember_peer(struct vb_endpoint *endpoint, const struct vb_conn_par
 
 static bool admit(struct vb_endpoint *listener, const struct vb_conn_event *event)
 {
+	struct vb_conn *conn = event->request;
 	struct vb_endpoint *request;
 
-	if (!listener->backlog_room || vb_endpoint_create(listener->device, listener->space,
-							  event->request->qp_type, &request))
+	if (conn->connector->device->is_removed)
 		return false;
+	if (!listener->backlog_room ||
+	    vb_endpoint_create(conn->connector->device, listener->space, conn->qp_type, &request)) {
+		vb_endpoint_explain_refusal(listener);
+		return false;
+	}
 	request->options = listener->options;
-	attach(request, event->request);
+	request->conn = conn;
+	vb_endpoint_attach(request, conn);
 	remember_peer(request, &event->peer);
 	request->state = VB_EP_REQUESTED;
 	request->listener = listener;
@@ -113,8 +105,7 @@ static void on_event(struct vb_conn *conn, const struct vb_conn_event *event)
 	bool expected = is_in(endpoint, rules[event->type].from);
 
 	if (event->type == VB_CONN_REQUEST && !(expected && admit(endpoint, event))) {
-		vb_endpoint_explain_refusal(endpoint);
-		ops(endpoint)->destroy(event->request);
+		ops_of(conn)->destroy(event->request);
 		return;
 	}
 	if (!expected || vb_redial_absorbs(endpoint, event))
@@ -139,16 +130,29 @@ int vb_endpoint_create(struct vb_device *device, enum vb_port_space space, enum 
 	return 0;
 }
 
+int vb_endpoint_create_among(struct vb_devices devices, enum vb_port_space space,
+			     enum ibv_qp_type qp_type, struct vb_endpoint **endpoint)
+{
+	int error = vb_endpoint_create(NULL, space, qp_type, endpoint);
+
+	if (!error)
+		(*endpoint)->devices = devices;
+	return error;
+}
+
 void vb_endpoint_reset(struct vb_endpoint *endpoint)
 {
 	vb_list_for_each_safe(request, &endpoint->requests, struct vb_endpoint, node)
 		vb_endpoint_destroy(request);
 	vb_redial_forget(endpoint);
-	if (endpoint->conn)
-		ops(endpoint)->destroy(endpoint->conn);
-	endpoint->conn = NULL;
 	enter(endpoint, VB_EP_IDLE, 0);
-	endpoint->options.outgoing = false;
+	for (struct vb_conn *conn; (conn = endpoint->conn);) {
+		endpoint->conn = conn->next;
+		ops_of(conn)->destroy(conn);
+	}
+	if (endpoint->devices.count)
+		endpoint->device = NULL;
+	endpoint->options.outgoing = endpoint->options.on_all_devices = false;
 	endpoint->status = 0;
 	endpoint->rejection = VB_NOT_REJECTED;
 	endpoint->reason = 0;
@@ -164,86 +168,8 @@ void vb_endpoint_destroy(struct vb_endpoint *endpoint)
 
 void vb_endpoint_apply_options(struct vb_endpoint *endpoint)
 {
-	if (endpoint->conn)
-		endpoint->conn->options = endpoint->options;
-}
-
-static int open_conn(struct vb_endpoint *endpoint)
-{
-	struct vb_conn *conn;
-	int error;
-
-	if (!is_in(endpoint, IN(IDLE)))
-		return VB_WRONG_STATE;
-	if (!endpoint->device->connector)
-		return -EOPNOTSUPP;
-	error = ops(endpoint)->create(endpoint->device->connector, endpoint->space,
-				      endpoint->qp_type, &conn);
-	if (!error)
-		attach(endpoint, conn);
-	return error;
-}
-
-int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *address)
-{
-	int error = open_conn(endpoint);
-
-	if (error)
-		return error;
-	error = ops(endpoint)->bind(endpoint->conn, address);
-	if (error)
-		vb_endpoint_reset(endpoint);
-	return enter(endpoint, VB_EP_BOUND, error);
-}
-
-int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address)
-{
-	int error = vb_address_is_wildcard(address) ? 0 : vb_address_check_local(address);
-
-	if (error)
-		return error;
-	endpoint->options.outgoing = true;
-	return vb_endpoint_bind(endpoint, address);
-}
-
-int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
-			     uint64_t service_id)
-{
-	int error;
-
-	if (vb_endpoint_is_iwarp(endpoint))
-		return -EAFNOSUPPORT;
-	if (!service_id)
-		return -EINVAL;
-	if (gid && vb_port_find_gid(&endpoint->device->port, gid) < 0)
-		return -EADDRNOTAVAIL;
-	error = open_conn(endpoint);
-	if (error)
-		return error;
-	endpoint->conn->service_id = service_id;
-	if (gid)
-		endpoint->conn->path.sgid = *gid;
-	return enter(endpoint, VB_EP_BOUND, 0);
-}
-
-static int bind_if_idle(struct vb_endpoint *endpoint, sa_family_t family,
-			int (*bind)(struct vb_endpoint *, const union vb_address *))
-{
-	union vb_address any = { .v6.sin6_family = family };
-
-	if (endpoint->state == VB_EP_IDLE)
-		return bind(endpoint, &any);
-	return is_in(endpoint, IN(BOUND)) ? 0 : VB_WRONG_STATE;
-}
-
-int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog)
-{
-	int error = bind_if_idle(endpoint, AF_INET, vb_endpoint_bind);
-
-	if (error)
-		return error;
-	endpoint->backlog_room = backlog > 0 ? backlog : VB_DEFAULT_BACKLOG;
-	return enter(endpoint, VB_EP_LISTENING, ops(endpoint)->listen(endpoint->conn));
+	for (struct vb_conn *conn = endpoint->conn; conn; conn = conn->next)
+		conn->options = endpoint->options;
 }
 
 void vb_endpoint_take(struct vb_endpoint *request)
@@ -253,65 +179,6 @@ void vb_endpoint_take(struct vb_endpoint *request)
 	vb_list_remove(&request->node);
 	request->listener->backlog_room++;
 	request->listener = NULL;
-}
-
-/* As with sockets, connecting to the wildcard address means this host. */
-static void point_at_this_host(union vb_address *address)
-{
-	if (address->any.sa_family == AF_INET)
-		address->v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-	else
-		address->v6.sin6_addr = in6addr_loopback;
-}
-
-static int choose_source(struct vb_conn *conn, const union vb_address *remote)
-{
-	union vb_address source;
-	int error;
-
-	if (!vb_address_is_wildcard(&conn->local))
-		return 0;
-	error = vb_address_source_for(remote, &source);
-	if (error)
-		return error;
-	vb_address_set_port(&source, vb_address_port(&conn->local));
-	conn->local = source;
-	return 0;
-}
-
-int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destination)
-{
-	union vb_address remote = *destination;
-	int error = bind_if_idle(endpoint, remote.any.sa_family, vb_endpoint_bind_source);
-
-	if (error)
-		return error;
-	if (endpoint->conn->local.any.sa_family != remote.any.sa_family)
-		return -EINVAL;
-	if (vb_address_is_wildcard(&remote))
-		point_at_this_host(&remote);
-	error = choose_source(endpoint->conn, &remote);
-	if (!error)
-		endpoint->conn->remote = remote;
-	return enter(endpoint, VB_EP_ADDRESSED, error);
-}
-
-int vb_endpoint_aim_at_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
-			       uint64_t service_id)
-{
-	int error = 0;
-
-	if (endpoint->state == VB_EP_IDLE)
-		error = vb_endpoint_bind_service(endpoint, NULL, service_id);
-	if (error)
-		return error;
-	if (!is_in(endpoint, IN(BOUND)))
-		return VB_WRONG_STATE;
-	if (!endpoint->conn->service_id || !service_id)
-		return -EINVAL;
-	endpoint->conn->service_id = service_id;
-	endpoint->conn->path.dgid = *gid;
-	return enter(endpoint, VB_EP_ADDRESSED, 0);
 }
 
 int vb_endpoint_resolve(struct vb_endpoint *endpoint, uint64_t timeout)
@@ -401,7 +268,7 @@ int vb_endpoint_qp_attr(struct vb_endpoint *endpoint, struct ibv_qp_attr *attr, 
 int vb_endpoint_join(struct vb_endpoint *endpoint, const union vb_address *address, bool send_only,
 		     void *group)
 {
-	if (!is_in(endpoint, IN(BOUND) | IN(ADDRESSED)))
+	if (!is_in(endpoint, IN(BOUND) | IN(ADDRESSED)) || !endpoint->device)
 		return VB_WRONG_STATE;
 	if (!vb_endpoint_is_datagram(endpoint))
 		return -EINVAL;

@@ -1,8 +1,8 @@
 /*
  * endpoint/ offers asynchronous connections that are the same on every device: this header is the
- * core, on which both the native API (native*.c) and the rdma_cm device file sit. It chooses
- * addresses, keeps a listener's backlog, and tracks the state; the device's connector speaks to
- * the peer. It never touches a QP.
+ * core, on which both the native API and the rdma_cm device file sit. It chooses
+ * addresses and the device, keeps a listener's backlog, and tracks the state; the device's
+ * connector speaks to the peer. It never touches a QP.
  *
  * A call that the state does not allow fails with VB_WRONG_STATE and changes nothing.
  */
@@ -11,6 +11,7 @@
 
 #include "lab/faults.h"
 #include "verbs/connector.h"
+#include "verbs/devices.h"
 
 #define VB_WRONG_STATE (-EBADFD)
 #define VB_DEFAULT_BACKLOG 1024
@@ -51,11 +52,14 @@ struct vb_endpoint {
 	void *owner;
 	struct vb_conn_options options;
 
-	struct vb_device *device;
+	struct vb_devices devices; /* to choose from; none for one that was created on its device */
+	struct vb_device *device;  /* NULL until an address chooses it */
 	enum vb_port_space space;
 	enum ibv_qp_type qp_type;
 	enum vb_endpoint_state state;
-	struct vb_conn *conn; /* its addresses and path; NULL when idle */
+	/* Its addresses and path; NULL when idle. A wildcard has one for each device, in a chain.
+	 */
+	struct vb_conn *conn;
 	uint32_t generation;
 
 	/* Why it failed or closed. */
@@ -89,7 +93,7 @@ static inline bool vb_endpoint_is_datagram(const struct vb_endpoint *endpoint)
 
 static inline bool vb_endpoint_is_iwarp(const struct vb_endpoint *endpoint)
 {
-	return endpoint->device->ibv.transport_type == IBV_TRANSPORT_IWARP;
+	return endpoint->device && vb_device_is_iwarp(endpoint->device);
 }
 
 /* A connection made before a fork is the parent's: the child can only let go of it. */
@@ -97,6 +101,9 @@ bool vb_endpoint_is_inherited(const struct vb_endpoint *endpoint);
 
 int vb_endpoint_create(struct vb_device *device, enum vb_port_space space, enum ibv_qp_type qp_type,
 		       struct vb_endpoint **endpoint);
+/* The same for one that has no device until it is bound to an address, or aimed at one. */
+int vb_endpoint_create_among(struct vb_devices devices, enum vb_port_space space,
+			     enum ibv_qp_type qp_type, struct vb_endpoint **endpoint);
 /* Both work in any state, say goodbye to the peer, and destroy the requests not yet taken. */
 void vb_endpoint_destroy(struct vb_endpoint *endpoint);
 void vb_endpoint_reset(struct vb_endpoint *endpoint);
@@ -107,12 +114,14 @@ void vb_endpoint_apply_options(struct vb_endpoint *endpoint);
 int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *address);
 /* The same for an endpoint that is about to connect. */
 int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address);
-/* In place of an IP address. `gid` may be NULL, and must otherwise be the port's. */
+/* In place of an IP address. `gid` may be NULL, and must otherwise be a port's. */
 int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
 			     uint64_t service_id);
 
 /* An idle endpoint first binds to any IPv4 address. A backlog below 1 means the default. */
 int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog);
+/* For one without a device, when one that it might have chosen has been removed. */
+void vb_endpoint_lose_device(struct vb_endpoint *endpoint, const struct vb_device *device);
 /* Takes a request off its listener, which makes room for another. */
 void vb_endpoint_take(struct vb_endpoint *request);
 
@@ -121,6 +130,7 @@ void vb_endpoint_take(struct vb_endpoint *request);
  * endpoint first binds to any address. With no route it fails with the cause, and stays bound.
  */
 int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destination);
+/* A NULL `gid` means the device's own. */
 int vb_endpoint_aim_at_service(struct vb_endpoint *endpoint, const union ibv_gid *gid,
 			       uint64_t service_id);
 /* VB_CONN_RESOLVED follows. */

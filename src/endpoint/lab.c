@@ -14,7 +14,8 @@ static struct vb_endpoint *endpoint_of(struct vb_subject *subject)
 
 void vb_endpoint_identify(const struct vb_endpoint *endpoint, struct vb_party *party)
 {
-	const struct vb_qp *qp = vb_qp_find(endpoint->device, endpoint->own_qpn);
+	const struct vb_qp *qp =
+		endpoint->device ? vb_qp_find(endpoint->device, endpoint->own_qpn) : NULL;
 	const struct vb_conn *conn = endpoint->conn;
 
 	*party = (struct vb_party){ endpoint->own_qpn, qp ? qp->lab.nth : 0 };

@@ -12,7 +12,6 @@
 /* A place that we hold connections to. */
 struct vb_destination {
 	struct vb_hash_node node;
-	const struct vb_device *device;
 	union vb_address address;
 	size_t connections;
 };
@@ -26,7 +25,10 @@ struct vb_redial {
 	uint8_t private_data[];
 };
 
-static struct vb_hash destinations;
+static struct vb_hash *destinations(const struct vb_endpoint *endpoint)
+{
+	return &endpoint->device->connector->destinations;
+}
 
 static uint64_t key_of(const union vb_address *address)
 {
@@ -45,12 +47,11 @@ static struct vb_destination *find_destination(const struct vb_endpoint *endpoin
 {
 	const union vb_address *remote = &endpoint->conn->remote;
 
-	for (struct vb_hash_node *node = vb_hash_find(&destinations, key_of(remote)); node;
+	for (struct vb_hash_node *node = vb_hash_find(destinations(endpoint), key_of(remote)); node;
 	     node = vb_hash_find_next(node)) {
 		struct vb_destination *found = vb_container_of(node, struct vb_destination, node);
 
-		if (found->device == endpoint->device &&
-		    vb_address_same_host(&found->address, remote))
+		if (vb_address_same_host(&found->address, remote))
 			return found;
 	}
 	return NULL;
@@ -67,9 +68,9 @@ void vb_redial_note_established(struct vb_endpoint *endpoint)
 		destination = vb_alloc(sizeof(*destination));
 		if (!destination)
 			return;
-		destination->device = endpoint->device;
 		destination->address = endpoint->conn->remote;
-		vb_hash_insert(&destinations, &destination->node, key_of(&destination->address));
+		vb_hash_insert(destinations(endpoint), &destination->node,
+			       key_of(&destination->address));
 	}
 	destination->connections++;
 	endpoint->destination = destination;
@@ -80,8 +81,10 @@ void vb_redial_forget(struct vb_endpoint *endpoint)
 	struct vb_destination *destination = endpoint->destination;
 
 	if (destination && !--destination->connections) {
-		vb_hash_remove(&destinations, &destination->node);
+		vb_hash_remove(destinations(endpoint), &destination->node);
 		vb_free(destination);
+		if (!destinations(endpoint)->count)
+			vb_hash_clear(destinations(endpoint));
 	}
 	if (endpoint->redial)
 		vb_timer_cancel(&endpoint->redial->timer);

@@ -47,7 +47,7 @@ static inline bool vb_hub_cm_same_port(const struct vb_hub_cm_client *a,
 	return port == vb_hub_cm_port(b) && (port || vb_hub_cm_same_host(a, b));
 }
 
-/* Two adapters of one process, which itself keeps what it binds on them apart. */
+/* Two adapters of one process. */
 static inline bool vb_hub_cm_are_siblings(const struct vb_hub_cm_client *a,
 					  const struct vb_hub_cm_client *b)
 {

@@ -43,8 +43,6 @@ static struct claim *next_claim(const struct claim *claim)
 static bool share_ports(const struct vb_hub_cm_client *a, const struct vb_hub_cm_client *b,
 			uint64_t service_id)
 {
-	if (vb_hub_cm_are_siblings(a, b))
-		return false;
 	if (vb_hub_cm_same_port(a, b))
 		return true;
 	return vb_cm_is_ip_service(service_id) && vb_hub_cm_same_host(a, b) && vb_hub_cm_port(a) &&
@@ -61,13 +59,22 @@ static struct claim *own_claim(const struct vb_hub_cm_client *client,
 	return NULL;
 }
 
+/* A wildcard is bound once on each adapter of its process. */
+static bool is_same_wildcard(const struct claim *claim, const struct vb_hub_cm_client *client,
+			     const struct vb_cm_binding *binding)
+{
+	return claim->binding.on_all_devices && binding->on_all_devices &&
+	       vb_hub_cm_are_siblings(claim->client, client);
+}
+
 static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
 		     const struct claim *own)
 {
 	for (struct claim *claim = first_claim(binding->service_id); claim;
 	     claim = next_claim(claim))
 		if (claim != own && vb_cm_bindings_clash(&claim->binding, binding) &&
-		    share_ports(claim->client, client, binding->service_id))
+		    share_ports(claim->client, client, binding->service_id) &&
+		    !is_same_wildcard(claim, client, binding))
 			return true;
 	return false;
 }

@@ -70,7 +70,8 @@ static int start_taking(struct verbatim_endpoint *listener, struct verbatim_endp
 	    vb_endpoint_is_inherited(listener->core) ||
 	    vb_native_state(endpoint) != VERBATIM_STATE_IDLE)
 		return VERBATIM_WRONG_STATE;
-	if (endpoint->core->qp_type != listener->core->qp_type)
+	if (endpoint->core->qp_type != listener->core->qp_type ||
+	    endpoint->core->device != listener->core->device)
 		return -EINVAL;
 	request->cancel = cancel_taking;
 	request->object = endpoint;

@@ -106,9 +106,8 @@ static int aim(struct vb_endpoint *endpoint, const union any_address *address)
 	if (address->ib.sib_family != AF_IB)
 		return vb_endpoint_aim(endpoint, &address->ip);
 	memcpy(&gid, &address->ib.sib_addr, sizeof(gid));
-	if (is_any_gid(&gid))
-		gid = endpoint->device->port.gids[0].gid;
-	return vb_endpoint_aim_at_service(endpoint, &gid, be64toh(address->ib.sib_sid));
+	return vb_endpoint_aim_at_service(endpoint, is_any_gid(&gid) ? NULL : &gid,
+					  be64toh(address->ib.sib_sid));
 }
 
 /* `source` has the family AF_UNSPEC when there is none, and counts only for an unbound ID. */

@@ -28,8 +28,12 @@ static struct vb_conn_params params_from(const struct vb_ucm_id *id,
 
 int vb_ucm_listen(struct vb_ucm_command *command)
 {
-	vb_lab_serve(command->id->endpoint->device);
-	return vb_endpoint_listen(command->id->endpoint, (int)command->listen.backlog);
+	struct vb_endpoint *endpoint = command->id->endpoint;
+	int error = vb_endpoint_listen(endpoint, (int)command->listen.backlog);
+
+	for (const struct vb_conn *conn = endpoint->conn; conn && !error; conn = conn->next)
+		vb_lab_serve(conn->connector->device);
+	return error;
 }
 
 int vb_ucm_connect(struct vb_ucm_command *command)

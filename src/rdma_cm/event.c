@@ -81,6 +81,17 @@ void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group)
 	lower_if_empty(id->channel);
 }
 
+void vb_ucm_drop_requests(struct vb_ucm_id *listener, const struct vb_device *device)
+{
+	vb_list_for_each_safe(event, &listener->events, struct vb_ucm_event, in_id) {
+		if (!event->request || event->request->device != device)
+			continue;
+		vb_endpoint_destroy(event->request);
+		event_free(event);
+	}
+	lower_if_empty(listener->channel);
+}
+
 void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to)
 {
 	vb_list_for_each(event, &id->events, struct vb_ucm_event, in_id) {

@@ -26,11 +26,7 @@ static bool is_zero(const union ibv_gid *gid)
 /* An ID bound to a wildcard has none, because on Linux it stands for every device. */
 static bool has_device(const struct vb_endpoint *endpoint)
 {
-	const struct vb_conn *conn = conn_of(endpoint);
-
-	if (endpoint->state > VB_EP_LISTENING || !is_zero(&conn->path.sgid))
-		return true;
-	return conn->local.any.sa_family != AF_UNSPEC && !vb_address_is_wildcard(&conn->local);
+	return endpoint->device && endpoint->conn;
 }
 
 static bool has_path(const struct vb_endpoint *endpoint)
@@ -41,14 +37,16 @@ static bool has_path(const struct vb_endpoint *endpoint)
 /* The path, or as much of one as the addresses tell. */
 static struct vb_path path_of(const struct vb_endpoint *endpoint)
 {
-	const struct vb_port *port = &endpoint->device->port;
 	const struct vb_conn *conn = conn_of(endpoint);
-	bool gids_are_addresses = port->attr.link_layer == IBV_LINK_LAYER_ETHERNET &&
-				  !vb_endpoint_is_iwarp(endpoint) && !conn->service_id;
 	struct vb_path path = conn->path;
 
 	if (has_path(endpoint) || !has_device(endpoint))
 		return path;
+
+	const struct vb_port *port = &endpoint->device->port;
+	bool gids_are_addresses = port->attr.link_layer == IBV_LINK_LAYER_ETHERNET &&
+				  !vb_endpoint_is_iwarp(endpoint) && !conn->service_id;
+
 	path.pkey = port->pkeys[0];
 	if (gids_are_addresses)
 		vb_address_to_gid(&conn->local, path.sgid.raw);

@@ -69,20 +69,27 @@ static void id_destroy(struct vb_ucm_id *id)
 	vb_free(id);
 }
 
-/* Tells each ID that is bound to the device, and ends its connection. */
+static void end_with_device(struct vb_ucm_id *id)
+{
+	vb_list_for_each_safe(group, &id->groups, struct vb_ucm_group, node)
+		vb_ucm_group_destroy(group);
+	vb_ucm_drop_events(id, NULL);
+	vb_endpoint_reset(id->endpoint);
+	vb_ucm_raise(id, VB_EVENT_DEVICE_REMOVAL, 0);
+}
+
+/* Only the IDs that are bound to the device are told. A wildcard goes on with the others. */
 static void report_removal(struct vb_device *device)
 {
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&vb_process.cm.ids, node));) {
 		struct vb_ucm_id *id = vb_container_of(node, struct vb_ucm_id, by_handle);
-		const struct vb_conn *conn = id->endpoint->conn;
 
-		if (!conn || (!conn->service_id && vb_address_is_wildcard(&conn->local)))
-			continue;
-		vb_list_for_each_safe(group, &id->groups, struct vb_ucm_group, node)
-			vb_ucm_group_destroy(group);
-		vb_ucm_drop_events(id, NULL);
-		vb_endpoint_reset(id->endpoint);
-		vb_ucm_raise(id, VB_EVENT_DEVICE_REMOVAL, 0);
+		if (!id->endpoint->device) {
+			vb_ucm_drop_requests(id, device);
+			vb_endpoint_lose_device(id->endpoint, device);
+		} else if (id->endpoint->device == device && id->endpoint->conn) {
+			end_with_device(id);
+		}
 	}
 }
 
@@ -116,15 +123,14 @@ static int create(struct vb_ucm_command *command)
 	int qp_type = qp_type_of(&command->create);
 	struct rdma_ucm_create_id_resp reply;
 	struct vb_endpoint *endpoint;
-	struct vb_device *device = command->channel->file.devices.at[0];
 	struct vb_ucm_id *id;
 	int error = VB_MIN(qp_type, 0);
 
 	if (!error)
-		error = vb_endpoint_create(device, command->create.ps, qp_type, &endpoint);
+		error = vb_endpoint_create_among(command->channel->file.devices, command->create.ps,
+						 qp_type, &endpoint);
 	if (error)
 		return error;
-	device->removed = report_removal;
 	id = vb_ucm_id_create(command->channel, endpoint);
 	if (!id) {
 		vb_endpoint_destroy(endpoint);
@@ -354,6 +360,8 @@ static int channel_open(struct vb_file *file, int flags)
 	vb_process.cm.probed = true;
 	if (error)
 		return error;
+	for (unsigned i = 0; i < file->devices.count; i++)
+		file->devices.at[i]->removed = report_removal;
 	vb_nofault_install(); /* a bad pointer in a command is EFAULT */
 	channel_of(file)->opener = pthread_self();
 	vb_list_init(&channel_of(file)->ids);

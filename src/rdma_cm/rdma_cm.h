@@ -144,6 +144,8 @@ void vb_ucm_free_reserve(struct vb_ucm_id *id);
 struct vb_ucm_event *vb_ucm_raise(struct vb_ucm_id *id, enum vb_ucm_event_type type, int status);
 /* Those of `group`, or with NULL all of the ID's. */
 void vb_ucm_drop_events(struct vb_ucm_id *id, const struct vb_ucm_group *group);
+/* Destroys the requests that came on the device, and have not been fetched. */
+void vb_ucm_drop_requests(struct vb_ucm_id *listener, const struct vb_device *device);
 void vb_ucm_move_events(struct vb_ucm_id *id, struct vb_ucm_channel *to);
 /* Whether dropping the ID's events could leave another thread blocked on an empty channel. */
 bool vb_ucm_reader_expects(const struct vb_ucm_id *id);

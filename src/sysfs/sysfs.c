@@ -41,8 +41,9 @@ static mode_t mode_of(const struct vb_sysfs_row *row)
 	return row->file.major ? S_IFCHR | 0666 : S_IFREG | 0444;
 }
 
-/* Steps through a directory's entries. Start with `row` at its table and the rest zeroed. */
+/* Steps through a directory's entries. Start with its place and table, and the rest zeroed. */
 struct cursor {
+	struct vb_sysfs_place directory;
 	const struct vb_sysfs_row *row;
 	unsigned next_index;
 	char name[VB_SYSFS_NAME_MAX];
@@ -52,15 +53,16 @@ static bool advance(struct cursor *cursor, struct vb_sysfs_place *place)
 {
 	for (; cursor->row->name || cursor->row->name_at; cursor->row++, cursor->next_index = 0) {
 		const struct vb_sysfs_row *row = cursor->row;
-		struct vb_sysfs_place next = { place->devices, cursor->next_index++ };
+		struct vb_sysfs_place next = { cursor->directory.devices, cursor->next_index++ };
 
-		if (row->present && !row->present(place))
+		if (row->present && !row->present(&cursor->directory))
 			continue;
 		if (row->name_at && row->name_at(&next, cursor->name)) {
 			*place = next;
 			return true;
 		}
 		if (row->name && !next.index) {
+			*place = cursor->directory;
 			snprintf(cursor->name, sizeof(cursor->name), "%s", row->name);
 			return true;
 		}
@@ -84,7 +86,7 @@ static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_
 	if (error)
 		return is_shortage(error) ? error : -ENOENT;
 	for (path += strlen(row->name); *path;) {
-		struct cursor cursor = { .row = row->children };
+		struct cursor cursor = { *place, row->children };
 		size_t length = strcspn(++path, "/");
 
 		if (!row->children)
@@ -150,7 +152,7 @@ static int list_locked(const char *path, unsigned position, char *name)
 		return error;
 	if (!directory->children)
 		return -ENOTDIR;
-	cursor = (struct cursor){ .row = directory->children };
+	cursor = (struct cursor){ place, directory->children };
 	do {
 		if (!advance(&cursor, &place))
 			return -ENOENT;

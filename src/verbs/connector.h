@@ -79,7 +79,8 @@ struct vb_path {
 };
 
 struct vb_conn_options {
-	bool outgoing; /* bound only in order to connect, so nobody will listen on the port */
+	bool outgoing;	     /* bound only in order to connect, so nobody will listen on the port */
+	bool on_all_devices; /* the process binds the same on its other devices too */
 	bool reuse_address;
 	bool ipv6_only;
 	bool has_ack_timeout;
@@ -92,6 +93,7 @@ struct vb_conn {
 	struct vb_connector *connector;
 	void (*handler)(struct vb_conn *conn, const struct vb_conn_event *event);
 	void *owner;
+	struct vb_conn *next; /* the owner's to use */
 
 	enum vb_port_space space;
 	enum ibv_qp_type qp_type;
@@ -143,6 +145,7 @@ struct vb_connector_ops {
 struct vb_connector {
 	const struct vb_connector_ops *ops;
 	struct vb_device *device;
+	struct vb_hash destinations; /* for endpoint/redial.c */
 };
 
 #endif

@@ -6,8 +6,8 @@
 #   . "$HARNESS/lib.sh"
 #
 # and fails at its first failing command, printing every log. It runs in an empty folder, with
-# `verbatim` on PATH and these variables: CONFIG (iwarp, roce, wire, ib or none), DEVICE (vb_roce0
-# and so on), TOP, BUILD, and HOST_ADDR and HOST_ADDR6 (not loopback; unset without namespaces).
+# `verbatim` on PATH and these variables: CONFIG (iwarp, roce, wire, ib, mixed or none), DEVICE
+# (vb_roce0 and so on), TOP, BUILD, HOST_ADDR and HOST_ADDR6 (not loopback; unset without namespaces).
 # In a test that stays root, AS_NOBODY=1 makes the helpers run programs as an ordinary user.
 set -Eeuo pipefail
 

@@ -78,6 +78,7 @@ static struct vb_conn *bound_to(struct vb_device *device, uint32_t host, uint16_
 
 	assert_int_equal(connector->ops->create(connector, VB_SPACE_TCP, IBV_QPT_RC, &conn), 0);
 	conn->handler = note_event;
+	conn->options.on_all_devices = host == INADDR_ANY;
 	assert_int_equal(connector->ops->bind(conn, &address), 0);
 	return conn;
 }
