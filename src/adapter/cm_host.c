@@ -411,7 +411,7 @@ int vb_cm_attach(struct vb_adapter *adapter)
 		.id = VB_SERVICE_CM, .receive = receive, .rejoined = rejoined, .forked = forked
 	};
 	vb_cm_init(&client->cm, &adapter->port.device, &client->port, &cm_host);
-	vb_mad_port_init(&client->port, &port_ops, 0, !is_roce(client));
+	vb_mad_port_init(&client->port, &adapter->port.device, &port_ops, 0, !is_roce(client));
 	if (is_roce(client))
 		adapter->note = take_note;
 	vb_member_add_service(&client->adapter->member, &client->service);

@@ -92,16 +92,17 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 	return err ? err : vb_adapter_fabric_link(adapter, dest_qpn, link);
 }
 
-static void describe_port(struct vb_port *port, const struct vb_subnet_port_status *status)
+static void describe_port(struct vb_device *device, const struct vb_subnet_port_status *status)
 {
+	struct vb_port *port = &device->port;
 	struct ibv_port_attr *attr = &port->attr;
 
 	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	attr->flags = 0; /* no GRH is required */
 	attr->state = status->state;
 	attr->phys_state = status->physical_state;
-	if (vb_lab.port_down)
-		vb_lab_hide_port(attr);
+	if (device->lab.port_down)
+		vb_lab_hide_port(&device->lab, attr);
 	attr->max_mtu = IBV_MTU_4096;
 	attr->active_mtu = status->mtu;
 	attr->port_cap_flags = status->capabilities;
@@ -127,8 +128,8 @@ static void describe_port(struct vb_port *port, const struct vb_subnet_port_stat
 static void raise_events(struct vb_device *device, const struct vb_subnet_port_status *old,
 			 const struct vb_subnet_port_status *now)
 {
-	bool was_active = old->state == VB_LINK_ACTIVE && !vb_lab.port_down;
-	bool is_active = now->state == VB_LINK_ACTIVE && !vb_lab.port_down;
+	bool was_active = old->state == VB_LINK_ACTIVE && !device->lab.port_down;
+	bool is_active = now->state == VB_LINK_ACTIVE && !device->lab.port_down;
 	const struct {
 		bool happened;
 		enum ibv_event_type event;
@@ -152,7 +153,7 @@ static void take_status(struct ib_device *ib, const struct vb_subnet_port_status
 	struct vb_subnet_port_status old = ib->status;
 
 	ib->status = *status;
-	describe_port(&ib->adapter.port.device.port, status);
+	describe_port(&ib->adapter.port.device, status);
 	forget_verdicts(ib);
 	vb_adapter_routes_changed(&ib->adapter);
 	if (old.guid)

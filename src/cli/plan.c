@@ -30,12 +30,11 @@ static bool choose_seed(struct vb_plan *plan)
 struct vb_plan *vb_plan_read(void)
 {
 	static struct vb_plan plan;
-	bool stream = vb_setting_has_only(VB_DEVICE_IWARP);
 	struct vb_text complaint = { 0 };
 
 	plan.check = vb_setting_on(VB_SET_CHECK);
 	snprintf(plan.capture, sizeof(plan.capture), "%s", vb_setting_text(VB_SET_PCAP));
-	if (vb_rules_from_settings(&plan.rules, stream, &complaint) &&
+	if (vb_rules_from_settings(&plan.rules, vb_setting_has_only(VB_DEVICE_IWARP), &complaint) &&
 	    vb_limits_apply(NULL, &complaint) &&
 	    (!*plan.capture || vb_capture_create(plan.capture, &complaint)) && choose_seed(&plan))
 		return &plan;

@@ -24,25 +24,47 @@ static void make_printable(char *text, size_t size)
 			*text = '?';
 }
 
+static bool take(size_t *left, uint64_t count, size_t size)
+{
+	if (count * size > *left)
+		return false;
+	*left -= count * size;
+	return true;
+}
+
+static bool take_device(size_t *left, struct vb_device_status *device)
+{
+	if (!take(left, 1, sizeof(*device)) ||
+	    !take(left, device->qp_count, sizeof(struct vb_qp_status)) ||
+	    !take(left, device->region_count, sizeof(struct vb_region_status)))
+		return false;
+	END_TEXT(device->name);
+	for (uint32_t i = 0; i < device->qp_count; i++) {
+		END_TEXT(vb_status_qps(device)[i].peer);
+		END_TEXT(vb_status_qps(device)[i].link);
+	}
+	return true;
+}
+
 static bool lay_out(struct vb_process *process, struct vb_process_status *status, size_t size)
 {
-	if (size != sizeof(*status) + status->rule_count * sizeof(*process->rules) +
-			    status->qp_count * sizeof(*process->qps) +
-			    status->region_count * sizeof(*process->regions))
+	size_t left = size - sizeof(*status);
+	struct vb_device_status *device;
+
+	if (!take(&left, status->rule_count, sizeof(*process->rules)))
+		return false;
+	process->rules = (void *)(status + 1);
+	device = process->devices = (void *)(process->rules + status->rule_count);
+	for (uint32_t i = 0; i < status->device_count; i++, device = vb_status_next_device(device))
+		if (!take_device(&left, device))
+			return false;
+	if (left)
 		return false;
 	process->status = status;
-	process->rules = (void *)(status + 1);
-	process->qps = (void *)(process->rules + status->rule_count);
-	process->regions = (void *)(process->qps + status->qp_count);
 	END_TEXT(status->program);
-	END_TEXT(status->device);
 	END_TEXT(status->refusal);
 	for (uint32_t i = 0; i < status->rule_count; i++)
 		END_TEXT(process->rules[i].text);
-	for (uint32_t i = 0; i < status->qp_count; i++) {
-		END_TEXT(process->qps[i].peer);
-		END_TEXT(process->qps[i].link);
-	}
 	return true;
 }
 

@@ -12,9 +12,23 @@ struct vb_process {
 	/* NULL if it did not answer, as when it is stopped. The others point behind it. */
 	struct vb_process_status *status;
 	struct vb_rule_status *rules;
-	struct vb_qp_status *qps;
-	struct vb_region_status *regions;
+	struct vb_device_status *devices; /* the first */
 };
+
+static inline struct vb_qp_status *vb_status_qps(struct vb_device_status *device)
+{
+	return (void *)(device + 1);
+}
+
+static inline struct vb_region_status *vb_status_regions(struct vb_device_status *device)
+{
+	return (void *)(vb_status_qps(device) + device->qp_count);
+}
+
+static inline struct vb_device_status *vb_status_next_device(struct vb_device_status *device)
+{
+	return (void *)(vb_status_regions(device) + device->region_count);
+}
 
 struct vb_processes {
 	size_t count;

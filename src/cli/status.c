@@ -23,7 +23,7 @@ static const char *const rights[] = { "local_write", "remote_write", "remote_rea
 
 #define COUNTER(name)                                                                              \
 	{                                                                                          \
-#name, offsetof(struct vb_process_status, name)                                    \
+#name, offsetof(struct vb_device_status, name)                                     \
 	}
 static const struct {
 	const char *name;
@@ -35,17 +35,25 @@ static const struct {
 	COUNTER(drops),
 };
 
-static uint64_t counter(const struct vb_process *process, size_t index)
+/* One device of a process, and the same a moment ago, if it was seen then. */
+struct entry {
+	const struct vb_process *process;
+	struct vb_device_status *device, *before;
+	double seconds; /* between the two */
+};
+
+static uint64_t counter(const struct vb_device_status *device, size_t index)
 {
 	uint64_t value;
 
-	memcpy(&value, (const char *)process->status + counters[index].offset, sizeof(value));
+	memcpy(&value, (const char *)device + counters[index].offset, sizeof(value));
 	return value;
 }
 
-static double rate(const struct vb_process *now, const struct vb_process *before, size_t index)
+static double rate(const struct entry *entry, size_t index)
 {
-	return (double)(counter(now, index) - counter(before, index)) / (now->time - before->time);
+	return (double)(counter(entry->device, index) - counter(entry->before, index)) /
+	       entry->seconds;
 }
 
 static void print_rights(uint32_t access, const char *quote)
@@ -60,13 +68,13 @@ static void print_rights(uint32_t access, const char *quote)
 	}
 }
 
-static void print_counters(const struct vb_process *process, const struct vb_process *before)
+static void print_counters(const struct entry *entry)
 {
-	printf("  %-18s %16s%s\n", "COUNTER", "TOTAL", before ? "       PER SECOND" : "");
+	printf("  %-18s %16s%s\n", "COUNTER", "TOTAL", entry->before ? "       PER SECOND" : "");
 	for (size_t i = 0; i < VB_COUNT(counters); i++) {
-		printf("  %-18s %16" PRIu64, counters[i].name, counter(process, i));
-		if (before)
-			printf(" %16.0f", rate(process, before, i));
+		printf("  %-18s %16" PRIu64, counters[i].name, counter(entry->device, i));
+		if (entry->before)
+			printf(" %16.0f", rate(entry, i));
 		putchar('\n');
 	}
 }
@@ -77,15 +85,15 @@ static void print_rest(uint32_t count)
 		printf("  and %u more, which --json lists\n", count - ROWS_SHOWN);
 }
 
-static void print_qps(const struct vb_process *process)
+static void print_qps(struct vb_device_status *device)
 {
-	uint32_t count = process->status->qp_count;
+	uint32_t count = device->qp_count;
 
 	if (count)
 		printf("  %-10s %-8s %-5s %-4s %6s %8s  %s\n", "QP", "TYPE", "STATE", "LINK",
 		       "SENDS", "RECEIVES", "PEER");
-	for (const struct vb_qp_status *qp = process->qps;
-	     qp < process->qps + VB_MIN(count, ROWS_SHOWN); qp++) {
+	for (const struct vb_qp_status *qp = vb_status_qps(device);
+	     qp < vb_status_qps(device) + VB_MIN(count, ROWS_SHOWN); qp++) {
 		printf("  %-#10x %-8s %-5s %-4s %6u %8u  %s", qp->qpn, NAME_IN(types, qp->type),
 		       NAME_IN(states, qp->state), *qp->link ? qp->link : "-", qp->sends,
 		       qp->receives, *qp->peer ? qp->peer : "-");
@@ -94,14 +102,14 @@ static void print_qps(const struct vb_process *process)
 	print_rest(count);
 }
 
-static void print_regions(const struct vb_process *process)
+static void print_regions(struct vb_device_status *device)
 {
-	uint32_t count = process->status->region_count;
+	uint32_t count = device->region_count;
 
 	if (count)
 		printf("  %-10s %-16s %12s  %s\n", "REGION", "ADDRESS", "BYTES", "ACCESS");
 	for (uint32_t i = 0; i < VB_MIN(count, ROWS_SHOWN); i++) {
-		const struct vb_region_status *region = &process->regions[i];
+		const struct vb_region_status *region = &vb_status_regions(device)[i];
 
 		printf("  %-#10x %-#16" PRIx64 " %12" PRIu64 "  ", region->key, region->address,
 		       region->length);
@@ -111,20 +119,18 @@ static void print_regions(const struct vb_process *process)
 	print_rest(count);
 }
 
-static void print_process(const struct vb_process *process, const struct vb_process *before)
+static void print_entry(const struct entry *entry)
 {
-	const struct vb_process_status *status = process->status;
+	printf("%s[%d] on %s, port %s\n", entry->process->status->program, entry->process->pid,
+	       entry->device->name, NAME_IN(port_states, entry->device->port_state));
+	print_qps(entry->device);
+	print_regions(entry->device);
+	print_counters(entry);
+}
 
-	if (!status) {
-		printf("process %d does not answer: is it stopped?\n", process->pid);
-		return;
-	}
-	printf("%s[%d] on %s, port %s\n", status->program, process->pid, status->device,
-	       NAME_IN(port_states, status->port_state));
-	print_qps(process);
-	print_regions(process);
-	print_counters(process, before);
-	for (uint32_t i = 0; i < status->rule_count; i++)
+static void print_rules(const struct vb_process *process)
+{
+	for (uint32_t i = 0; i < process->status->rule_count; i++)
 		printf("  fault, fired %" PRIu64 " time%s: %s\n", process->rules[i].fired,
 		       vb_plural(process->rules[i].fired), process->rules[i].text);
 }
@@ -138,11 +144,11 @@ static void json_text(const char *name, const char *text)
 	fputs(*text ? "\", " : ", ", stdout);
 }
 
-static void json_lists(const struct vb_process *process)
+static void json_lists(const struct vb_process *process, struct vb_device_status *device)
 {
 	printf("\"qps\": [");
-	for (uint32_t i = 0; i < process->status->qp_count; i++) {
-		const struct vb_qp_status *qp = &process->qps[i];
+	for (uint32_t i = 0; i < device->qp_count; i++) {
+		const struct vb_qp_status *qp = &vb_status_qps(device)[i];
 
 		printf("%s{\"qpn\": %u, ", i ? ", " : "", qp->qpn);
 		json_text("type", NAME_IN(types, qp->type));
@@ -153,8 +159,8 @@ static void json_lists(const struct vb_process *process)
 		printf("\"sends\": %u, \"receives\": %u}", qp->sends, qp->receives);
 	}
 	printf("], \"regions\": [");
-	for (uint32_t i = 0; i < process->status->region_count; i++) {
-		const struct vb_region_status *region = &process->regions[i];
+	for (uint32_t i = 0; i < device->region_count; i++) {
+		const struct vb_region_status *region = &vb_status_regions(device)[i];
 
 		printf("%s{\"key\": %u, \"address\": %" PRIu64 ", \"bytes\": %" PRIu64
 		       ", \"access\": [",
@@ -171,22 +177,19 @@ static void json_lists(const struct vb_process *process)
 	printf("], ");
 }
 
-static void json_process(const struct vb_process *process, const struct vb_process *before)
+static void json_entry(const struct entry *entry)
 {
-	printf("{\"pid\": %d, \"answered\": %s", process->pid,
-	       process->status ? "true, " : "false}");
-	if (!process->status)
-		return;
-	json_text("program", process->status->program);
-	json_text("device", process->status->device);
-	json_text("port", NAME_IN(port_states, process->status->port_state));
-	json_lists(process);
+	printf("{\"pid\": %d, \"answered\": true, ", entry->process->pid);
+	json_text("program", entry->process->status->program);
+	json_text("device", entry->device->name);
+	json_text("port", NAME_IN(port_states, entry->device->port_state));
+	json_lists(entry->process, entry->device);
 	for (size_t i = 0; i < VB_COUNT(counters); i++)
 		printf("%s\"%s\": %" PRIu64, i ? ", " : "\"counters\": {", counters[i].name,
-		       counter(process, i));
-	for (size_t i = 0; before && i < VB_COUNT(counters); i++)
+		       counter(entry->device, i));
+	for (size_t i = 0; entry->before && i < VB_COUNT(counters); i++)
 		printf("%s\"%s\": %.0f", i ? ", " : "}, \"per_second\": {", counters[i].name,
-		       rate(process, before, i));
+		       rate(entry, i));
 	printf("}}");
 }
 
@@ -204,6 +207,28 @@ static int by_number(const void *a, const void *b)
 	       (int)((const struct vb_qp_status *)b)->qpn;
 }
 
+/* A process keeps its devices, and their order, for life. */
+static void print_process(const struct vb_process *process, const struct vb_process *before,
+			  bool json)
+{
+	struct entry entry = { process, process->devices };
+
+	if (before && before->status->device_count == process->status->device_count) {
+		entry.before = before->devices;
+		entry.seconds = process->time - before->time;
+	}
+	for (uint32_t i = 0; i < process->status->device_count; i++) {
+		qsort(vb_status_qps(entry.device), entry.device->qp_count,
+		      sizeof(struct vb_qp_status), by_number);
+		fputs(i && json ? ", " : "", stdout);
+		(json ? json_entry : print_entry)(&entry);
+		entry.device = vb_status_next_device(entry.device);
+		entry.before = entry.before ? vb_status_next_device(entry.before) : NULL;
+	}
+	if (!json)
+		print_rules(process);
+}
+
 static void print_all(const struct vb_processes *now, const struct vb_processes *before, bool json)
 {
 	struct vb_text nobody = { 0 };
@@ -214,13 +239,13 @@ static void print_all(const struct vb_processes *now, const struct vb_processes 
 	else if (!now->count)
 		puts(nobody.chars);
 	for (size_t i = 0; i < now->count; i++) {
-		const struct vb_process *process = &now->at[i];
-
-		if (process->status)
-			qsort(process->qps, process->status->qp_count, sizeof(*process->qps),
-			      by_number);
 		fputs(!i ? "" : json ? ", " : "\n", stdout);
-		(json ? json_process : print_process)(process, find(before, process->pid));
+		if (now->at[i].status)
+			print_process(&now->at[i], find(before, now->at[i].pid), json);
+		else if (json)
+			printf("{\"pid\": %d, \"answered\": false}", now->at[i].pid);
+		else
+			printf("process %d does not answer: is it stopped?\n", now->at[i].pid);
 	}
 	if (json)
 		puts("]}");

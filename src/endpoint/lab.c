@@ -18,7 +18,8 @@ void vb_endpoint_identify(const struct vb_endpoint *endpoint, struct vb_party *p
 		endpoint->device ? vb_qp_find(endpoint->device, endpoint->own_qpn) : NULL;
 	const struct vb_conn *conn = endpoint->conn;
 
-	*party = (struct vb_party){ endpoint->own_qpn, qp ? qp->lab.nth : 0 };
+	*party = (struct vb_party){ endpoint->device ? &endpoint->device->lab : NULL,
+				    endpoint->own_qpn, qp ? qp->lab.nth : 0 };
 	if (!conn)
 		return;
 	party->peer_lid = conn->path.dlid;

@@ -55,7 +55,7 @@ bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, const struct vb_outbound *outbound)
 	bool encloses_path = qp->service == VB_IB_UD && !qp->route.link->addressed;
 	struct vb_lab_packet packet = {
 		.kind = kind_of(outbound->start, outbound->size),
-		.party = { qp->base.ibv.qp_num, qp->base.lab.nth },
+		.party = { &qp->base.device->lab, qp->base.ibv.qp_num, qp->base.lab.nth },
 		.path = qp->route.path,
 		.data = outbound->start,
 		.len = outbound->size,
@@ -82,7 +82,9 @@ static struct vb_ib_path reversed(const struct vb_ib_path *out)
 bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
 		       const struct vb_inbound *inbound, size_t offset, size_t len)
 {
-	struct vb_lab_packet packet = { .data = (uint8_t *)from->data + offset, .len = len };
+	struct vb_lab_packet packet = { .party.device = &port->device.lab,
+					.data = (uint8_t *)from->data + offset,
+					.len = len };
 	struct vb_qp *qp = vb_qp_find(&port->device, inbound->headers.dest_qpn);
 
 	if (from->path) {
@@ -94,7 +96,7 @@ bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
 		packet.path = reversed(&vb_ib_qp_of(qp)->route.path);
 	} else {
 		/* Shared memory has no addresses, and no QP is left that knew them. */
-		return !vb_lab.port_down;
+		return !port->device.lab.port_down;
 	}
 	return vb_lab_packet_arrives(&packet);
 }

@@ -205,6 +205,11 @@ void vb_mpa_recv_posted(struct vb_mpa_conn *conn);
 
 /* lab.c: faults and capture. */
 
+static inline bool vb_mpa_port_down(const struct vb_mpa_conn *conn)
+{
+	return vb_lab.packets && conn->base.connector->device->lab.port_down;
+}
+
 static inline bool vb_mpa_in_lab(const struct vb_mpa_conn *conn)
 {
 	return vb_unlikely(vb_lab.packets | conn->lab.closed | conn->lab.frame_waits);

@@ -12,7 +12,7 @@ static bool socket_ready(struct vb_watch *watch, uint32_t events)
 {
 	struct vb_mpa_conn *conn = vb_container_of(watch, struct vb_mpa_conn, tcp.watch);
 
-	if (vb_unlikely(vb_lab.port_down)) {
+	if (vb_unlikely(vb_mpa_port_down(conn))) {
 		vb_mpa_lab_stall(conn);
 		return false;
 	}

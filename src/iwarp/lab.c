@@ -13,7 +13,7 @@
 
 static void identify(struct vb_mpa_conn *conn, struct vb_party *party)
 {
-	*party = (struct vb_party){ 0 };
+	*party = (struct vb_party){ &conn->base.connector->device->lab };
 	if (conn->qp)
 		vb_qp_identify(&conn->qp->base, party);
 	vb_address_to_gid(&conn->base.remote, party->peer_gid);
@@ -43,7 +43,7 @@ static void open_gate(struct vb_timer *timer)
 	int err = 0;
 
 	vb_mpa_lab_stop(conn);
-	if (vb_lab.port_down) {
+	if (vb_mpa_port_down(conn)) {
 		vb_mpa_lab_stall(conn);
 		return;
 	}
@@ -86,7 +86,7 @@ void vb_mpa_lab_stall(struct vb_mpa_conn *conn)
 
 static bool is_closed(struct vb_mpa_conn *conn)
 {
-	if (vb_lab.port_down && !conn->lab.closed)
+	if (vb_mpa_port_down(conn) && !conn->lab.closed)
 		close_gate(conn, OUTAGE_POLL);
 	return conn->lab.closed;
 }

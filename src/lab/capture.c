@@ -4,8 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/bytes.h"
+#include "base/device_config.h"
 #include "base/random.h"
-#include "base/settings.h"
 #include "base/timer.h"
 #include "lab/lab.h"
 #include "memory/nofault.h"
@@ -28,11 +28,11 @@ enum {
 };
 
 static uint8_t *payload; /* with room round it for headers and checksums */
-static bool native;	 /* InfiniBand, not Ethernet */
+static bool in_erf;	 /* whose records hold Ethernet as well as InfiniBand */
 
 static uint32_t link_type(void)
 {
-	return vb_setting_has_only(VB_DEVICE_IB) ? VB_LINK_TYPE_ERF : VB_LINK_TYPE_ETHERNET;
+	return vb_setting_has_device(VB_DEVICE_IB) ? VB_LINK_TYPE_ERF : VB_LINK_TYPE_ETHERNET;
 }
 
 static int explain(int err, const char *path, struct vb_text *complaint)
@@ -60,7 +60,7 @@ int vb_capture_start(const char *path, struct vb_text *complaint)
 		return explain(err, path, complaint);
 	}
 	payload = buffer + HEADROOM;
-	native = link_type() == VB_LINK_TYPE_ERF;
+	in_erf = link_type() == VB_LINK_TYPE_ERF;
 	return 0;
 }
 
@@ -90,6 +90,23 @@ static uint32_t add_words(uint32_t sum, const uint8_t *bytes, size_t len)
 	return sum;
 }
 
+static void append_erf(uint8_t type, uint8_t *packet, const uint8_t *end)
+{
+	size_t header_len = VB_ERF_LEN + (type == VB_ERF_ETHERNET ? VB_ERF_ETHERNET_PAD : 0);
+	uint8_t *erf = memset(packet - header_len, 0, header_len);
+	struct timespec now;
+	uint64_t stamp;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	stamp = htole64((uint64_t)now.tv_sec << 32 | ((uint64_t)now.tv_nsec << 32) / VB_SECOND);
+	memcpy(erf, &stamp, sizeof(stamp));
+	erf[8] = type;
+	erf[9] = VB_ERF_VARYING_LENGTH;
+	vb_put_be16(erf + 10, (uint16_t)(end - erf));
+	vb_put_be16(erf + 14, (uint16_t)(end - packet));
+	vb_capture_file_append(erf, end);
+}
+
 /* Puts IP and Ethernet before a UDP or TCP packet, and fills in its checksum. */
 static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *packet, size_t len)
 {
@@ -115,7 +132,10 @@ static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *
 	vb_put_be16(frame + 6, 0x0200);
 	memcpy(frame + 8, path->sgid + 12, 4);
 	vb_put_be16(frame + 12, ipv4 ? VB_ETHERTYPE_IPV4 : VB_ETHERTYPE_IPV6);
-	vb_capture_file_append(frame, packet + len);
+	if (in_erf)
+		append_erf(VB_ERF_ETHERNET, frame, packet + len);
+	else
+		vb_capture_file_append(frame, packet + len);
 }
 
 static void append_roce(struct vb_ib_path path, size_t len)
@@ -134,22 +154,6 @@ static void append_roce(struct vb_ib_path path, size_t len)
 	append_ip(&path, IPPROTO_UDP, udp, len);
 }
 
-static void append_erf(uint8_t *packet, const uint8_t *end)
-{
-	uint8_t *erf = memset(packet - VB_ERF_LEN, 0, VB_ERF_LEN);
-	struct timespec now;
-	uint64_t stamp;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	stamp = htole64((uint64_t)now.tv_sec << 32 | ((uint64_t)now.tv_nsec << 32) / VB_SECOND);
-	memcpy(erf, &stamp, sizeof(stamp));
-	erf[8] = VB_ERF_INFINIBAND;
-	erf[9] = VB_ERF_VARYING_LENGTH;
-	vb_put_be16(erf + 10, (uint16_t)(end - erf));
-	vb_put_be16(erf + 14, (uint16_t)(end - packet));
-	vb_capture_file_append(erf, end);
-}
-
 static void append_native(const struct vb_ib_path *path, size_t len)
 {
 	uint8_t *lrh = payload - (path->global ? VB_GRH_LEN : 0) - VB_LRH_LEN;
@@ -163,11 +167,12 @@ static void append_native(const struct vb_ib_path *path, size_t len)
 	vb_put_be16(lrh + 4, VB_MIN(words, LRH_MOST_WORDS));
 	vb_put_be16(lrh + 6, path->slid);
 	memset(payload + len, 0, TAILROOM);
-	append_erf(lrh, payload + len + TAILROOM);
+	append_erf(VB_ERF_INFINIBAND, lrh, payload + len + TAILROOM);
 }
 
 /* What both ends know of a packet. The hub answers for many, so each MAD is a flow of its own. */
-static uint64_t flow_of(const struct vb_ib_path *path, const uint8_t *data, size_t len)
+static uint64_t flow_of(const struct vb_ib_path *path, bool infiniband, const uint8_t *data,
+			size_t len)
 {
 	uint64_t flow = mix(1, data + DEST_QPN_AT, 3);
 
@@ -179,23 +184,24 @@ static uint64_t flow_of(const struct vb_ib_path *path, const uint8_t *data, size
 	}
 	if (vb_ib_opcodes[data[0]].traits & VB_HAS_DETH && len >= MAD_AT)
 		flow = mix(flow, data + VB_BTH_LEN, VB_DETH_LEN);
-	return native ? flow : mix(flow, path->sgid, VB_GID_LEN);
+	return infiniband ? flow : mix(flow, path->sgid, VB_GID_LEN);
 }
 
-void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,
-		       size_t private_len, bool sent)
+void vb_capture_packet(const struct vb_ib_path *path, bool infiniband, const uint8_t *data,
+		       size_t len, size_t private_len, bool sent)
 {
 	if (!vb_capture_is_on() || len < VB_BTH_LEN || len > MAX_PAYLOAD)
 		return;
 
 	size_t headers_len = private_len ? vb_ib_opcodes[data[0]].headers_len : 0;
 
-	if (headers_len + private_len > len || !is_ours_to_record(flow_of(path, data, len), sent))
+	if (headers_len + private_len > len ||
+	    !is_ours_to_record(flow_of(path, infiniband, data, len), sent))
 		return;
 	len -= private_len;
 	memcpy(payload, data, headers_len);
 	memcpy(payload + headers_len, data + headers_len + private_len, len - headers_len);
-	if (native)
+	if (infiniband)
 		append_native(path, len);
 	else
 		append_roce(*path, len);

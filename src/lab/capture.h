@@ -11,14 +11,14 @@
 #include "lab/capture_file.h"
 #include "wire/ib_path.h"
 
-/* Starts an empty capture for the device that the settings name. */
+/* Starts an empty capture for the devices that the settings name. */
 bool vb_capture_create(const char *path, struct vb_text *complaint);
 /* Has this process append to it, creating it if nobody has. Returns 0 or a negative errno. */
 int vb_capture_start(const char *path, struct vb_text *complaint);
 
 /* `private_len` bytes that follow the transport headers are left out. */
-void vb_capture_packet(const struct vb_ib_path *path, const uint8_t *data, size_t len,
-		       size_t private_len, bool sent);
+void vb_capture_packet(const struct vb_ib_path *path, bool infiniband, const uint8_t *data,
+		       size_t len, size_t private_len, bool sent);
 
 /* Our end of a TCP connection. Zero it, and set the addresses before the first bytes. */
 struct vb_stream_capture {

@@ -8,6 +8,7 @@
 #ifndef VB_LAB_CONTROL_H
 #define VB_LAB_CONTROL_H
 
+#include <infiniband/verbs.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -26,15 +27,12 @@ struct vb_control_request {
 	char rule[VB_RULE_LEN];
 };
 
-/* The answer is this, then that many rules, QPs and regions. */
+/* The answer is this, that many rules, and that many devices, each with its QPs and regions. */
 struct vb_process_status {
-	char program[32], device[16];
+	char program[32];
 	char refusal[512]; /* why a rule was not added */
-	uint32_t port_state;
-	uint32_t rule_count, qp_count, region_count;
+	uint32_t rule_count, device_count;
 	uint64_t rules_changed;
-	uint64_t sent_packets, sent_bytes, received_packets, received_bytes;
-	uint64_t retries, rnr_naks, drops;
 };
 
 struct vb_rule_status {
@@ -42,8 +40,17 @@ struct vb_rule_status {
 	uint64_t fired;
 };
 
+struct vb_device_status {
+	char name[IBV_SYSFS_NAME_MAX];
+	uint32_t port_state;
+	uint32_t qp_count, region_count;
+	uint64_t sent_packets, sent_bytes, received_packets, received_bytes;
+	uint64_t retries, rnr_naks, drops;
+};
+
 struct vb_qp_status {
-	uint32_t qpn, type, state;
+	_Alignas(uint64_t) uint32_t qpn; /* as the records after it must be */
+	uint32_t type, state;
 	uint32_t peer_qpn;
 	uint32_t sends, receives; /* outstanding */
 	char peer[VB_ADDRESS_TEXT_LEN], link[8];

@@ -121,7 +121,7 @@ static int add_own(struct vb_text *complaint)
 		vb_text_add(complaint, "no memory for the fault rules");
 		return -ENOMEM;
 	}
-	if (vb_rules_from_settings(rules, vb_lab.stream, complaint))
+	if (vb_rules_from_settings(rules, vb_setting_has_only(VB_DEVICE_IWARP), complaint))
 		err = add_all(rules, own_seed(), NULL, complaint);
 	vb_free(rules);
 	own_count = fault_count;
@@ -158,7 +158,8 @@ void vb_faults_report(void)
 
 static bool concerns(const struct vb_rule *rule, const struct vb_party *party)
 {
-	return (!rule->qpn || rule->qpn == party->qpn) &&
+	return (!*rule->device || (party->device && !strcmp(rule->device, party->device->name))) &&
+	       (!rule->qpn || rule->qpn == party->qpn) &&
 	       (!rule->nth_qp || rule->nth_qp == party->nth_qp) &&
 	       (!rule->peer_lid || rule->peer_lid == party->peer_lid) &&
 	       (!rule->has_peer_gid || !memcmp(rule->peer_gid, party->peer_gid, VB_GID_LEN)) &&
@@ -221,13 +222,24 @@ static bool works_after_removal(enum vb_call_id call)
 	       call == VB_CALL_rdma_create_event_channel;
 }
 
+/* A call that concerns no device in particular works while any is left. */
+static bool is_removed(const struct vb_device_lab *device)
+{
+	if (device)
+		return device->removed;
+	vb_list_for_each(other, &vb_lab.devices, struct vb_device_lab, node)
+		if (!other->removed)
+			return false;
+	return !vb_list_empty(&vb_lab.devices);
+}
+
 int vb_fault_for_call(enum vb_call_id call, const struct vb_party *party)
 {
 	struct vb_census *census = vb_lab_census();
 	const struct vb_rule *rule;
 
 	vb_lab_process();
-	if (vb_lab.removed && !works_after_removal(call))
+	if (is_removed(party ? party->device : NULL) && !works_after_removal(call))
 		return call >= VB_CALL_rdma_create_event_channel ? -ENODEV : -EIO;
 	if (census)
 		census->calls[call]++;
@@ -235,4 +247,9 @@ int vb_fault_for_call(enum vb_call_id call, const struct vb_party *party)
 	if (!rule)
 		return 0;
 	return rule->outcome ? -(int)rule->outcome : -vb_call_errno(call);
+}
+
+int vb_fault_for_device_call(enum vb_call_id call, struct vb_device_lab *device)
+{
+	return vb_fault_for_call(call, &(struct vb_party){ device });
 }

@@ -2,11 +2,12 @@
 #ifndef VB_LAB_FAULTS_H
 #define VB_LAB_FAULTS_H
 
-#include "base/list.h"
+#include "base/timer.h"
 #include "lab/lab.h"
 
 /* Whom an event concerns. What is not known is zero. */
 struct vb_party {
+	struct vb_device_lab *device;
 	uint32_t qpn, nth_qp;
 	uint16_t peer_lid;
 	uint8_t peer_gid[VB_GID_LEN];
@@ -41,6 +42,7 @@ const struct vb_rule *vb_fault_for(uint64_t actions, unsigned int target,
 				   const struct vb_party *party);
 /* The negative errno that a call is to fail with, or 0. `party` may be NULL. */
 int vb_fault_for_call(enum vb_call_id call, const struct vb_party *party);
+int vb_fault_for_device_call(enum vb_call_id call, struct vb_device_lab *device);
 /* Counts an event that is known to be of the rule's kind; returns whether the rule fires. */
 bool vb_fault_fires(struct vb_injector *fault, const struct vb_party *party, bool may_fire);
 
@@ -63,5 +65,22 @@ void vb_subject_add(struct vb_subject *subject, const struct vb_subject_type *ty
 void vb_subject_remove(struct vb_subject *subject);
 /* The rules from `first` on are new. */
 void vb_subjects_review(uint32_t first);
+
+struct ibv_port_attr;
+
+/* What the lab keeps of a device. */
+struct vb_device_lab {
+	struct vb_list node;
+	const char *name;
+	bool infiniband;
+	bool port_down, removed;		     /* by a rule */
+	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
+	uint64_t dropped; /* packets, by a rule or while the port was down */
+	struct vb_timer outage;
+	struct vb_subject subject;
+};
+
+/* While a rule has the port down: keeps the states in `attr` for later, and makes them say so. */
+void vb_lab_hide_port(struct vb_device_lab *device, struct ibv_port_attr *attr);
 
 #endif

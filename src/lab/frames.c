@@ -174,14 +174,10 @@ static uint16_t take_header(struct vb_frame *frame, uint16_t type)
 	}
 }
 
-static void take_erf(struct vb_frame *frame)
+static void take_lrh(struct vb_frame *frame)
 {
-	const uint8_t *erf = frame->data, *lrh;
+	const uint8_t *lrh = frame->data;
 
-	if (!skip(frame, VB_ERF_LEN) || erf[8] != VB_ERF_INFINIBAND)
-		return;
-	shorten(frame, vb_be16(erf + 14));
-	lrh = frame->data;
 	if (!skip(frame, VB_LRH_LEN) || (lrh[1] & 3) < VB_LRH_NEXT_IS_BTH ||
 	    ((lrh[1] & 3) == VB_LRH_NEXT_IS_GRH && !skip(frame, VB_GRH_LEN)) ||
 	    frame->len < VB_ICRC_LEN + VB_VCRC_LEN)
@@ -190,6 +186,20 @@ static void take_erf(struct vb_frame *frame)
 	frame->kind = VB_FRAME_INFINIBAND;
 	frame->from.v4 = (struct sockaddr_in){ AF_INET, htons(vb_be16(lrh + 6)) };
 	frame->to.v4 = (struct sockaddr_in){ AF_INET, htons(vb_be16(lrh + 2)) };
+}
+
+static uint16_t take_erf(struct vb_frame *frame)
+{
+	const uint8_t *erf = frame->data;
+
+	if (!skip(frame, VB_ERF_LEN))
+		return NOTHING_MORE;
+	if (erf[8] == VB_ERF_ETHERNET && skip(frame, VB_ERF_ETHERNET_PAD))
+		return VB_ETHERTYPE_ETHERNET;
+	shorten(frame, vb_be16(erf + 14));
+	if (erf[8] == VB_ERF_INFINIBAND)
+		take_lrh(frame);
+	return NOTHING_MORE;
 }
 
 void vb_frame_dissect(struct vb_frame *frame, uint32_t link_type)
@@ -206,7 +216,7 @@ void vb_frame_dissect(struct vb_frame *frame, uint32_t link_type)
 	else if (link_type == VB_LINK_TYPE_RAW_IP)
 		type = take_ip(frame);
 	else if (link_type == VB_LINK_TYPE_ERF)
-		take_erf(frame);
+		type = take_erf(frame);
 	while (type != NOTHING_MORE)
 		type = take_header(frame, type);
 }

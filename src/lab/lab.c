@@ -13,25 +13,30 @@
 #include "lab/faults.h"
 #include "wire/smp.h"
 
-struct vb_lab vb_lab;
+struct vb_lab vb_lab = { .lockable = UINT64_MAX, .devices = VB_LIST_INIT(vb_lab.devices) };
 
 void vb_lab_refresh(void)
 {
 	bool exploring = vb_lab.run && vb_lab.run->exploring;
 	bool had_packets = vb_lab.packets;
 	uint64_t actions = vb_faults_actions();
+	bool port_down = false, removed = false;
 
-	vb_lab.verbs = actions || vb_lab.run || vb_lab.explain || vb_lab.check || vb_lab.removed;
+	vb_list_for_each(device, &vb_lab.devices, struct vb_device_lab, node) {
+		port_down |= device->port_down;
+		removed |= device->removed;
+	}
+	vb_lab.verbs = actions || vb_lab.run || vb_lab.explain || vb_lab.check || removed;
 	vb_lab.packets = actions & (VB_PACKET_ACTIONS | VB_BIT(VB_ACTION_PORT_DOWN)) || exploring ||
-			 vb_lab.check || vb_lab.port_down || vb_capture_is_on();
+			 vb_lab.check || port_down || vb_capture_is_on();
 	if (vb_lab.packets != had_packets && vb_lab.packets_changed)
 		vb_lab.packets_changed();
 }
 
-void vb_lab_hide_port(struct ibv_port_attr *attr)
+void vb_lab_hide_port(struct vb_device_lab *device, struct ibv_port_attr *attr)
 {
-	vb_lab.hidden_state = attr->state;
-	vb_lab.hidden_physical_state = attr->phys_state;
+	device->hidden_state = attr->state;
+	device->hidden_physical_state = attr->phys_state;
 	attr->state = IBV_PORT_DOWN;
 	attr->phys_state = VB_PHYSICAL_POLLING;
 }
@@ -104,9 +109,9 @@ int vb_lab_start(void)
 	if (!vb_lab.run)
 		vb_lab.run = vb_run_join();
 	run = vb_lab.run;
-	vb_lab.stream = vb_setting_has_only(VB_DEVICE_IWARP);
 	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
 	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
+	vb_setting_amount(VB_SET_MEMLOCK, &vb_lab.lockable);
 	err = start_faults_and_capture(run);
 	if (err)
 		return err;

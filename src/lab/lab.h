@@ -10,21 +10,16 @@
 #ifndef VB_LAB_LAB_H
 #define VB_LAB_LAB_H
 
+#include "base/list.h"
 #include "lab/run.h"
-
-struct ibv_port_attr;
 
 extern struct vb_lab {
 	bool verbs;   /* calls, requests and completions are of interest */
 	bool packets; /* so is every packet: none may be bundled, or replaced by a direct copy */
 	bool explain, check;
-	bool port_down, removed;
-	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
-	bool stream;				     /* the device is iWARP */
-	const uint16_t *lid;			     /* the port's, its first GID and its P_Keys */
-	const uint8_t *gid;
-	const uint16_t *pkeys;
-	uint64_t dropped; /* packets, by a rule or while the port was down */
+	uint32_t qps_created;
+	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
+	struct vb_list devices;	   /* struct vb_device_lab */
 	/* NULL under `verbatim env`, and in a native program that was started by hand. */
 	struct vb_run *run;
 	/* Optional: called when `packets` has changed. */
@@ -35,9 +30,6 @@ extern struct vb_lab {
 int vb_lab_start(void);
 /* Brings the flags in line, after a change of rules or of the port. */
 void vb_lab_refresh(void);
-
-/* While a rule has the port down: keeps the states in `attr` for later, and makes them say so. */
-void vb_lab_hide_port(struct ibv_port_attr *attr);
 
 /* Which process of the run this is, from 1, in the order of their first RDMA calls. */
 uint32_t vb_lab_process(void);

@@ -32,7 +32,8 @@ static size_t held_bytes;
 
 static void record(const struct vb_lab_packet *packet, bool sent)
 {
-	vb_capture_packet(&packet->path, packet->data, packet->len, packet->private_len, sent);
+	vb_capture_packet(&packet->path, packet->party.device->infiniband, packet->data,
+			  packet->len, packet->private_len, sent);
 }
 
 static void forget(struct held *held)
@@ -44,6 +45,17 @@ static void forget(struct held *held)
 	vb_free(held);
 }
 
+/* False if the link is full. */
+static bool send_held(struct held *held)
+{
+	if (held->packet.party.device->port_down)
+		return true;
+	if (held->due)
+		record(&held->packet, true);
+	held->due = 0;
+	return held->packet.resend(&held->packet);
+}
+
 static void release_due(struct vb_work *work)
 {
 	uint64_t now = vb_now();
@@ -53,10 +65,7 @@ static void release_due(struct vb_work *work)
 			vb_timer_at(&timer, held->due);
 			return;
 		}
-		if (held->due && !vb_lab.port_down)
-			record(&held->packet, true);
-		held->due = 0;
-		if (!vb_lab.port_down && !held->packet.resend(&held->packet)) {
+		if (!send_held(held)) {
 			vb_timer_after(&timer, RETRY_PAUSE);
 			return;
 		}
@@ -76,13 +85,16 @@ static void forget_all(struct vb_fork_hook *hook)
 	vb_lab_delayed_packets = 0; /* iWARP's connections count here too */
 }
 
-void vb_lab_send_delayed_packets(void)
+void vb_lab_send_delayed_packets(const struct vb_device_lab *device)
 {
-	vb_list_for_each(held, &queue, struct held, node)
-		held->due = VB_MIN(held->due, 1);
-	release_due(&release);
-	vb_list_for_each_safe(held, &queue, struct held, node)
+	bool has_room = true;
+
+	vb_list_for_each_safe(held, &queue, struct held, node) {
+		if (held->packet.party.device != device)
+			continue;
+		has_room = has_room && send_held(held);
 		forget(held);
+	}
 }
 
 static void enqueue(struct held *held, uint64_t delay)
@@ -104,7 +116,7 @@ static void hold(const struct vb_lab_packet *packet, uint64_t delay, bool until_
 		held_bytes < MAX_HELD_BYTES ? vb_alloc(sizeof(*held) + packet->len) : NULL;
 
 	if (!held) {
-		vb_lab.dropped++;
+		packet->party.device->dropped++;
 		return;
 	}
 	held->packet = *packet;
@@ -121,7 +133,8 @@ static void hold(const struct vb_lab_packet *packet, uint64_t delay, bool until_
 static void overtake(const struct vb_lab_packet *packet)
 {
 	vb_list_for_each_safe(held, &waiting, struct held, in_waiting) {
-		if (held->packet.party.qpn != packet->party.qpn || !held->due)
+		if (held->packet.party.device != packet->party.device ||
+		    held->packet.party.qpn != packet->party.qpn || !held->due)
 			continue;
 		vb_list_remove(&held->in_waiting);
 		vb_list_remove(&held->node);
@@ -157,7 +170,7 @@ static bool apply(const struct vb_rule *rule, struct vb_lab_packet *packet)
 		packet->data[packet->version_at] ^= VERSION_DAMAGE;
 		return true;
 	default:
-		vb_lab.dropped++;
+		packet->party.device->dropped++;
 		return false;
 	}
 }
@@ -166,8 +179,8 @@ bool vb_lab_packet_leaves(struct vb_lab_packet *packet)
 {
 	const struct vb_rule *rule;
 
-	vb_lab.dropped += vb_lab.port_down;
-	if (vb_lab.port_down)
+	packet->party.device->dropped += packet->party.device->port_down;
+	if (packet->party.device->port_down)
 		return false;
 	packet->party.peer_lid = packet->path.dlid;
 	memcpy(packet->party.peer_gid, packet->path.dgid, VB_GID_LEN);
@@ -181,7 +194,7 @@ bool vb_lab_packet_leaves(struct vb_lab_packet *packet)
 
 bool vb_lab_packet_arrives(const struct vb_lab_packet *packet)
 {
-	if (!vb_lab.port_down)
+	if (!packet->party.device->port_down)
 		record(packet, false);
-	return !vb_lab.port_down;
+	return !packet->party.device->port_down;
 }

@@ -20,7 +20,8 @@ struct vb_lab_packet {
 
 /* Returns whether the caller is to send it now. It may have been damaged. */
 bool vb_lab_packet_leaves(struct vb_lab_packet *packet);
-/* Returns whether the caller is to take it. It needs the path, the data and its two lengths. */
+/* Returns whether the caller is to take it. It needs the device, the path, the data and its two
+ * lengths. */
 bool vb_lab_packet_arrives(const struct vb_lab_packet *packet);
 /* Counts a packet, of any device, and returns the rule with one of `actions` to obey, or NULL. */
 const struct vb_rule *vb_lab_packet_rule(uint64_t actions, enum vb_packet_kind kind,
@@ -29,6 +30,6 @@ const struct vb_rule *vb_lab_packet_rule(uint64_t actions, enum vb_packet_kind k
 /* A packet on its way outlives its sender, so an exiting process waits while this is not 0. */
 extern uint32_t vb_lab_delayed_packets;
 /* The device closes: what rules hold back leaves now, or is lost. */
-void vb_lab_send_delayed_packets(void);
+void vb_lab_send_delayed_packets(const struct vb_device_lab *device);
 
 #endif

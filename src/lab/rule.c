@@ -27,6 +27,7 @@ enum key {
 	QP,
 	NTH_QP,
 	PEER,
+	DEVICE,
 	ENV,
 	PROGRAM,
 	PROCESS,
@@ -34,7 +35,7 @@ enum key {
 };
 
 #define K(key) (1U << (key))
-#define OF_PROCESS (K(AFTER) | K(ENV) | K(PROGRAM) | K(PROCESS))
+#define OF_PROCESS (K(AFTER) | K(DEVICE) | K(ENV) | K(PROGRAM) | K(PROCESS))
 #define OF_QP (K(QP) | K(NTH_QP) | K(PEER))
 #define OF_ANY (OF_PROCESS | OF_QP | K(NTH) | K(EVERY) | K(COUNT) | K(RATE))
 #define STATUS_PREFIX "IBV_WC_"
@@ -145,6 +146,13 @@ static bool parse_program(const struct selector *selector, struct vb_rule *rule,
 	return *value && !strpbrk(value, "/,");
 }
 
+static bool parse_device(const struct selector *selector, struct vb_rule *rule, char *value)
+{
+	snprintf(rule->device, sizeof(rule->device), "%s", value);
+	return !strncmp(value, "vb_", 3) && strlen(value) < sizeof(rule->device) &&
+	       !strchr(value, ',');
+}
+
 #define AT(member) offsetof(struct vb_rule, member)
 #define A_TIME "a time with its unit, such as 500us, 50ms or 2s"
 #define A_COUNT "a whole number from 1 up"
@@ -166,6 +174,7 @@ static const struct selector selectors[KEY_COUNT] = {
 	[QP] = { "qp", parse_positive, AT(qpn), .takes = "a QP number, such as 17 or 0x4001" },
 	[NTH_QP] = { "nth-qp", parse_positive, AT(nth_qp), .takes = A_COUNT },
 	[PEER] = { "peer", parse_peer, .takes = "an IP address, a GID or a LID" },
+	[DEVICE] = { "device", parse_device, .takes = "one device's name, such as vb_roce1" },
 	[ENV] = { "env", parse_variable, .takes = "NAME=VALUE, as in env=PMI_RANK=1" },
 	[PROGRAM] = { "program", parse_program, .takes = "one program's name, without its folder" },
 	[PROCESS] = { "process", parse_positive, AT(process), .takes = A_COUNT },

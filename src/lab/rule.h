@@ -3,6 +3,7 @@
 #define VB_LAB_RULE_H
 
 #include "base/address.h"
+#include "base/device_config.h"
 #include "base/text.h"
 #include "lab/words.h"
 
@@ -40,6 +41,7 @@ struct vb_rule {
 	uint64_t nth, every, count;
 	double rate;
 
+	char device[VB_DEVICE_NAME_SIZE];
 	uint64_t qpn, nth_qp;
 	uint64_t peer_lid;
 	uint8_t peer_gid[VB_GID_LEN];
@@ -57,7 +59,7 @@ struct vb_rules {
 
 /*
  * Each returns false with a sentence that names the word at fault and the choices. `stream` says
- * that the device is iWARP, where some rules make no sense.
+ * that every device is iWARP, where some rules make no sense.
  */
 
 /* One rule, with no comment. */

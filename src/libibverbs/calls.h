@@ -24,7 +24,7 @@
 		int injected = vb_unlikely(vb_lab.verbs) ? (fault) : 0;                            \
 		vb_unlikely(injected) ? injected : (call);                                         \
 	})
-#define VB_FAULT(name) vb_fault_for_call(VB_CALL_##name, NULL)
+#define VB_FAULT(name, device) vb_fault_for_device_call(VB_CALL_##name, &(device)->lab)
 
 /* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
 #define VB_ON(context, call)                                                                       \
@@ -37,9 +37,11 @@
 					    : VB_IF_ALIVE(owner, call))
 
 /* The same for the calls that `fail call=` can name. */
-#define VB_CALL(name, context, call) VB_ON(context, VB_UNLESS(VB_FAULT(name), call))
+#define VB_CALL(name, context, call)                                                               \
+	VB_ON(context, VB_UNLESS(VB_FAULT(name, vb_context_of(context)->device), call))
 #define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_IF_ALIVE(owner, call))
-#define VB_DESTROY(name, owner, destroy) VB_ENDING(owner, VB_UNLESS(VB_FAULT(name), destroy(owner)))
+#define VB_DESTROY(name, owner, destroy)                                                           \
+	VB_ENDING(owner, VB_UNLESS(VB_FAULT(name, (owner)->object.context->device), destroy(owner)))
 #define VB_QP_FAULT(name, qp) vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp))
 #define VB_QP_CALL(name, qp, call)                                                                 \
 	VB_ON((qp)->context, VB_IF_ALIVE(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))

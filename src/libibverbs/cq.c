@@ -67,7 +67,7 @@ static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq
 			err = vb_notifier_await(&channel->notifier);
 	}
 	if (!err)
-		err = VB_UNLESS(VB_FAULT(ibv_get_cq_event), 0);
+		err = VB_UNLESS(VB_FAULT(ibv_get_cq_event, channel->object.context->device), 0);
 	if (err)
 		return err;
 	*cq = &vb_channel_fetch(channel)->ibv;
@@ -121,7 +121,7 @@ static inline void end_poll(bool moved)
 /* Only polls that find something count, since the number of the others is chance. */
 static int poll_fault(const struct vb_cq *cq)
 {
-	return vb_cq_count(cq) ? VB_FAULT(ibv_poll_cq) : 0;
+	return vb_cq_count(cq) ? VB_FAULT(ibv_poll_cq, cq->object.context->device) : 0;
 }
 
 static inline int take_many(struct vb_cq *cq, int capacity, struct ibv_wc *wc, bool in_lab)

@@ -13,7 +13,7 @@ static int list_devices(struct ibv_device **list, int *count)
 	int err = vb_process_devices(&devices);
 
 	if (!err)
-		err = VB_UNLESS(VB_FAULT(ibv_get_device_list), 0);
+		err = VB_UNLESS(vb_fault_for_call(VB_CALL_ibv_get_device_list, NULL), 0);
 	for (unsigned i = 0; !err && i < devices.count; i++)
 		if (!devices.at[i]->is_removed)
 			list[(*count)++] = &devices.at[i]->ibv;
@@ -61,7 +61,7 @@ static int open_device(struct vb_device *device, struct vb_context **context)
 	int err = vb_context_open(device, context);
 
 	if (!err)
-		vb_lab_use_device();
+		vb_lab_use_device(device);
 	return err;
 }
 
@@ -69,7 +69,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct vb_context *context = NULL;
 
-	if (vb_failed(VB_LOCKED(VB_UNLESS(VB_FAULT(ibv_open_device),
+	if (vb_failed(VB_LOCKED(VB_UNLESS(VB_FAULT(ibv_open_device, vb_device_of(device)),
 					  open_device(vb_device_of(device), &context)))))
 		return NULL;
 	vb_install_cq_calls(&context->verbs);

@@ -29,31 +29,32 @@ static enum vb_packet_kind kind_of(const uint8_t *mad)
 	return VB_PACKET_REQ + (header.attribute - VB_CM_REQ);
 }
 
-static void wrap(struct vb_lab_packet *packet, uint32_t qpn, const struct vb_mad_addr *peer,
-		 const uint8_t *mad, bool outgoing)
+static void wrap(struct vb_lab_packet *packet, struct vb_device *device, uint32_t qpn,
+		 const struct vb_mad_addr *peer, const uint8_t *mad, bool outgoing)
 {
 	static const uint8_t unset[VB_GID_LEN];
 	bool is_partitioned = qpn == VB_QPN_GSI && peer->pkey_index < VB_MAX_PKEYS;
-	const struct vb_ib_headers headers = { .opcode = VB_IB_UD | VB_OP_SEND_ONLY,
-					       .pkey = is_partitioned
-							       ? vb_lab.pkeys[peer->pkey_index]
-							       : VB_PKEY_DEFAULT,
-					       .dest_qpn = outgoing ? peer->qpn : qpn,
-					       .qkey = qpn == VB_QPN_GSI ? VB_QKEY_GSI : 0,
-					       .source_qpn = outgoing ? qpn : peer->qpn };
+	const struct vb_ib_headers headers = {
+		.opcode = VB_IB_UD | VB_OP_SEND_ONLY,
+		.pkey = is_partitioned ? device->port.pkeys[peer->pkey_index] : VB_PKEY_DEFAULT,
+		.dest_qpn = outgoing ? peer->qpn : qpn,
+		.qkey = qpn == VB_QPN_GSI ? VB_QKEY_GSI : 0,
+		.source_qpn = outgoing ? qpn : peer->qpn
+	};
 	bool has_own_gid = memcmp(peer->local_gid, unset, VB_GID_LEN) != 0;
 	struct vb_ib_path *path = &packet->path;
 
+	packet->party.device = &device->lab;
 	*path = (struct vb_ib_path){ .flow_label = peer->flow_label,
-				     .slid = outgoing ? *vb_lab.lid : peer->lid,
-				     .dlid = outgoing ? peer->lid : *vb_lab.lid,
+				     .slid = outgoing ? device->port.attr.lid : peer->lid,
+				     .dlid = outgoing ? peer->lid : device->port.attr.lid,
 				     .sl = peer->sl,
 				     .traffic_class = peer->traffic_class,
 				     .hop_limit = peer->hop_limit,
 				     .global = peer->has_grh };
 	memcpy(outgoing ? path->dgid : path->sgid, peer->gid, VB_GID_LEN);
-	memcpy(outgoing ? path->sgid : path->dgid, has_own_gid ? peer->local_gid : vb_lab.gid,
-	       VB_GID_LEN);
+	memcpy(outgoing ? path->sgid : path->dgid,
+	       has_own_gid ? peer->local_gid : device->port.gids[0].gid.raw, VB_GID_LEN);
 	vb_ib_headers_encode(packet->data, &headers);
 	memcpy(packet->data + MAD_AT, mad, VB_MAD_LEN);
 	packet->len = MAD_AT + VB_MAD_LEN;
@@ -77,17 +78,18 @@ void vb_mad_lab_transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb
 		.kind = kind_of(mad), .data = data, .version_at = MAD_AT, .resend = send_wrapped
 	};
 
-	wrap(&packet, qpn, to, mad, true);
+	wrap(&packet, port->device, qpn, to, mad, true);
 	memcpy(packet.route, &way, sizeof(way));
 	if (vb_lab_packet_leaves(&packet))
 		send_wrapped(&packet);
 }
 
-bool vb_mad_lab_lets_in(uint32_t qpn, const struct vb_mad_addr *from, const uint8_t mad[VB_MAD_LEN])
+bool vb_mad_lab_lets_in(const struct vb_mad_port *port, uint32_t qpn,
+			const struct vb_mad_addr *from, const uint8_t mad[VB_MAD_LEN])
 {
 	uint8_t data[MAD_AT + VB_MAD_LEN];
 	struct vb_lab_packet packet = { .data = data };
 
-	wrap(&packet, qpn, from, mad, false);
+	wrap(&packet, port->device, qpn, from, mad, false);
 	return vb_lab_packet_arrives(&packet);
 }

@@ -53,6 +53,7 @@ struct vb_mad_received {
 	size_t len; /* VB_MAD_LEN, unless RMPP carried it */
 };
 
+struct vb_device;
 struct vb_mad_port;
 
 struct vb_mad_agent {
@@ -113,6 +114,7 @@ struct vb_mad_port_ops {
 
 struct vb_mad_port {
 	const struct vb_mad_port_ops *ops;
+	struct vb_device *device; /* NULL in the hub */
 	/*
 	 * The top 16 bits of agent IDs, by which responses find this process. Changing it, as a
 	 * forked child does, leaves the agents registered so far deaf.
@@ -128,8 +130,8 @@ struct vb_mad_port {
 	uint64_t dropped; /* malformed, or wanted by nobody */
 };
 
-void vb_mad_port_init(struct vb_mad_port *port, const struct vb_mad_port_ops *ops, uint16_t owner,
-		      bool has_smi);
+void vb_mad_port_init(struct vb_mad_port *port, struct vb_device *device,
+		      const struct vb_mad_port_ops *ops, uint16_t owner, bool has_smi);
 /* Every agent must have been unregistered. */
 void vb_mad_port_fini(struct vb_mad_port *port);
 

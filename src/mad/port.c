@@ -5,10 +5,12 @@
 #include <errno.h>
 #include <string.h>
 
-void vb_mad_port_init(struct vb_mad_port *port, const struct vb_mad_port_ops *ops, uint16_t owner,
-		      bool has_smi)
+void vb_mad_port_init(struct vb_mad_port *port, struct vb_device *device,
+		      const struct vb_mad_port_ops *ops, uint16_t owner, bool has_smi)
 {
-	*port = (struct vb_mad_port){ .ops = ops, .owner = owner, .has_smi = has_smi };
+	*port = (struct vb_mad_port){
+		.ops = ops, .device = device, .owner = owner, .has_smi = has_smi
+	};
 	vb_list_init(&port->agents);
 	vb_list_init(&port->finished_assemblies);
 }
@@ -167,7 +169,8 @@ void vb_mad_port_receive(struct vb_mad_port *port, uint32_t qpn, const struct vb
 	struct vb_mad_received received = { .from = from, .data = mad, .len = len };
 	struct vb_mad_agent *agent;
 
-	if (len == VB_MAD_LEN && (vb_likely(!vb_lab.packets) || vb_mad_lab_lets_in(qpn, from, mad)))
+	if (len == VB_MAD_LEN &&
+	    (vb_likely(!vb_lab.packets) || vb_mad_lab_lets_in(port, qpn, from, mad)))
 		vb_mad_header_decode(&received.header, mad);
 	if (received.header.base_version != VB_MAD_BASE_VERSION ||
 	    qpn != vb_mad_class_qpn(received.header.mgmt_class)) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "adapter/adapter.h"
+#include "base/device_config.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
@@ -22,7 +23,6 @@ struct answer {
 
 static bool take_request(struct vb_watch *watch, uint32_t events);
 
-static struct vb_device *served;
 static struct vb_watch requests = { .ready = take_request };
 
 static void flush(struct answer *answer)
@@ -70,50 +70,64 @@ static void name_peer(struct vb_qp_status *status, struct vb_qp *qp)
 		vb_address_text(&address, status->peer);
 }
 
-static void put_qps(struct answer *answer)
+static void put_qps(struct answer *answer, struct vb_device *device, uint32_t *count)
 {
-	for (struct vb_qp *qp = NULL; (qp = vb_qp_next(served, qp));) {
+	for (struct vb_qp *qp = NULL; (qp = vb_qp_next(device, qp));) {
 		const struct vb_queue *rq = qp->srq ? &qp->srq->queue : &qp->rq;
 		struct vb_qp_status status = { qp->ibv.qp_num, qp->ibv.qp_type, qp->state,
 					       .sends = qp->sq.posted - qp->sq.done,
 					       .receives = rq->posted - rq->done };
 
 		name_peer(&status, qp);
-		put(answer, &status, sizeof(status), &answer->status.qp_count);
+		put(answer, &status, sizeof(status), count);
 	}
 }
 
-static void put_regions(struct answer *answer)
+static void put_regions(struct answer *answer, const struct vb_keys *keys, uint32_t *count)
 {
-	for (uint32_t slot = 0; slot < served->keys.slots_used; slot++) {
-		const struct vb_key *entry = &served->keys.table[slot];
+	for (uint32_t slot = 0; slot < keys->slots_used; slot++) {
+		const struct vb_key *entry = &keys->table[slot];
 		const struct vb_region_status region = { entry->address, entry->length, entry->key,
 							 entry->access };
 
 		if (entry->kind == VB_KEY_REGION)
-			put(answer, &region, sizeof(region), &answer->status.region_count);
+			put(answer, &region, sizeof(region), count);
 	}
 }
 
-static void describe_process(struct vb_process_status *status)
+static void describe_device(struct vb_device_status *status, struct vb_device *device)
 {
-	const struct vb_counters *counters = &served->counters;
+	const struct vb_counters *counters = &device->counters;
 
-	if (!vb_device_is_iwarp(served)) {
-		vb_adapter_catch_up(vb_adapter_of(served));
+	if (!vb_device_is_iwarp(device)) {
+		if (device->users)
+			vb_adapter_catch_up(vb_adapter_of(device));
 		status->drops =
-			vb_container_of(served->connector, struct vb_cm, connector)->port->dropped;
+			vb_container_of(device->connector, struct vb_cm, connector)->port->dropped;
 	}
-	snprintf(status->program, sizeof(status->program), "%s", program_invocation_short_name);
-	snprintf(status->device, sizeof(status->device), "%.15s", served->ibv.name);
-	status->port_state = served->port.attr.state;
+	snprintf(status->name, sizeof(status->name), "%s", device->ibv.name);
+	status->port_state = device->port.attr.state;
 	status->sent_packets = counters->sent_packets;
 	status->sent_bytes = counters->sent_bytes;
 	status->received_packets = counters->received_packets;
 	status->received_bytes = counters->received_bytes;
 	status->retries = counters->retransmissions;
 	status->rnr_naks = counters->rnr_naks;
-	status->drops += counters->dropped_packets + vb_lab.dropped;
+	status->drops += counters->dropped_packets + device->lab.dropped;
+}
+
+/* Its record is written again once its QPs and regions are counted. */
+static void put_device(struct answer *answer, struct vb_device *device)
+{
+	off_t at = answer->offset + (off_t)answer->buffered;
+	struct vb_device_status status = { 0 };
+
+	describe_device(&status, device);
+	put(answer, &status, sizeof(status), &answer->status.device_count);
+	put_qps(answer, device, &status.qp_count);
+	put_regions(answer, &device->keys, &status.region_count);
+	flush(answer);
+	vb_sys(SYS_pwrite64, answer->fd, &status, sizeof(status), at);
 }
 
 static void add_rule(struct vb_control_request *request, struct vb_process_status *status)
@@ -123,7 +137,7 @@ static void add_rule(struct vb_control_request *request, struct vb_process_statu
 	int added = 0;
 
 	request->rule[VB_RULE_LEN - 1] = '\0';
-	if (vb_rule_parse(&rule, request->rule, vb_lab.stream, &complaint))
+	if (vb_rule_parse(&rule, request->rule, vb_setting_has_only(VB_DEVICE_IWARP), &complaint))
 		added = vb_faults_add(&rule, request->seed);
 	if (added == -ENOSPC)
 		vb_text_add(&complaint, "it has %d rules already", VB_MAX_RULES);
@@ -141,14 +155,14 @@ static void answer_request(struct vb_control_request *request, int fd)
 		add_rule(request, &answer.status);
 	if (request->type == VB_CONTROL_CLEAR) {
 		answer.status.rules_changed = vb_faults_clear();
-		vb_lab_end_outage();
+		vb_lab_end_outages();
 	}
-	describe_process(&answer.status);
+	snprintf(answer.status.program, sizeof(answer.status.program), "%s",
+		 program_invocation_short_name);
 	put_rules(&answer);
-	if (request->type == VB_CONTROL_STATUS) {
-		put_qps(&answer);
-		put_regions(&answer);
-	}
+	if (request->type == VB_CONTROL_STATUS)
+		vb_lab_for_each_device(device)
+			put_device(&answer, device);
 	flush(&answer);
 	vb_sys(SYS_pwrite64, fd, &answer.status, sizeof(answer.status), 0);
 }
@@ -194,10 +208,11 @@ void vb_lab_serve(struct vb_device *device)
 {
 	int err;
 
-	if (requests.added || vb_clock_is_virtual())
+	if (vb_clock_is_virtual())
 		return;
-	served = device;
-	vb_lab_use_device();
+	vb_lab_use_device(device);
+	if (requests.added)
+		return;
 	err = open_socket(&requests);
 	if (err)
 		vb_debug("`verbatim status` will not see this process: %s", strerror(-err));

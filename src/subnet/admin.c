@@ -213,7 +213,7 @@ int vb_admin_start(struct vb_manager *manager)
 	if (err)
 		return err;
 	vb_turns_init(manager);
-	vb_mad_port_init(&manager->mad_port, &ops, 0, false);
+	vb_mad_port_init(&manager->mad_port, NULL, &ops, 0, false);
 	err = vb_mad_register(&manager->mad_port, &manager->administrator);
 	if (err)
 		vb_groups_fini(manager);

@@ -106,8 +106,7 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 
 	*device = (struct vb_device){ .transport = transport,
 				      .attr = common_attr,
-				      .max_inline_data = VB_MAX_INLINE,
-				      .lockable = UINT64_MAX };
+				      .max_inline_data = VB_MAX_INLINE };
 	int err = vb_keys_init(&device->keys);
 
 	if (err)
@@ -157,6 +156,7 @@ void vb_device_fini(struct vb_device *device)
 {
 	vb_list_for_each_safe(context, &device->closed_contexts, struct vb_context, node)
 		vb_context_free(context);
+	vb_subject_remove(&device->lab.subject);
 	vb_fork_hook_remove(&device->fork_hook);
 	vb_hash_clear(&device->qps);
 	vb_hash_clear(&device->xrc_srqs);

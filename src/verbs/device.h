@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/hash.h"
 #include "base/notifier.h"
+#include "lab/faults.h"
 #include "verbs/keys.h"
 
 #define VB_MAX_GIDS 32
@@ -58,7 +59,6 @@ struct vb_device {
 	struct vb_connector *connector;
 	struct ibv_device_attr attr; /* its limits are enforced */
 	uint32_t max_inline_data;
-	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
 	char description[64];
 	struct vb_port port;
 	uint64_t refreshed; /* when `port` was last brought up to date without a user */
@@ -78,10 +78,11 @@ struct vb_device {
 		int pds, regions, windows, cqs, srqs, ahs, attachments;
 	} in_use;
 	uint64_t memory_in_use; /* device memory, in bytes */
-	uint32_t last_handle, qps_created;
+	uint32_t last_handle;
 	struct vb_hash xrc_srqs; /* by number */
 	struct vb_list xrc_domains;
 	struct vb_fork_hook fork_hook;
+	struct vb_device_lab lab;
 };
 
 struct vb_context {

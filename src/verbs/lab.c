@@ -35,7 +35,7 @@ void vb_lab_receives_posted(struct vb_qp *qp, struct vb_srq *srq, uint32_t first
 	}
 	if (vb_lab.check)
 		vb_buffers_lend_receives(qp, srq, first);
-	vb_inject_receive_errors(qp, qp ? &qp->rq : &srq->queue, first);
+	vb_inject_receive_errors(qp, srq, first);
 }
 
 void vb_lab_receive_wanted(struct vb_qp *qp)

@@ -47,7 +47,7 @@ void vb_lab_qp_discarded(struct vb_qp *qp, uint32_t unpolled);
 void vb_qp_identify(struct vb_qp *qp, struct vb_party *party);
 int vb_qp_call_fault(enum vb_call_id call, struct vb_qp *qp);
 void vb_inject_send_errors(struct vb_qp *qp, uint32_t first, uint32_t end);
-void vb_inject_receive_errors(struct vb_qp *qp, struct vb_queue *queue, uint32_t first);
+void vb_inject_receive_errors(struct vb_qp *qp, struct vb_srq *srq, uint32_t first);
 /* A completion for the caller to fill in, which reaches the CQ later; NULL if it is not held. */
 struct vb_completion *vb_hold_completion(struct vb_qp *qp, bool receive, bool solicited);
 void vb_drop_held_completions(struct vb_qp *qp);
@@ -97,7 +97,7 @@ void vb_check_leaks(struct vb_context *context, const char *when);
 void vb_check_what_is_left(struct vb_device *device);
 
 /* lab_limits.c */
-/* Applies --limit and --memlock. With no device, it only checks them. */
+/* Applies --limit. With no device, it only checks it. */
 bool vb_limits_apply(struct vb_device *device, struct vb_text *complaint);
 
 #endif

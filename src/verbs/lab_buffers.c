@@ -382,8 +382,9 @@ void vb_buffers_check_region(const struct vb_region *region)
 	struct vb_finding finding;
 
 	vb_list_for_each(loans, &all_loans, struct vb_loans, node) {
-		const struct piece *piece =
-			can_still_run(loans) ? find_user(loans, region->ibv.lkey) : NULL;
+		bool concerned =
+			device_of(loans) == region->object.context->device && can_still_run(loans);
+		const struct piece *piece = concerned ? find_user(loans, region->ibv.lkey) : NULL;
 
 		if (!piece)
 			continue;

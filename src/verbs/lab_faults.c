@@ -26,7 +26,7 @@ void vb_qp_identify(struct vb_qp *qp, struct vb_party *party)
 
 	if (transport->qp_peer && !qp->target && !vb_qp_inherited(qp))
 		transport->qp_peer(qp, &peer);
-	*party = (struct vb_party){ qp->ibv.qp_num, qp->lab.nth, peer.lid };
+	*party = (struct vb_party){ &qp->device->lab, qp->ibv.qp_num, qp->lab.nth, peer.lid };
 	memcpy(party->peer_gid, peer.gid, VB_GID_LEN);
 }
 
@@ -63,12 +63,15 @@ void vb_inject_send_errors(struct vb_qp *qp, uint32_t first, uint32_t end)
 }
 
 /* The receive is spoilt, so that the message that meets it fails on both sides as it should. */
-void vb_inject_receive_errors(struct vb_qp *qp, struct vb_queue *queue, uint32_t first)
+void vb_inject_receive_errors(struct vb_qp *qp, struct vb_srq *srq, uint32_t first)
 {
+	struct vb_queue *queue = qp ? &qp->rq : &srq->queue;
 	struct vb_party party = { 0 };
 
 	if (qp)
 		vb_qp_identify(qp, &party);
+	else
+		party.device = &srq->object.context->device->lab;
 	for (uint32_t i = first; i != queue->posted; i++) {
 		struct vb_recv *recv = vb_queue_at(queue, i);
 		const struct vb_rule *rule =
@@ -196,7 +199,7 @@ static void strike(struct vb_subject *subject, const struct vb_rule *rule)
 
 void vb_lab_qp_created(struct vb_qp *qp)
 {
-	qp->lab.nth = ++qp->device->qps_created;
+	qp->lab.nth = ++vb_lab.qps_created;
 }
 
 void vb_lab_state_changed(struct vb_qp *qp)

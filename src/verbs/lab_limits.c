@@ -1,4 +1,4 @@
-/* --limit and --memlock: a device that allows less. */
+/* --limit: a device that allows less. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -94,6 +94,5 @@ bool vb_limits_apply(struct vb_device *device, struct vb_text *complaint)
 	device->attr.max_sge_rd = VB_MIN(device->attr.max_sge_rd, device->attr.max_sge);
 	device->attr.max_mcast_qp_attach =
 		VB_MIN(device->attr.max_mcast_qp_attach, device->attr.max_total_mcast_qp_attach);
-	vb_setting_amount(VB_SET_MEMLOCK, &device->lockable);
 	return true;
 }

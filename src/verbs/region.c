@@ -41,15 +41,15 @@ static uint64_t locked_size(const struct vb_extent *extent)
 static int check_size(const struct vb_device *device, const struct vb_extent *extent,
 		      uint64_t freed)
 {
-	uint64_t locked = device->locked - freed;
+	uint64_t locked = vb_lab.locked - freed;
 
 	if (!extent->unpinned && VB_LIMIT_SIZE(device, max_mr_size, extent->length))
 		return -EINVAL;
-	if (locked_size(extent) <= device->lockable - locked)
+	if (locked_size(extent) <= vb_lab.lockable - locked)
 		return 0;
 	vb_lab_explain("cannot register %zu bytes: %" PRIu64
 		       " are registered, and --memlock is %" PRIu64,
-		       extent->length, locked, device->lockable);
+		       extent->length, locked, vb_lab.lockable);
 	return -ENOMEM;
 }
 
@@ -59,7 +59,7 @@ static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_ex
 
 	pd->object.users++;
 	region->locked = locked_size(extent);
-	pd->object.context->device->locked += region->locked;
+	vb_lab.locked += region->locked;
 	region->ibv.pd = &pd->ibv;
 	region->ibv.addr = extent->address;
 	region->ibv.length = extent->length;
@@ -83,7 +83,7 @@ void vb_key_revoke(struct vb_device *device, struct vb_key *entry)
 
 static void revoke_region(struct vb_region *region)
 {
-	region->object.context->device->locked -= region->locked;
+	vb_lab.locked -= region->locked;
 	vb_key_revoke(region->object.context->device, region->entry);
 	vb_pd_of(region->ibv.pd)->object.users--;
 }

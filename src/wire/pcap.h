@@ -48,6 +48,8 @@ enum {
 	VB_TCP_ACK = 0x10,
 
 	VB_ERF_LEN = 16,
+	VB_ERF_ETHERNET = 2,
+	VB_ERF_ETHERNET_PAD = 2, /* bytes before the frame */
 	VB_ERF_INFINIBAND = 21,
 	VB_ERF_VARYING_LENGTH = 0x04,
 

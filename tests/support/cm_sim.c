@@ -158,7 +158,8 @@ void cm_sim_start(bool infiniband)
 			port_attr(node)->lid = i + 1;
 			port_attr(node)->sm_lid = CM_SIM_NODES;
 		}
-		vb_mad_port_init(&node->port, &port_ops, i + 1, infiniband);
+		vb_mad_port_init(&node->port, &node->node->port.device, &port_ops, i + 1,
+				 infiniband);
 		vb_cm_init(&node->cm, &node->node->port.device, &node->port, &host);
 	}
 }

@@ -65,7 +65,7 @@ static void record_send(const struct vb_ib_path *way, uint8_t filling, size_t le
 	uint8_t packet[12 + 1024] = { 0x04, 0, 0xff, 0xff, 0, 0, 0, 9 };
 
 	memset(packet + 12, filling, len);
-	vb_capture_packet(way, packet, 12 + len, 0, true);
+	vb_capture_packet(way, !strcmp(getenv("VERBATIM_DEVICE"), "ib"), packet, 12 + len, 0, true);
 }
 
 static int count_frames(size_t len)
