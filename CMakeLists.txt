@@ -60,6 +60,7 @@ add_library(core_settings INTERFACE)
 target_include_directories(core_settings INTERFACE src include)
 target_compile_definitions(core_settings INTERFACE VB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(core_settings INTERFACE ${ISAL_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(core_settings INTERFACE -static-libgcc)
 
 add_library(core_objects OBJECT ${core_sources} build_id.c)
 target_link_libraries(core_objects PRIVATE core_settings)
@@ -73,6 +74,8 @@ add_library(verbs SHARED $<TARGET_OBJECTS:core_objects> ${hook_sources})
 target_link_libraries(verbs PRIVATE core_settings)
 # nodelete: our thread and signal handlers outlive a dlclose.
 target_link_options(verbs PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions)
+# See src/hooks/wrapped.c.
+target_link_options(verbs PRIVATE LINKER:--wrap=mmap,--wrap=munmap,--wrap=strerror)
 set_target_properties(verbs PROPERTIES
 	OUTPUT_NAME ibverbs SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
 target_link_options(verbs PRIVATE LINKER:--version-script=${symbol_map})

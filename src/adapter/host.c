@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lines.h"
 #include "base/sys.h"
 
 #define MAX_COLUMNS 12
@@ -24,24 +25,25 @@ static void split(char *line, struct row *row)
 	}
 }
 
-/* Shows `visit` each row until it returns true. The mode's "c" keeps reads from cancelling. */
+struct search {
+	bool (*visit)(const struct row *row, void *result);
+	void *result;
+};
+
+static bool visit_line(char *line, void *argument)
+{
+	const struct search *search = argument;
+	struct row row;
+
+	split(line, &row);
+	return search->visit(&row, search->result);
+}
+
+/* Shows `visit` each row until it returns true. */
 static bool find_row(const char *path, bool (*visit)(const struct row *row, void *result),
 		     void *result)
 {
-	FILE *table = fopen(path, "rce");
-	bool found = false;
-	char line[512];
-
-	if (!table)
-		return false;
-	while (!found && fgets(line, sizeof(line), table)) {
-		struct row row;
-
-		split(line, &row);
-		found = visit(&row, result);
-	}
-	(void)fclose(table);
-	return found;
+	return vb_find_line(path, visit_line, &(struct search){ visit, result });
 }
 
 static bool take_name(const char *interface, char *name)

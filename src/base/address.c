@@ -1,8 +1,6 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -169,61 +167,6 @@ int vb_address_source_for(const union vb_address *destination, union vb_address 
 	vb_address_set_port(source, 0);
 	vb_close(&fd);
 	return (int)err;
-}
-
-#define ADDRESS_RANKS 6
-
-static int rank(const union vb_address *address)
-{
-	bool is_v6 = address->any.sa_family == AF_INET6;
-
-	if (is_v6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr))
-		return ADDRESS_RANKS - 1;
-	return (is_v6 ? 2 : 0) + vb_address_is_loopback(address);
-}
-
-static bool describe(const struct ifaddrs *entry, struct vb_host_address *host)
-{
-	if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP) ||
-	    vb_address_set(&host->address, entry->ifa_addr) != 0)
-		return false;
-	/* An alias such as eth0:1 belongs to its interface. */
-	snprintf(host->interface, sizeof(host->interface), "%.*s",
-		 (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
-	return true;
-}
-
-static int list_addresses(struct vb_host_address *list, int capacity)
-{
-	struct ifaddrs *all;
-	int count = 0;
-
-	if (getifaddrs(&all) != 0)
-		return -errno;
-	for (int wanted = 0; wanted < ADDRESS_RANKS; wanted++) {
-		for (struct ifaddrs *entry = all; entry && count < capacity;
-		     entry = entry->ifa_next) {
-			struct vb_host_address host = { 0 };
-
-			if (!describe(entry, &host) || rank(&host.address) != wanted)
-				continue;
-			host.interface_index = if_nametoindex(host.interface);
-			list[count++] = host;
-		}
-	}
-	freeifaddrs(all);
-	return count;
-}
-
-int vb_host_addresses(struct vb_host_address *list, int capacity)
-{
-	int cancel_state, count;
-
-	/* getifaddrs is a cancellation point, and the caller holds the lock. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	count = list_addresses(list, capacity);
-	pthread_setcancelstate(cancel_state, NULL);
-	return count;
 }
 
 /* No socket binds to a link-local address without its interface, or to one that is tentative. */

@@ -2,7 +2,6 @@
  * Starting a hub from inside someone else's program, unnoticed: no fork handler runs, no SIGCHLD
  * arrives, no wait() of the program's finds it, and no address space is copied.
  */
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -15,6 +14,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/stack.h"
 #include "base/sys.h"
 #include "fabric/place.h"
 
@@ -55,9 +55,9 @@ static bool find_hub(char program[PATH_MAX])
 {
 	static const char anchor;
 	char self[PATH_MAX] = "";
-	Dl_info library;
+	const struct link_map *library = vb_module_at(&anchor);
 
-	if (dladdr(&anchor, &library) && try_beside(program, library.dli_fname, HUB_PROGRAM))
+	if (library && try_beside(program, library->l_name, HUB_PROGRAM))
 		return true;
 	vb_sys(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", self, sizeof(self) - 1);
 	return try_beside(program, self, "../lib/verbatim/" HUB_PROGRAM) ||

@@ -1,14 +1,12 @@
 #include "lab/finding.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <fcntl.h>
-#include <link.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/stack.h"
 #include "base/sys.h"
 
 #define DEEPEST_STACK 20
@@ -27,7 +25,7 @@ static bool is_own(const void *address)
 void vb_site_take(struct vb_site *site)
 {
 	void *stack[DEEPEST_STACK];
-	int depth = backtrace(stack, DEEPEST_STACK), first = 0;
+	int depth = vb_backtrace(stack, DEEPEST_STACK), first = 0;
 
 	/* A sanitizer's own frame may come before ours. */
 	while (first < depth && !is_own(stack[first]))
@@ -58,12 +56,12 @@ static bool unmaps_for_others(const void *address)
 {
 	static const char *const names[] = { "/libc.so",     "/libstdc++.so", "/libjemalloc",
 					     "/libtcmalloc", "/libucm.so",    "/libfabric.so" };
-	Dl_info info;
+	const struct link_map *object = vb_module_at(address);
 
-	if (is_own(address) || !dladdr(address, &info))
+	if (is_own(address) || !object)
 		return true;
 	for (size_t i = 0; i < VB_COUNT(names); i++)
-		if (strstr(info.dli_fname, names[i]))
+		if (strstr(object->l_name, names[i]))
 			return true;
 	return false;
 }
@@ -83,11 +81,9 @@ static void add_place(struct vb_text *text, const char *label, const struct vb_s
 {
 	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
 		const char *call = (const char *)site->frames[i] - 1;
-		struct link_map *object;
-		Dl_info info;
+		const struct link_map *object = vb_module_at(call);
 
-		if (!dladdr1(call, &info, (void **)&object, RTLD_DL_LINKMAP) ||
-		    is_go_between(object))
+		if (!object || is_go_between(object))
 			continue;
 		vb_text_add(text, "\n    %s at ", label);
 		add_file_name(text, object);

@@ -2,9 +2,9 @@
  * Buffers from the provider, and ibv_reg_mr_ex. Older headers lack these calls, so each is defined
  * under a name of our own, with the layouts that it needs.
  */
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "libibverbs/calls.h"
 
 struct buffer {
@@ -54,7 +54,8 @@ void *alloc_buf(struct ibv_pd *pd, size_t size, struct buffer **buffer)
 
 	if (!size)
 		return refuse(EINVAL);
-	made = size < SIZE_MAX / 2 ? vb_alloc(sizeof(*made) + page + size) : NULL;
+	/* It will be registered, and pins see only libc's unmapping. */
+	made = size < SIZE_MAX / 2 ? calloc(1, sizeof(*made) + page + size) : NULL;
 	if (!made)
 		return refuse(ENOMEM);
 	*made = (struct buffer){ pd, vb_pointer(VB_ALIGN((uintptr_t)(made + 1), page)), size };
@@ -64,7 +65,7 @@ void *alloc_buf(struct ibv_pd *pd, size_t size, struct buffer **buffer)
 
 void free_buf(struct buffer *buffer)
 {
-	vb_free(buffer);
+	free(buffer);
 }
 
 /* No buffer of ours is backed by a dma-buf. */

@@ -1,5 +1,6 @@
 /* Finding and opening devices, and their asynchronous events. */
-#include "base/alloc.h"
+#include <stdlib.h>
+
 #include "libibverbs/calls.h"
 #include "process/process.h"
 #include "verbs/cq.h"
@@ -22,7 +23,8 @@ static int list_devices(struct ibv_device **list, int *count)
 
 VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = vb_alloc_array(VB_MAX_DEVICES + 1, sizeof(void *));
+	/* From malloc, as in libibverbs: qperf gives it to free. */
+	struct ibv_device **list = calloc(VB_MAX_DEVICES + 1, sizeof(void *));
 	int count = 0;
 	int err = list ? VB_LOCKED(list_devices(list, &count)) : -ENOMEM;
 
@@ -30,14 +32,14 @@ VB_EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 		*num_devices = count;
 	if (!err)
 		return list;
-	vb_free(list);
+	free(list);
 	errno = -err;
 	return NULL;
 }
 
 VB_EXPORT void ibv_free_device_list(struct ibv_device **list)
 {
-	vb_free(list);
+	free(list);
 }
 
 VB_EXPORT const char *ibv_get_device_name(struct ibv_device *device)

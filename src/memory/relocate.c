@@ -4,10 +4,10 @@
  */
 #include "memory/relocate.h"
 
-#include <execinfo.h>
 #include <linux/membarrier.h>
 
 #include "base/kernel.h"
+#include "base/stack.h"
 #include "base/timer.h"
 #include "memory/mman.h"
 
@@ -56,7 +56,7 @@ bool vb_change_suspend(struct vb_change *change, struct vb_range range)
 	if (range.start >= range.end || !vb_pieces_may_overlap(range.start, range.end))
 		return false;
 
-	int depth = vb_pieces.traced ? backtrace(stack, VB_UNMAP_FRAMES) : 0;
+	int depth = vb_pieces.traced ? vb_backtrace(stack, VB_UNMAP_FRAMES) : 0;
 
 	vb_pieces_lock();
 	for (struct vb_piece *piece; (piece = vb_pieces_next(&walk));) {

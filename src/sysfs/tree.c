@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/sysinfo.h>
 
 #include "base/bytes.h"
+#include "base/lines.h"
 #include "device_file/device_file.h"
 #include "endpoint/endpoint.h"
 
@@ -60,7 +60,7 @@ SHOW(firmware, "%s", device->attr.fw_ver)
 SHOW(hardware, "%x", device->attr.hw_ver)
 SHOW(node_type, "%d: %s", device->ibv.node_type,
      WORD_FOR(device->ibv.node_type, "<unknown>", "CA", "switch", "router", "RNIC"))
-SHOW(cpu_list, "0-%d", get_nprocs_conf() - 1)
+SHOW(cpu_list, "0-%d", vb_cpu_count() - 1)
 
 SHOW(lid, "0x%x", port->lid)
 SHOW(lmc, "%u", port->lmc)
@@ -134,7 +134,7 @@ static void show_cpu_mask(const struct vb_sysfs_place *place, char *text)
 {
 	const size_t word_size = sizeof(",ffffffff");
 	int most = 32 * (int)((VB_SYSFS_TEXT_MAX - 1) / word_size);
-	int cpus = VB_MIN(get_nprocs_conf(), most);
+	int cpus = VB_MIN(vb_cpu_count(), most);
 
 	text += snprintf(text, word_size, "%x", UINT32_MAX >> (31 - (cpus - 1) % 32));
 	for (int word = 0; word < (cpus - 1) / 32; word++)

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/lines.h"
 #include "base/log.h"
 #include "verbs/lab.h"
 #include "verbs/transport.h"
@@ -28,7 +29,7 @@ static int open_context(struct vb_device *device, struct vb_context **context)
 		.cmd_fd = opened->event_notifier.fd, /* takes no commands, but programs dup it */
 		.async_fd = opened->event_notifier.fd,
 		/* One thread serves them all; programs expect as many as a soft device has. */
-		.num_comp_vectors = (int)VB_MAX(sysconf(_SC_NPROCESSORS_CONF), 1),
+		.num_comp_vectors = vb_cpu_count(),
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = vb_pointer(UINTPTR_MAX),
 	};

@@ -3,9 +3,9 @@
  * is done. Meanwhile it must stay registered and mapped, a send's unchanged and a receive's apart.
  */
 #include <inttypes.h>
-#include <search.h>
 
 #include "base/alloc.h"
+#include "memory/intervals.h"
 #include "memory/nofault.h"
 #include "verbs/lab.h"
 #include "wire/ib_path.h"
@@ -17,6 +17,7 @@ struct piece {
 	uint8_t *start;
 	uint32_t length, key;
 	bool in_tree;
+	struct vb_interval range;
 };
 
 struct loan {
@@ -40,21 +41,12 @@ struct vb_loans {
 };
 
 static struct vb_list all_loans = VB_LIST_INIT(all_loans);
-static void *receive_tree; /* pieces that do not overlap; some may be done with */
-
-static int compare_pieces(const void *first, const void *second)
-{
-	const struct piece *a = first, *b = second;
-
-	if ((uintptr_t)a->start + a->length <= (uintptr_t)b->start)
-		return -1;
-	return (uintptr_t)b->start + b->length <= (uintptr_t)a->start;
-}
+static struct vb_intervals receive_tree; /* pieces that do not overlap; some may be done with */
 
 static void leave_tree(struct piece *piece)
 {
 	if (piece->in_tree)
-		tdelete(piece, &receive_tree, compare_pieces);
+		vb_intervals_remove(&receive_tree, &piece->range);
 	piece->in_tree = false;
 }
 
@@ -313,16 +305,19 @@ static void report_overlap(const struct piece *old, const struct piece *new)
 
 static void enter_tree(struct piece *piece)
 {
-	struct piece **found;
+	struct vb_interval_walk walk = { (uintptr_t)piece->start,
+					 (uintptr_t)piece->start + piece->length };
 
-	while ((found = tsearch(piece, &receive_tree, compare_pieces)) && *found != piece) {
-		struct piece *old = *found;
+	for (struct vb_interval *found; (found = vb_intervals_next(&receive_tree, &walk));) {
+		struct piece *old = vb_container_of(found, struct piece, range);
 
 		if (is_running(old->loan) && !is_shared_on_purpose(old, piece))
 			report_overlap(old, piece);
 		leave_tree(old);
 	}
-	piece->in_tree = found;
+	piece->range = (struct vb_interval){ walk.start, walk.end };
+	vb_intervals_add(&receive_tree, &piece->range);
+	piece->in_tree = true;
 }
 
 void vb_buffers_lend_receives(struct vb_qp *qp, struct vb_srq *srq, uint32_t first)

@@ -311,6 +311,7 @@ int main(void)
 		EMPTY(a_handshake_ends_although_one_side_cannot_open_a_link),
 	};
 
+	setenv("VERBATIM_HEAP", "malloc", 1);
 	return cmocka_run_group_tests(tests, NULL, NULL) ||
 	       (!cm_on_iwarp() && cmocka_run_group_tests(without_qps, NULL, NULL));
 }

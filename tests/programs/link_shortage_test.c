@@ -144,5 +144,6 @@ int main(void)
 		  .initial_state = &descriptors },
 	};
 
+	setenv("VERBATIM_HEAP", "malloc", 1);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

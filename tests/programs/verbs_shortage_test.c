@@ -291,5 +291,6 @@ int main(void)
 		cmocka_unit_test(memory_runs_out),
 	};
 
+	setenv("VERBATIM_HEAP", "malloc", 1);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

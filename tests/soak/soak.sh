@@ -22,7 +22,7 @@ export GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 start_worker() {
 	place_worker "$1"
 	# Niced, or sixteen busy workers would leave this script no time to disturb them.
-	PATIENCE=$((seconds + 600)) start "worker$1" "${wrapper[@]}" nice -n 10 \
+	VERBATIM_HEAP=malloc PATIENCE=$((seconds + 600)) start "worker$1" "${wrapper[@]}" nice -n 10 \
 		"$BUILD/tests/programs/soak_worker" "$1" "$survivors" "${addresses[@]}" >/dev/null
 	await_output "worker$1" '^listening'
 	pids[$1]=$(pid_of "worker$1")
