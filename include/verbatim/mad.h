@@ -42,7 +42,7 @@ struct verbatim_mad_header {
 #define VERBATIM_MAD_RMPP 1U
 
 struct verbatim_mad_agent {
-	__be64 device_guid; /* as from ibv_get_device_guid; 0 for the device that was opened */
+	__be64 device_guid; /* 0, or the handle's device's, as from ibv_get_device_guid */
 	uint8_t port;	    /* from 1 */
 	uint8_t qp_num;	    /* 0 for the subnet management classes, on InfiniBand; otherwise 1 */
 	uint8_t mgmt_class;
@@ -97,7 +97,7 @@ void verbatim_mad_close(struct verbatim_mad *mad);
 
 /*
  * Fails with -EADDRINUSE if an agent of any process on the port serves one of the methods for this
- * class, version and OUI; -ENODEV for an unknown device or port; -EPROTONOSUPPORT for QP 0 on RoCE;
+ * class, version and OUI; -ENODEV for another device or port; -EPROTONOSUPPORT for QP 0 on RoCE;
  * and -EINVAL if the class does not go with the QP, the OUI or RMPP.
  */
 int verbatim_mad_register(struct verbatim_mad *mad, const struct verbatim_mad_agent *agent,

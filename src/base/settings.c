@@ -14,7 +14,7 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_DEVICES, NULL,
 			    vb_device_kind_names, "roce",
 			    "a device for the program to see; repeatable" },
-	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_PLACE, "NAME|DIR", NULL,
+	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_FABRIC, "NAME|DIR", NULL,
 			    "default",
 			    "keep apart from other jobs; a folder admits whoever may open it" },
 	[VB_SET_WIRE] = { "wire", "VERBATIM_WIRE", VB_SETTING_SWITCH, NULL, NULL, "off",

@@ -44,8 +44,7 @@ enum vb_setting_kind {
 	VB_SETTING_DEVICES, /* the same, but the first use replaces the variable */
 	VB_SETTING_OUTPUT,  /* a file that need not exist; the launcher makes it absolute */
 	VB_SETTING_FILE,    /* the launcher makes it absolute */
-	VB_SETTING_PLACE,   /* a name; with a slash in it, a folder that the launcher makes absolute
-			     */
+	VB_SETTING_FABRIC,  /* a name or, with a slash, a folder that the launcher makes absolute */
 };
 
 struct vb_setting {

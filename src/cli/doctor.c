@@ -118,12 +118,12 @@ static void check_roce_port(void)
 static int try_direct_copy(void)
 {
 	static char probe;
-	struct iovec place = { &probe, 1 };
+	struct iovec byte = { &probe, 1 };
 	pid_t child = fork();
 	int status;
 
 	if (!child)
-		_exit(process_vm_readv(getppid(), &place, 1, &place, 1, 0) == 1 ? 0 : errno);
+		_exit(process_vm_readv(getppid(), &byte, 1, &byte, 1, 0) == 1 ? 0 : errno);
 	if (child < 0 || waitpid(child, &status, 0) < 0)
 		return errno;
 	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;

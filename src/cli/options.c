@@ -57,7 +57,7 @@ static int missing_value(const struct vb_setting *setting)
 static bool names_a_path(const struct vb_setting *setting, const char *value)
 {
 	return setting->kind == VB_SETTING_FILE || setting->kind == VB_SETTING_OUTPUT ||
-	       (setting->kind == VB_SETTING_PLACE && strchr(value, '/'));
+	       (setting->kind == VB_SETTING_FABRIC && strchr(value, '/'));
 }
 
 static bool check(const struct vb_setting *setting, const char *value)

@@ -79,7 +79,7 @@ struct vb_endpoint {
 	struct vb_redial *redial;
 	struct vb_destination *destination;
 
-	/* A listener's requests that nobody has taken yet, and such a request's place there. */
+	/* A listener's requests that nobody has taken yet, and such a request's link to it. */
 	struct vb_list requests;
 	int backlog_room;
 	struct vb_endpoint *listener;
@@ -104,7 +104,7 @@ int vb_endpoint_create(struct vb_device *device, enum vb_port_space space, enum 
 /* The same for one that has no device until it is bound to an address, or aimed at one. */
 int vb_endpoint_create_among(struct vb_devices devices, enum vb_port_space space,
 			     enum ibv_qp_type qp_type, struct vb_endpoint **endpoint);
-/* Both work in any state, say goodbye to the peer, and destroy the requests not yet taken. */
+/* Both work in any state, reject or disconnect the peer, and destroy the requests not yet taken. */
 void vb_endpoint_destroy(struct vb_endpoint *endpoint);
 void vb_endpoint_reset(struct vb_endpoint *endpoint);
 

@@ -9,7 +9,7 @@
 #define FIRST_PAUSE VB_MILLISECOND
 #define LAST_PAUSE (512 * VB_MILLISECOND) /* they double, so together they last twice this */
 
-/* A place that we hold connections to. */
+/* An address and port that we hold connections to. */
 struct vb_destination {
 	struct vb_hash_node node;
 	union vb_address address;

@@ -39,7 +39,7 @@ struct verbatim_endpoint {
 /* native.c */
 /* Makes `core` the endpoint's, in place of the one it had. */
 void vb_native_adopt(struct verbatim_endpoint *endpoint, struct vb_endpoint *core);
-/* Says goodbye to the peer, and ends what is pending on the connection. */
+/* Rejects or disconnects the peer, and ends what is pending on the connection. */
 void vb_native_return_to_idle(struct verbatim_endpoint *endpoint);
 enum verbatim_state vb_native_state(const struct verbatim_endpoint *endpoint);
 /* Why the connection failed or closed, as a public status. */

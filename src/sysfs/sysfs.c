@@ -41,28 +41,28 @@ static mode_t mode_of(const struct vb_sysfs_row *row)
 	return row->file.major ? S_IFCHR | 0666 : S_IFREG | 0444;
 }
 
-/* Steps through a directory's entries. Start with its place and table, and the rest zeroed. */
+/* Steps through a directory's entries. Start with its scope and table, and the rest zeroed. */
 struct cursor {
-	struct vb_sysfs_place directory;
+	struct vb_sysfs_scope directory;
 	const struct vb_sysfs_row *row;
 	unsigned next_index;
 	char name[VB_SYSFS_NAME_MAX];
 };
 
-static bool advance(struct cursor *cursor, struct vb_sysfs_place *place)
+static bool advance(struct cursor *cursor, struct vb_sysfs_scope *scope)
 {
 	for (; cursor->row->name || cursor->row->name_at; cursor->row++, cursor->next_index = 0) {
 		const struct vb_sysfs_row *row = cursor->row;
-		struct vb_sysfs_place next = { cursor->directory.devices, cursor->next_index++ };
+		struct vb_sysfs_scope next = { cursor->directory.devices, cursor->next_index++ };
 
 		if (row->present && !row->present(&cursor->directory))
 			continue;
 		if (row->name_at && row->name_at(&next, cursor->name)) {
-			*place = next;
+			*scope = next;
 			return true;
 		}
 		if (row->name && !next.index) {
-			*place = cursor->directory;
+			*scope = cursor->directory;
 			snprintf(cursor->name, sizeof(cursor->name), "%s", row->name);
 			return true;
 		}
@@ -76,23 +76,23 @@ static bool is_shortage(int error)
 	return error == -ENOMEM || error == -EMFILE || error == -ENFILE;
 }
 
-static int walk(const char *path, struct vb_sysfs_place *place, const struct vb_sysfs_row **found)
+static int walk(const char *path, struct vb_sysfs_scope *scope, const struct vb_sysfs_row **found)
 {
 	const struct vb_sysfs_row *row = root_of(path);
 	int error;
 
-	*place = (struct vb_sysfs_place){ 0 };
-	error = row ? vb_process_devices(&place->devices) : -ENOENT;
+	*scope = (struct vb_sysfs_scope){ 0 };
+	error = row ? vb_process_devices(&scope->devices) : -ENOENT;
 	if (error)
 		return is_shortage(error) ? error : -ENOENT;
 	for (path += strlen(row->name); *path;) {
-		struct cursor cursor = { *place, row->children };
+		struct cursor cursor = { *scope, row->children };
 		size_t length = strcspn(++path, "/");
 
 		if (!row->children)
 			return -ENOTDIR;
 		do {
-			if (!advance(&cursor, place))
+			if (!advance(&cursor, scope))
 				return -ENOENT;
 		} while (strlen(cursor.name) != length || strncmp(cursor.name, path, length) != 0);
 		row = cursor.row;
@@ -117,15 +117,15 @@ static void refresh(struct vb_device *device)
 int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 {
 	const struct vb_sysfs_row *row;
-	struct vb_sysfs_place place;
+	struct vb_sysfs_scope scope;
 	char text[VB_SYSFS_TEXT_MAX - 1] = "";
 	int error;
 
 	vb_lock();
-	error = walk(path, &place, &row);
+	error = walk(path, &scope, &row);
 	if (!error && row->show) {
-		refresh(vb_sysfs_device(&place));
-		row->show(&place, text);
+		refresh(vb_sysfs_device(&scope));
+		row->show(&scope, text);
 	}
 	vb_unlock();
 	if (error)
@@ -133,9 +133,9 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 	*entry = (struct vb_sysfs_entry){
 		.mode = mode_of(row),
 		.warning = row->warning,
-		.number = makedev(row->file.major, row->file.first_minor + place.index),
+		.number = makedev(row->file.major, row->file.first_minor + scope.index),
 		.ops = row->file.ops,
-		.devices = place.devices,
+		.devices = scope.devices,
 	};
 	snprintf(entry->text, sizeof(entry->text), "%s\n", row->text ? row->text : text);
 	return 0;
@@ -144,17 +144,17 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 static int list_locked(const char *path, unsigned position, char *name)
 {
 	const struct vb_sysfs_row *directory;
-	struct vb_sysfs_place place;
+	struct vb_sysfs_scope scope;
 	struct cursor cursor;
-	int error = walk(path, &place, &directory);
+	int error = walk(path, &scope, &directory);
 
 	if (error)
 		return error;
 	if (!directory->children)
 		return -ENOTDIR;
-	cursor = (struct cursor){ place, directory->children };
+	cursor = (struct cursor){ scope, directory->children };
 	do {
-		if (!advance(&cursor, &place))
+		if (!advance(&cursor, &scope))
 			return -ENOENT;
 	} while (position--);
 	memcpy(name, cursor.name, sizeof(cursor.name));

@@ -19,11 +19,11 @@
 
 /* Defines show_NAME, whose format arguments may use `device`, `port` and `index`. */
 #define SHOW(name, ...)                                                                            \
-	static void show_##name(const struct vb_sysfs_place *place, char *text)                    \
+	static void show_##name(const struct vb_sysfs_scope *scope, char *text)                    \
 	{                                                                                          \
-		const struct vb_device *device = vb_sysfs_device(place);                           \
+		const struct vb_device *device = vb_sysfs_device(scope);                           \
 		__attribute__((unused)) const struct ibv_port_attr *port = &device->port.attr;     \
-		__attribute__((unused)) unsigned index = place->index;                             \
+		__attribute__((unused)) unsigned index = scope->index;                             \
 		snprintf(text, VB_SYSFS_TEXT_MAX - 1, __VA_ARGS__);                                \
 	}
 
@@ -41,17 +41,17 @@ static bool is_infiniband(const struct vb_device *device)
 	return device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
 }
 
-static bool has_infiniband(const struct vb_sysfs_place *place)
+static bool has_infiniband(const struct vb_sysfs_scope *scope)
 {
-	for (unsigned i = 0; i < place->devices.count; i++)
-		if (is_infiniband(place->devices.at[i]))
+	for (unsigned i = 0; i < scope->devices.count; i++)
+		if (is_infiniband(scope->devices.at[i]))
 			return true;
 	return false;
 }
 
-static bool lacks_infiniband(const struct vb_sysfs_place *place)
+static bool lacks_infiniband(const struct vb_sysfs_scope *scope)
 {
-	return !has_infiniband(place);
+	return !has_infiniband(scope);
 }
 
 SHOW(name, "%s", device->ibv.name)
@@ -94,23 +94,23 @@ static void show_groups(char *text, const void *bytes, size_t size)
 				 vb_be16((const uint8_t *)bytes + at));
 }
 
-static void show_node_guid(const struct vb_sysfs_place *place, char *text)
+static void show_node_guid(const struct vb_sysfs_scope *scope, char *text)
 {
-	show_groups(text, &vb_sysfs_device(place)->attr.node_guid, sizeof(__be64));
+	show_groups(text, &vb_sysfs_device(scope)->attr.node_guid, sizeof(__be64));
 }
 
-static void show_system_guid(const struct vb_sysfs_place *place, char *text)
+static void show_system_guid(const struct vb_sysfs_scope *scope, char *text)
 {
-	show_groups(text, &vb_sysfs_device(place)->attr.sys_image_guid, sizeof(__be64));
+	show_groups(text, &vb_sysfs_device(scope)->attr.sys_image_guid, sizeof(__be64));
 }
 
-static void show_gid(const struct vb_sysfs_place *place, char *text)
+static void show_gid(const struct vb_sysfs_scope *scope, char *text)
 {
-	show_groups(text, &vb_sysfs_device(place)->port.gids[place->index].gid, VB_GID_LEN);
+	show_groups(text, &vb_sysfs_device(scope)->port.gids[scope->index].gid, VB_GID_LEN);
 }
 
 /* Width and speed each have one bit set. */
-static void show_rate(const struct vb_sysfs_place *place, char *text)
+static void show_rate(const struct vb_sysfs_scope *scope, char *text)
 {
 	static const unsigned widths[8] = { 1, 4, 8, 12, 2 };
 	static const struct {
@@ -119,9 +119,9 @@ static void show_rate(const struct vb_sysfs_place *place, char *text)
 	} speeds[] = { { 25, "SDR" },	 { 50, "DDR" },	  { 100, "QDR" },
 		       { 100, "FDR10" }, { 140, "FDR" },  { 250, "EDR" },
 		       { 500, "HDR" },	 { 1000, "NDR" }, { 2000, "XDR" } };
-	const struct ibv_port_attr *port = &vb_sysfs_device(place)->port.attr;
+	const struct ibv_port_attr *port = &vb_sysfs_device(scope)->port.attr;
 	unsigned width = widths[port->active_width ? __builtin_ctz(port->active_width) : 0];
-	unsigned code = VB_MAX(port->active_speed, vb_sysfs_device(place)->port.active_speed_ex);
+	unsigned code = VB_MAX(port->active_speed, vb_sysfs_device(scope)->port.active_speed_ex);
 	unsigned speed = code ? __builtin_ctz(code) : 0;
 	unsigned tenths = width * speeds[speed].tenths;
 
@@ -130,7 +130,7 @@ static void show_rate(const struct vb_sysfs_place *place, char *text)
 }
 
 /* Every processor is as near as any other: a mask in 32-bit words, the highest first. */
-static void show_cpu_mask(const struct vb_sysfs_place *place, char *text)
+static void show_cpu_mask(const struct vb_sysfs_scope *scope, char *text)
 {
 	const size_t word_size = sizeof(",ffffffff");
 	int most = 32 * (int)((VB_SYSFS_TEXT_MAX - 1) / word_size);
@@ -141,63 +141,63 @@ static void show_cpu_mask(const struct vb_sysfs_place *place, char *text)
 		text += snprintf(text, word_size, ",ffffffff");
 }
 
-/* Chooses the device at the place's index, counting only those that `counts` approves, if given. */
-static bool choose_device(struct vb_sysfs_place *place, bool (*counts)(const struct vb_device *))
+/* Chooses the device at the scope's index, counting only those that `counts` approves, if given. */
+static bool choose_device(struct vb_sysfs_scope *scope, bool (*counts)(const struct vb_device *))
 {
-	for (unsigned i = 0, index = 0; i < place->devices.count; i++) {
-		if ((counts && !counts(place->devices.at[i])) || index++ != place->index)
+	for (unsigned i = 0, index = 0; i < scope->devices.count; i++) {
+		if ((counts && !counts(scope->devices.at[i])) || index++ != scope->index)
 			continue;
-		place->devices = (struct vb_devices){ &place->devices.at[i], 1 };
+		scope->devices = (struct vb_devices){ &scope->devices.at[i], 1 };
 		return true;
 	}
 	return false;
 }
 
-static bool device_at(struct vb_sysfs_place *place, char *name)
+static bool device_at(struct vb_sysfs_scope *scope, char *name)
 {
-	if (!choose_device(place, NULL))
+	if (!choose_device(scope, NULL))
 		return false;
-	snprintf(name, VB_SYSFS_NAME_MAX, "%s", vb_sysfs_device(place)->ibv.name);
+	snprintf(name, VB_SYSFS_NAME_MAX, "%s", vb_sysfs_device(scope)->ibv.name);
 	return true;
 }
 
-static bool uverbs_at(struct vb_sysfs_place *place, char *name)
+static bool uverbs_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "uverbs%u", place->index);
-	return choose_device(place, NULL);
+	snprintf(name, VB_SYSFS_NAME_MAX, "uverbs%u", scope->index);
+	return choose_device(scope, NULL);
 }
 
-static bool umad_at(struct vb_sysfs_place *place, char *name)
+static bool umad_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "umad%u", place->index);
-	return choose_device(place, is_infiniband);
+	snprintf(name, VB_SYSFS_NAME_MAX, "umad%u", scope->index);
+	return choose_device(scope, is_infiniband);
 }
 
-static bool issm_at(struct vb_sysfs_place *place, char *name)
+static bool issm_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "issm%u", place->index);
-	return choose_device(place, is_infiniband);
+	snprintf(name, VB_SYSFS_NAME_MAX, "issm%u", scope->index);
+	return choose_device(scope, is_infiniband);
 }
 
-static bool gid_at(struct vb_sysfs_place *place, char *name)
+static bool gid_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "%u", place->index);
-	return (int)place->index < vb_sysfs_device(place)->port.attr.gid_tbl_len;
+	snprintf(name, VB_SYSFS_NAME_MAX, "%u", scope->index);
+	return (int)scope->index < vb_sysfs_device(scope)->port.attr.gid_tbl_len;
 }
 
-static bool pkey_at(struct vb_sysfs_place *place, char *name)
+static bool pkey_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "%u", place->index);
-	return place->index < vb_sysfs_device(place)->port.attr.pkey_tbl_len;
+	snprintf(name, VB_SYSFS_NAME_MAX, "%u", scope->index);
+	return scope->index < vb_sysfs_device(scope)->port.attr.pkey_tbl_len;
 }
 
 /* Like an adapter with one port, the device has one interface: that of its first address. */
-static bool interface_at(struct vb_sysfs_place *place, char *name)
+static bool interface_at(struct vb_sysfs_scope *scope, char *name)
 {
 	struct vb_host_address first = { .interface = "lo" };
-	const char *interface = vb_sysfs_device(place)->port.gids[0].interface;
+	const char *interface = vb_sysfs_device(scope)->port.gids[0].interface;
 
-	if (place->index)
+	if (scope->index)
 		return false;
 	if (!*interface) {
 		vb_host_addresses(&first, 1);
