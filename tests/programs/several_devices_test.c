@@ -44,7 +44,7 @@ static void they_are_listed_in_order_and_hold_nothing(void **state)
 	assert_int_equal(count, DEVICES);
 	assert_null(list[count]);
 	for (int i = 0; i < count; i++) {
-		char uverbs[16];
+		char uverbs[IBV_SYSFS_NAME_MAX];
 
 		snprintf(uverbs, sizeof(uverbs), "uverbs%d", i);
 		assert_string_equal(list[i]->name, names[i]);
@@ -145,7 +145,7 @@ static int be_client(const char *port, const char *device)
 {
 	struct cm_side side = { 0 };
 
-	cm_dial(&side, atoi(port), NULL);
+	cm_dial(&side, (uint16_t)strtoul(port, NULL, 10), NULL);
 	assert_on(side.id, device);
 	cm_expect(side.channel, RDMA_CM_EVENT_ESTABLISHED);
 	cm_expect(side.channel, RDMA_CM_EVENT_DISCONNECTED);

@@ -45,6 +45,7 @@ names info vb_roce0 vb_roce1 vb_iwarp0 vb_ib0 vb_iwarp1 vb_ib1
 run limited --limit max_qp=64 -- ibv_devinfo -v
 (($(grep -cE 'max_qp:\s+64$' limited.log) == 6)) || fail "not every device has the limit"
 
+# shellcheck disable=SC2016 # it is the inner shell's variable
 run files sh -c 'cd /sys/class; echo /dev/infiniband/*
 	for n in 0 1 2 3 4 5; do cat infiniband_verbs/uverbs$n/ibdev; done
 	cat infiniband_mad/umad[01]/ibdev infiniband_mad/issm[01]/ibdev'
