@@ -91,3 +91,13 @@ done
 pair rdma 7471 ucmatose -c 4 --- ucmatose -s 127.0.0.1 -c 4
 expect server 'return status 0'
 expect client 'return status 0'
+
+# With the first device of a kind removed, the wildcard goes on hearing on the second.
+for kind in roce iwarp ib; do
+	start server rping -s -C 3 -V
+	WATCHING=server VERBATIM_DEVICE=$kind await_rdma 7174
+	WATCHING=server eventually verbatim fault add "device-removal device=vb_${kind}0"
+	run client --device "$kind" -- rping -c -a 127.0.0.1 -C 3 -V -v
+	finish server
+	expect client 'rdma-ping-2'
+done
