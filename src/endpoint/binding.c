@@ -16,12 +16,6 @@ static struct vb_device *device_of(const struct vb_conn *conn)
 	return conn->connector->device;
 }
 
-static struct vb_devices candidates(const struct vb_endpoint *endpoint)
-{
-	return endpoint->devices.count ? endpoint->devices
-				       : (struct vb_devices){ &endpoint->device, 1 };
-}
-
 /* What an endpoint is about to be bound to. */
 struct wish {
 	bool by_service_id;
@@ -58,7 +52,7 @@ static int open_conn(struct vb_endpoint *endpoint, struct vb_device *device, str
 /* One TCP socket hears for all iWARP devices, so only the first of them gets a connection. */
 static int open_conns(struct vb_endpoint *endpoint, const struct wish *wish)
 {
-	struct vb_devices devices = candidates(endpoint);
+	struct vb_devices devices = vb_endpoint_devices(endpoint);
 	struct vb_conn **end = &endpoint->conn;
 	struct vb_device *last_resort = NULL;
 	bool has_socket = false;

@@ -96,6 +96,12 @@ static inline bool vb_endpoint_is_iwarp(const struct vb_endpoint *endpoint)
 	return endpoint->device && vb_device_is_iwarp(endpoint->device);
 }
 
+/* Its device, or those that it may yet choose. */
+static inline struct vb_devices vb_endpoint_devices(const struct vb_endpoint *endpoint)
+{
+	return endpoint->device ? (struct vb_devices){ &endpoint->device, 1 } : endpoint->devices;
+}
+
 /* A connection made before a fork is the parent's: the child can only let go of it. */
 bool vb_endpoint_is_inherited(const struct vb_endpoint *endpoint);
 

@@ -29,11 +29,12 @@ static struct vb_conn_params params_from(const struct vb_ucm_id *id,
 int vb_ucm_listen(struct vb_ucm_command *command)
 {
 	struct vb_endpoint *endpoint = command->id->endpoint;
-	int error = vb_endpoint_listen(endpoint, (int)command->listen.backlog);
+	struct vb_devices devices = vb_endpoint_devices(endpoint);
 
-	for (const struct vb_conn *conn = endpoint->conn; conn && !error; conn = conn->next)
-		vb_lab_serve(conn->connector->device);
-	return error;
+	/* First, so that `verbatim status` sees a process that `verbatim wait` has seen. */
+	for (unsigned i = 0; i < devices.count; i++)
+		vb_lab_serve(devices.at[i]);
+	return vb_endpoint_listen(endpoint, (int)command->listen.backlog);
 }
 
 int vb_ucm_connect(struct vb_ucm_command *command)

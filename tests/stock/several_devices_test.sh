@@ -96,7 +96,7 @@ expect client 'return status 0'
 for kind in roce iwarp ib; do
 	start server rping -s -C 3 -V
 	WATCHING=server VERBATIM_DEVICE=$kind await_rdma 7174
-	WATCHING=server eventually verbatim fault add "device-removal device=vb_${kind}0"
+	verbatim fault add "device-removal device=vb_${kind}0" >fault.log
 	run client --device "$kind" -- rping -c -a 127.0.0.1 -C 3 -V -v
 	finish server
 	expect client 'rdma-ping-2'
