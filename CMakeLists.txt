@@ -39,7 +39,7 @@ find_library(ISAL_LIBRARY isal REQUIRED)
 set(VERBATIM_BIN ${CMAKE_BINARY_DIR}/bin)
 set(VERBATIM_PRIVATE ${CMAKE_BINARY_DIR}/lib/verbatim)
 
-file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c src/lab/*/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|hub|hooks)/[^/]*$")
 file(GLOB hook_sources CONFIGURE_DEPENDS src/hooks/*.c)
 file(GLOB alias_sources CONFIGURE_DEPENDS src/libibverbs/alias/*.c)

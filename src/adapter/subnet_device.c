@@ -8,7 +8,7 @@
 #include "base/descriptor.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
-#include "lab/lab.h"
+#include "observe/observe.h"
 
 #include <sys/mman.h>
 

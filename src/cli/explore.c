@@ -123,7 +123,7 @@ static bool try_each(struct exploration *exploration, const char *start, uint32_
 		vb_text_add(&rule, "%s nth=%" PRIu64, start, nth);
 		if (exploration->first.processes > 1)
 			vb_text_add(&rule, " process=%u", process + 1);
-		if (!try(exploration, rule.chars, exploration->first.census[process].program,
+		if (!try(exploration, rule.chars, exploration->first.profiles[process].program,
 			 patience))
 			return false;
 	}
@@ -133,20 +133,20 @@ static bool try_each(struct exploration *exploration, const char *start, uint32_
 /* A stream cannot lose a message, so there it comes late. */
 static bool try_process(struct exploration *exploration, uint32_t process)
 {
-	const struct vb_census *census = &exploration->first.census[process];
+	const struct vb_profile *profile = &exploration->first.profiles[process];
 	char start[80];
 	bool going = true;
 
 	for (int call = VB_CALL_NONE + 1; going && call < VB_CALL_COUNT; call++) {
 		snprintf(start, sizeof(start), "fail call=%s",
 			 vb_word_name(vb_call_words, VB_BIT(call)));
-		going = try_each(exploration, start, process, census->calls[call], CALL_PATIENCE);
+		going = try_each(exploration, start, process, profile->calls[call], CALL_PATIENCE);
 	}
 	for (int kind = 0; going && kind < VB_CM_PACKET_COUNT; kind++) {
 		snprintf(start, sizeof(start),
 			 exploration->stream ? "delay packet=%s by=500ms" : "drop packet=%s",
 			 vb_word_name(vb_packet_words, VB_BIT(kind)));
-		going = try_each(exploration, start, process, census->messages[kind],
+		going = try_each(exploration, start, process, profile->messages[kind],
 				 MESSAGE_PATIENCE);
 	}
 	return going;

@@ -6,8 +6,8 @@
 #include "base/random.h"
 #include "base/settings.h"
 #include "cli/run_lab.h"
-#include "lab/capture.h"
-#include "verbs/lab.h"
+#include "lab/capture/capture.h"
+#include "lab/faults/faults.h"
 
 void vb_announce_seed(uint64_t seed)
 {

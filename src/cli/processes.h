@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
-#include "lab/control.h"
+#include "lab/control/protocol.h"
 
 struct vb_process {
 	pid_t pid;

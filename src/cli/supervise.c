@@ -8,7 +8,7 @@
 
 #include "cli/run_lab.h"
 #include "cli/witness.h"
-#include "lab/faults.h"
+#include "lab/faults/faults.h"
 
 #define LOOK_NANOSECONDS 50000000
 

@@ -1,4 +1,4 @@
-/* verbatim trace: reads a capture for lab/ladder.h to draw. */
+/* verbatim trace: reads a capture for lab/trace/ladder.h to draw. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,8 +8,8 @@
 #include "base/storage.h"
 #include "base/sys.h"
 #include "cli/cli.h"
-#include "lab/capture_reader.h"
-#include "lab/ladder.h"
+#include "lab/trace/ladder.h"
+#include "lab/trace/reader.h"
 #include "wire/pcap.h"
 
 #define MAX_PIPED (1 << 30)

@@ -70,7 +70,7 @@ static void collect(struct vb_trial *trial, const struct vb_plan *plan, struct v
 		plan->rules.count && atomic_load(&run->fired[plan->rules.count - 1]);
 	trial->misuses = atomic_load(&run->errors);
 	trial->processes = VB_MIN(atomic_load(&run->processes), VB_RUN_PROCESSES);
-	memcpy(trial->census, run->census, sizeof(trial->census));
+	memcpy(trial->profiles, run->profiles, sizeof(trial->profiles));
 }
 
 bool vb_trial_run(struct vb_trial *trial, const struct vb_plan *plan, char **words,

@@ -12,7 +12,7 @@ struct vb_trial {
 	unsigned int misuses;
 	uint64_t duration;
 	uint32_t processes;
-	struct vb_census census[VB_RUN_PROCESSES];
+	struct vb_profile profiles[VB_RUN_PROCESSES];
 };
 
 /*

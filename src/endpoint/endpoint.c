@@ -67,7 +67,11 @@ static bool admit(struct vb_endpoint *listener, const struct vb_conn_event *even
 		return false;
 	if (!listener->backlog_room ||
 	    vb_endpoint_create(conn->connector->device, listener->space, conn->qp_type, &request)) {
-		vb_endpoint_explain_refusal(listener);
+		vb_lab_explain("a connection request to port %u is rejected: %s",
+			       vb_address_port(&listener->conn->local),
+			       listener->backlog_room
+				       ? "memory is short"
+				       : "the backlog is full of requests not yet fetched");
 		return false;
 	}
 	request->options = listener->options;
@@ -94,9 +98,7 @@ static void record(struct vb_endpoint *endpoint, const struct vb_conn_event *eve
 	endpoint->status = event->status;
 	endpoint->rejection = event->rejection;
 	endpoint->reason = event->reason;
-	vb_endpoint_lab_follow(endpoint);
-	if (vb_lab.explain)
-		vb_endpoint_explain(endpoint, event);
+	vb_observers.endpoint_changed(endpoint, event);
 }
 
 static void on_event(struct vb_conn *conn, const struct vb_conn_event *event)

@@ -9,7 +9,7 @@
 #ifndef VB_ENDPOINT_ENDPOINT_H
 #define VB_ENDPOINT_ENDPOINT_H
 
-#include "lab/faults.h"
+#include "observe/observe.h"
 #include "verbs/connector.h"
 #include "verbs/devices.h"
 
@@ -71,8 +71,7 @@ struct vb_endpoint {
 	struct vb_conn_params peer;
 	uint8_t peer_data[VB_MAX_PRIVATE_DATA];
 
-	/* For lab.c. */
-	struct vb_subject subject;
+	struct vb_fault_target fault_target; /* the lab's */
 	uint32_t own_qpn;
 
 	/* For redial.c. */
@@ -155,12 +154,5 @@ int vb_endpoint_qp_attr(struct vb_endpoint *endpoint, struct ibv_qp_attr *attr, 
 int vb_endpoint_join(struct vb_endpoint *endpoint, const union vb_address *address, bool send_only,
 		     void *group);
 void vb_endpoint_leave(struct vb_endpoint *endpoint, void *group);
-
-/* lab.c */
-void vb_endpoint_identify(const struct vb_endpoint *endpoint, struct vb_party *party);
-/* Call after each change of state. */
-void vb_endpoint_lab_follow(struct vb_endpoint *endpoint);
-void vb_endpoint_explain(const struct vb_endpoint *endpoint, const struct vb_conn_event *event);
-void vb_endpoint_explain_refusal(const struct vb_endpoint *listener);
 
 #endif

@@ -21,7 +21,7 @@ static inline int enter(struct vb_endpoint *endpoint, enum vb_endpoint_state sta
 {
 	if (!error)
 		endpoint->state = state;
-	vb_endpoint_lab_follow(endpoint);
+	vb_observers.endpoint_changed(endpoint, NULL);
 	return error;
 }
 

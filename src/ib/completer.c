@@ -1,6 +1,6 @@
 /* Takes a reliable QP's acknowledgements and replies, completes its requests, and retries. */
 #include "ib/qp.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 
 enum {
 	RNR_RETRY_FOREVER = 7,
@@ -285,7 +285,7 @@ static void receiver_not_ready(struct vb_ib_qp *qp, uint8_t timer_code)
 	if (req->rnr_waiting)
 		return;
 	qp->base.device->counters.rnr_naks++;
-	VB_LAB_HOOK(vb_lab_peer_not_ready(&qp->base));
+	VB_OBSERVE(peer_not_ready, &qp->base);
 	if (limit != RNR_RETRY_FOREVER && req->rnr_retries_used++ >= limit) {
 		fail_oldest(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;

@@ -21,7 +21,7 @@ static bool can_carry_ack(const struct vb_ib_qp *qp, uint8_t opcode)
 {
 	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.refusal &&
 	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE) &&
-	       !vb_lab.packets;
+	       !vb_lab.lossy;
 }
 
 bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,

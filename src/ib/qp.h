@@ -11,7 +11,8 @@
  *   receipt.c    acknowledgements that outlive a responder that is killed
  *   datagram.c   UD and multicast
  *   xrc_*.c      XRC between processes; see xrc.h
- *   lab.c        faults, capture and explanations
+ *   observe.c    shows packets to the lab
+ *   explain.c    says why a request was refused
  */
 #ifndef VB_IB_QP_H
 #define VB_IB_QP_H
@@ -343,7 +344,7 @@ bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
 int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 
-/* lab.c */
+/* observe.c and explain.c */
 
 /* These two return whether the packet goes on its way. */
 bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, const struct vb_outbound *outbound);

@@ -17,7 +17,7 @@ bool vb_receipt_write(struct vb_ib_qp *qp)
 	if (!qp->route.link || !qp->route.link->receipts)
 		return false;
 	/* It must neither overtake a reply, nor get past a rule that drops packets. */
-	if (qp->responder.reply_count || vb_lab.packets)
+	if (qp->responder.reply_count || vb_lab.lossy)
 		return false;
 	if (!qp->receipt)
 		qp->receipt = vb_receipts_claim(qp->route.link->receipts, &qp->receipt_index);

@@ -44,7 +44,7 @@ static void bury(struct vb_mpa_conn *conn, int status)
 	conclude(conn, status);
 	vb_mpa_pump_stop(conn);
 	if (status) {
-		vb_capture_end(&conn->lab.capture, VB_TCP_RST, true);
+		VB_OBSERVE(stream_ended, &conn->lab.capture, VB_TCP_RST, true);
 		vb_tcp_reset(&conn->tcp);
 	} else {
 		vb_tcp_close(&conn->tcp);

@@ -4,8 +4,8 @@
 
 #include "base/timer.h"
 #include "iwarp/stream.h"
-#include "lab/capture.h"
 #include "link/tcp.h"
+#include "observe/observe.h"
 #include "verbs/connector.h"
 
 enum vb_mpa_state {
@@ -203,7 +203,7 @@ void vb_mpa_push(struct vb_mpa_conn *conn);
 void vb_mpa_send_posted(struct vb_mpa_conn *conn);
 void vb_mpa_recv_posted(struct vb_mpa_conn *conn);
 
-/* lab.c: faults and capture. */
+/* observe.c */
 
 static inline bool vb_mpa_port_down(const struct vb_mpa_conn *conn)
 {

@@ -1,73 +1,78 @@
 #include "lab/lab.h"
 
-#include <infiniband/verbs.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "base/fork.h"
+#include "adapter/adapter.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "lab/capture.h"
-#include "lab/faults.h"
-#include "wire/smp.h"
+#include "lab/capture/capture.h"
+#include "lab/check/check.h"
+#include "lab/control/server.h"
+#include "lab/explain/explain.h"
+#include "lab/faults/faults.h"
 
-struct vb_lab vb_lab = { .lockable = UINT64_MAX, .devices = VB_LIST_INIT(vb_lab.devices) };
+#define DELAY_PATIENCE (10 * VB_SECOND)
+
+struct vb_lab_process vb_lab_process = { .devices = VB_LIST_INIT(vb_lab_process.devices) };
+
+static void set_direct_copies(struct vb_device *device)
+{
+	if (!vb_device_is_iwarp(device))
+		vb_adapter_use_packets_only(vb_adapter_of(device), vb_lab_process.packets_only);
+}
 
 void vb_lab_refresh(void)
 {
-	bool exploring = vb_lab.run && vb_lab.run->exploring;
-	bool had_packets = vb_lab.packets;
-	uint64_t actions = vb_faults_actions();
-	bool port_down = false, removed = false;
+	const struct vb_run *run = vb_lab_process.run;
+	bool removed = false, packets_only;
 
-	vb_list_for_each(device, &vb_lab.devices, struct vb_device_lab, node) {
-		port_down |= device->port_down;
-		removed |= device->removed;
+	vb_lab.lossy = vb_faults_disturb_qps();
+	vb_lab_for_each_device(device) {
+		vb_lab.lossy |= device->lab.port_down;
+		removed |= device->is_removed;
 	}
-	vb_lab.verbs = actions || vb_lab.run || vb_lab.explain || vb_lab.check || removed;
-	vb_lab.packets = actions & (VB_PACKET_ACTIONS | VB_BIT(VB_ACTION_PORT_DOWN)) || exploring ||
-			 vb_lab.check || port_down || vb_capture_is_on();
-	if (vb_lab.packets != had_packets && vb_lab.packets_changed)
-		vb_lab.packets_changed();
+	vb_lab.packets = vb_lab.lossy || vb_faults.actions & VB_PACKET_ACTIONS ||
+			 (run && run->exploring) || vb_capture_is_on();
+	vb_lab.verbs = vb_lab.packets || vb_faults.actions || run || vb_lab.explain ||
+		       vb_lab.check || removed;
+	/* A direct copy is no packet, and the process whose memory it reaches does not see it. */
+	packets_only = vb_lab.lossy || vb_lab.check || vb_capture_is_on();
+	if (packets_only == vb_lab_process.packets_only)
+		return;
+	vb_lab_process.packets_only = packets_only;
+	vb_lab_for_each_device(device)
+		set_direct_copies(device);
 }
 
-void vb_lab_hide_port(struct vb_device_lab *device, struct ibv_port_attr *attr)
+uint32_t vb_lab_process_number(void)
 {
-	device->hidden_state = attr->state;
-	device->hidden_physical_state = attr->phys_state;
-	attr->state = IBV_PORT_DOWN;
-	attr->phys_state = VB_PHYSICAL_POLLING;
-}
+	struct vb_lab_process *self = &vb_lab_process;
 
-uint32_t vb_lab_process(void)
-{
-	static uint32_t number, generation;
-
-	if (!number || generation != vb_fork_generation) {
-		number = vb_lab.run ? atomic_fetch_add(&vb_lab.run->processes, 1) + 1 : 1;
-		generation = vb_fork_generation;
+	if (!self->number || self->generation != vb_fork_generation) {
+		self->number = self->run ? atomic_fetch_add(&self->run->processes, 1) + 1 : 1;
+		self->generation = vb_fork_generation;
 	}
-	return number;
+	return self->number;
 }
 
-struct vb_census *vb_lab_census(void)
+struct vb_profile *vb_lab_profile(void)
 {
-	struct vb_census *census;
+	struct vb_profile *profile;
 
-	if (!vb_lab.run || !vb_lab.run->exploring || vb_lab_process() > VB_RUN_PROCESSES)
+	if (!vb_lab_process.run || !vb_lab_process.run->exploring ||
+	    vb_lab_process_number() > VB_RUN_PROCESSES)
 		return NULL;
-	census = &vb_lab.run->census[vb_lab_process() - 1];
-	if (!*census->program)
-		snprintf(census->program, sizeof(census->program), "%s",
+	profile = &vb_lab_process.run->profiles[vb_lab_process_number() - 1];
+	if (!*profile->program)
+		snprintf(profile->program, sizeof(profile->program), "%s",
 			 program_invocation_short_name);
-	return census;
+	return profile;
 }
 
 static void note_crash(int signal)
 {
-	atomic_store(&vb_lab.run->crash_signal, signal);
+	atomic_store(&vb_lab_process.run->crash_signal, signal);
 	raise(signal);
 }
 
@@ -87,7 +92,7 @@ static int start_faults_and_capture(const struct vb_run *run)
 {
 	const char *capture = run && *run->capture ? run->capture : vb_setting_text(VB_SET_PCAP);
 	struct vb_text complaint = { 0 };
-	int err = vb_faults_start(&complaint);
+	int err = vb_limits_apply(NULL, &complaint) ? vb_faults_start(&complaint) : -EINVAL;
 
 	if (!err && *capture)
 		err = vb_capture_start(capture, &complaint);
@@ -98,17 +103,38 @@ static int start_faults_and_capture(const struct vb_run *run)
 	return err;
 }
 
+/*
+ * Explanations and checks see a request as the program made it, and the capture sees a packet as
+ * the rules left it. A rule may be added at any time.
+ */
+static void choose_observers(void)
+{
+	const struct vb_observer **next = vb_lab.observers;
+
+	if (vb_lab.explain)
+		*next++ = &vb_explain_observer;
+	if (vb_lab.check)
+		*next++ = &vb_check_observer;
+	*next++ = &vb_fault_observer;
+	if (vb_capture_is_on())
+		*next = &vb_capture_observer;
+}
+
+static void after_fork(struct vb_fork_hook *hook)
+{
+	vb_faults_forked();
+}
+
 int vb_lab_start(void)
 {
-	static bool started;
 	const struct vb_run *run;
 	int err;
 
-	if (started)
+	if (vb_lab_process.started)
 		return 0;
-	if (!vb_lab.run)
-		vb_lab.run = vb_run_join();
-	run = vb_lab.run;
+	if (!vb_lab_process.run)
+		vb_lab_process.run = vb_run_join();
+	run = vb_lab_process.run;
 	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
 	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
 	vb_setting_amount(VB_SET_MEMLOCK, &vb_lab.lockable);
@@ -117,41 +143,66 @@ int vb_lab_start(void)
 		return err;
 	if (run && run->exploring)
 		watch_for_crashes();
+	choose_observers();
 	vb_lab_refresh();
-	started = true;
+	vb_lab_process.fork_hook.in_child = after_fork;
+	vb_fork_hook_add(&vb_lab_process.fork_hook);
+	vb_lab_process.started = true;
 	return 0;
 }
 
-static void say(const struct vb_text *text)
+void vb_lab_rest(void)
 {
-	vb_print("%s[%d]: %s", program_invocation_short_name, getpid(), text->chars);
+	vb_lab_for_each_device(device)
+		if (device->users)
+			return;
+	vb_control_server_stop();
+	vb_capture_file_close();
 }
 
-void vb_lab_say(const char *format, ...)
+static void closing(struct vb_device *device)
 {
-	struct vb_text text = { 0 };
-	va_list arguments;
-
-	va_start(arguments, format);
-	vb_text_add_list(&text, format, arguments);
-	va_end(arguments);
-	say(&text);
+	vb_held_packets_flush(device);
+	vb_work_run(true);
+	vb_lab_rest();
 }
 
-void vb_lab_explain(const char *format, ...)
+void vb_lab_attach(struct vb_device *device)
 {
-	static struct vb_text previous;
-	va_list arguments;
+	vb_lab_process.has_devices = true;
+	vb_list_append(&vb_lab_process.devices, &device->lab.node);
+	device->closing = closing;
+	vb_limits_apply(device, &(struct vb_text){ 0 });
+	if (vb_lab_process.packets_only)
+		set_direct_copies(device);
+}
 
-	if (!vb_lab.explain)
+void vb_lab_use_device(struct vb_device *device)
+{
+	if (vb_list_linked(&device->lab.node))
+		vb_faults_use_device(device);
+}
+
+void vb_lab_serve(struct vb_device *device)
+{
+	if (!vb_list_linked(&device->lab.node))
 		return;
+	vb_faults_use_device(device);
+	vb_control_server_start();
+}
 
-	struct vb_text text = { 0 };
+__attribute__((destructor)) static void finish(void)
+{
+	static struct vb_condition never;
 
-	va_start(arguments, format);
-	vb_text_add_list(&text, format, arguments);
-	va_end(arguments);
-	if (strcmp(text.chars, previous.chars) != 0)
-		say(&text);
-	previous = text;
+	if (!vb_lab_process.has_devices || vb_clock_is_virtual() || !vb_lock_for_exit())
+		return;
+	vb_lab_for_each_device(device)
+		if (vb_lab.check)
+			vb_check_what_is_left(device);
+	vb_work_run(true);
+	for (uint64_t end = vb_now() + DELAY_PATIENCE; vb_lab.delayed && vb_now() < end;)
+		vb_wait(&never, vb_now() + VB_MILLISECOND);
+	vb_faults_report();
+	vb_unlock();
 }

@@ -1,44 +1,50 @@
 /*
- * lab/ offers what the rows above consult in order to test a program: fault rules (rule.h,
- * faults.h), their effect on packets (packets.h), capture (capture.h), and reports of misuse
- * (finding.h). The processes of a run share their results with the launcher (run.h); control.h is
- * how `verbatim status` and `verbatim fault` reach a process.
- *
- * A hook elsewhere tests one flag of vb_lab and does nothing more unless it is set. The halves of
- * the lab that need another folder's objects are that folder's lab*.c. Everything holds the lock.
+ * lab/ has the tools that test a program, a folder for each. Four are clients of the points in
+ * observe/observe.h: faults/, check/, explain/ and capture/. trace/ draws a capture, and control/
+ * is how `verbatim status` and `verbatim fault` reach a process. The processes of a run share their
+ * results with the launcher (run.h). Everything holds the control lock.
  */
 #ifndef VB_LAB_LAB_H
 #define VB_LAB_LAB_H
 
-#include "base/list.h"
 #include "lab/run.h"
+#include "observe/observe.h"
+#include "verbs/device.h"
 
-extern struct vb_lab {
-	bool verbs;   /* calls, requests and completions are of interest */
-	bool packets; /* so is every packet: none may be bundled, or replaced by a direct copy */
-	bool explain, check;
-	uint32_t qps_created;
-	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
-	struct vb_list devices;	   /* struct vb_device_lab */
+extern struct vb_lab_process {
 	/* NULL under `verbatim env`, and in a native program that was started by hand. */
 	struct vb_run *run;
-	/* Optional: called when `packets` has changed. */
-	void (*packets_changed)(void);
-} vb_lab;
+	struct vb_list devices;
+	bool started;
+	atomic_bool has_devices;
+	bool packets_only;	     /* direct copies are off */
+	uint32_t number, generation; /* for vb_lab_process_number */
+	struct vb_fork_hook fork_hook;
+} vb_lab_process;
 
-/* Reads the settings and joins the run. It names the cause of a failure, and can be tried again. */
+#define vb_lab_for_each_device(device)                                                             \
+	vb_list_for_each(device, &vb_lab_process.devices, struct vb_device, lab.node)
+
+/*
+ * Reads the settings and joins the run, before any device is created. It names the cause of a
+ * failure, and can be tried again.
+ */
 int vb_lab_start(void);
-/* Brings the flags in line, after a change of rules or of the port. */
+/* For a device that lives as long as the process. */
+void vb_lab_attach(struct vb_device *device);
+/* The program has opened it, so the times of the rules for the whole device now run. */
+void vb_lab_use_device(struct vb_device *device);
+/* It has a QP or a listener: makes the process known to `verbatim status`, if it can. */
+void vb_lab_serve(struct vb_device *device);
+/* Closes the lab's descriptors, unless a device is in use. */
+void vb_lab_rest(void);
+
+/* Brings the flags of vb_lab in line, after a change of rules or of a port. */
 void vb_lab_refresh(void);
 
 /* Which process of the run this is, from 1, in the order of their first RDMA calls. */
-uint32_t vb_lab_process(void);
+uint32_t vb_lab_process_number(void);
 /* This process's entry, or NULL unless `verbatim explore` is counting. */
-struct vb_census *vb_lab_census(void);
-
-/* Prints a line that was asked for, whatever --log says, behind the program's name. */
-void vb_lab_say(const char *format, ...) VB_PRINTF(1, 2);
-/* The same for --explain, unless it has just been said. */
-void vb_lab_explain(const char *format, ...) VB_PRINTF(1, 2);
+struct vb_profile *vb_lab_profile(void);
 
 #endif

@@ -9,15 +9,15 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-#include "lab/rule.h"
+#include "lab/faults/rule.h"
 
 #define VB_RUN_VARIABLE "VERBATIM_RUN"
 #define VB_RUN_FINDINGS 256
-#define VB_RUN_PROCESSES 64 /* that the census tells apart */
+#define VB_RUN_PROCESSES 64 /* that explore tells apart */
 #define VB_RUN_FLOWS 65536
 
 /* What one process did, for `verbatim explore`. */
-struct vb_census {
+struct vb_profile {
 	char program[32];
 	uint64_t calls[VB_CALL_COUNT];
 	uint64_t messages[VB_CM_PACKET_COUNT];
@@ -40,7 +40,7 @@ struct vb_run {
 	} findings[VB_RUN_FINDINGS];
 	atomic_bool stuck; /* in a call that will never return, as a finding says */
 	atomic_int crash_signal;
-	struct vb_census census[VB_RUN_PROCESSES];
+	struct vb_profile profiles[VB_RUN_PROCESSES];
 	_Atomic uint64_t flows[VB_RUN_FLOWS]; /* whose senders record them in the capture */
 };
 

@@ -6,7 +6,7 @@
 #define VB_LIBIBVERBS_CALLS_H
 
 #include "base/lock.h"
-#include "process/lab.h"
+#include "lab/lab.h"
 #include "verbs/object.h"
 
 /* Evaluates a call into the core, under the lock, to its negative errno. */
@@ -24,7 +24,7 @@
 		int injected = vb_unlikely(vb_lab.verbs) ? (fault) : 0;                            \
 		vb_unlikely(injected) ? injected : (call);                                         \
 	})
-#define VB_FAULT(name, device) vb_fault_for_device_call(VB_CALL_##name, &(device)->lab)
+#define VB_FAULT(name, device) VB_OBSERVE_CALL(VB_CALL_##name, device, NULL, NULL)
 
 /* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
 #define VB_ON(context, call)                                                                       \
@@ -42,7 +42,8 @@
 #define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_IF_ALIVE(owner, call))
 #define VB_DESTROY(name, owner, destroy)                                                           \
 	VB_ENDING(owner, VB_UNLESS(VB_FAULT(name, (owner)->object.context->device), destroy(owner)))
-#define VB_QP_FAULT(name, qp) vb_qp_call_fault(VB_CALL_##name, vb_qp_of(qp))
+#define VB_QP_FAULT(name, qp)                                                                      \
+	VB_OBSERVE_CALL(VB_CALL_##name, vb_qp_of(qp)->device, vb_qp_of(qp), NULL)
 #define VB_QP_CALL(name, qp, call)                                                                 \
 	VB_ON((qp)->context, VB_IF_ALIVE(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
 

@@ -131,7 +131,7 @@ static inline int take_many(struct vb_cq *cq, int capacity, struct ibv_wc *wc, b
 
 	while (count < capacity && (completion = vb_cq_take(cq))) {
 		if (in_lab)
-			vb_lab_polled(cq, completion);
+			vb_observers.polled(cq, completion);
 		wc[count++] = completion->wc;
 	}
 	return count;
@@ -178,7 +178,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 	err = vb_unlikely(cq->closed) ? -EBADF : VB_UNLESS(poll_fault(cq), 0);
 	completion = err ? NULL : vb_cq_take(cq);
 	if (completion) {
-		VB_LAB_HOOK(vb_lab_polled(cq, completion));
+		VB_OBSERVE(polled, cq, completion);
 		cq->current = *completion;
 		ex->wr_id = completion->wc.wr_id;
 		ex->status = completion->wc.status;

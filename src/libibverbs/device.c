@@ -14,7 +14,7 @@ static int list_devices(struct ibv_device **list, int *count)
 	int err = vb_process_devices(&devices);
 
 	if (!err)
-		err = VB_UNLESS(vb_fault_for_call(VB_CALL_ibv_get_device_list, NULL), 0);
+		err = VB_UNLESS(VB_FAULT(ibv_get_device_list, NULL), 0);
 	for (unsigned i = 0; !err && i < devices.count; i++)
 		if (!devices.at[i]->is_removed)
 			list[(*count)++] = &devices.at[i]->ibv;

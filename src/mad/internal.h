@@ -38,7 +38,7 @@ void vb_rmpp_abort(struct vb_mad_agent *agent, const struct vb_mad_received *cau
 		   enum vb_rmpp_status status);
 void vb_rmpp_drop_assemblies(struct vb_mad_agent *agent);
 
-/* lab.c: in place of the port's own transmit, and before taking a datagram. */
+/* observe.c: in place of the port's own transmit, and before taking a datagram. */
 void vb_mad_lab_transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
 			 const uint8_t mad[VB_MAD_LEN]);
 bool vb_mad_lab_lets_in(const struct vb_mad_port *port, uint32_t qpn,

@@ -1,6 +1,6 @@
 /* A port's agents, and which of them an arriving datagram is for. */
-#include "lab/lab.h"
 #include "mad/internal.h"
+#include "observe/observe.h"
 
 #include <errno.h>
 #include <string.h>

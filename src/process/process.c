@@ -7,8 +7,7 @@
 #include "base/loop.h"
 #include "base/settings.h"
 #include "iwarp/iwarp.h"
-#include "lab/capture_file.h"
-#include "process/lab.h"
+#include "lab/lab.h"
 
 struct vb_process vb_process;
 
@@ -27,7 +26,7 @@ static int read_settings(struct vb_process *process)
 		return -EINVAL;
 	}
 	vb_setting_devices(&process->configs);
-	return vb_lab_prepare();
+	return vb_lab_start();
 }
 
 static void name_uverbs_file(struct ibv_device *device, unsigned number)
@@ -62,7 +61,7 @@ static int create_missing(struct vb_process *process)
 	while (!err && process->device_count < process->configs.count)
 		err = create_next(process);
 	if (err) {
-		vb_capture_file_close();
+		vb_lab_rest();
 		vb_loop_stop();
 	}
 	return err;

@@ -1,5 +1,5 @@
 /* Commands that set connections up and tear them down. librdmacm moves the QP itself. */
-#include "process/lab.h"
+#include "lab/lab.h"
 #include "rdma_cm/rdma_cm.h"
 #include "wire/cm.h"
 

@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "memory/nofault.h"
-#include "process/lab.h"
+#include "observe/observe.h"
 
 /* Commands that older kernel headers lack. */
 enum {
@@ -174,8 +174,7 @@ static int destroy(struct vb_ucm_command *command)
 	if (error)
 		return error;
 	reply.events_reported = command->id->events_reported;
-	if (vb_lab.check)
-		vb_lab_watch_destroy(command->id);
+	VB_OBSERVE(cm_id_destroyed, command->id->uid, command->id->events_reported);
 	id_destroy(command->id);
 	return vb_ucm_reply(command, command->destroy.response, &reply, sizeof(reply));
 }
@@ -286,11 +285,11 @@ static enum vb_call_id call_of(const struct command_row *row, const struct vb_uc
 static int injected_error(const struct command_row *row, const struct vb_ucm_command *command)
 {
 	enum vb_call_id call = call_of(row, command);
-	struct vb_party party = { 0 };
+	const struct vb_endpoint *endpoint = command->id ? command->id->endpoint : NULL;
 
-	if (command->id)
-		vb_endpoint_identify(command->id->endpoint, &party);
-	return call && !command->channel->is_probe ? vb_fault_for_call(call, &party) : 0;
+	if (!call || command->channel->is_probe)
+		return 0;
+	return VB_OBSERVE_CALL(call, endpoint ? endpoint->device : NULL, NULL, endpoint);
 }
 
 static int serve(const struct command_row *row, struct vb_ucm_command *command)
@@ -355,7 +354,7 @@ static int channel_open(struct vb_file *file, int flags)
 	int error = 0;
 
 	if (vb_lab.verbs && vb_process.cm.probed)
-		error = vb_fault_for_call(VB_CALL_rdma_create_event_channel, NULL);
+		error = VB_OBSERVE_CALL(VB_CALL_rdma_create_event_channel, NULL, NULL, NULL);
 	channel_of(file)->is_probe = !vb_process.cm.probed;
 	vb_process.cm.probed = true;
 	if (error)

@@ -132,9 +132,6 @@ struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_end
 /* Copies as much of the reply as the program has room for. */
 int vb_ucm_reply(const struct vb_ucm_command *command, uint64_t to, const void *reply, size_t size);
 
-/* lab.c. With --check: librdmacm is about to wait until the ID's events are acknowledged. */
-void vb_lab_watch_destroy(const struct vb_ucm_id *id);
-
 /* event.c */
 vb_endpoint_handler vb_ucm_on_event;
 /* A command first makes sure of the events it leads to, so that none is lost for want of memory. */

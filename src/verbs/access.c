@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "verbs/lab.h"
+#include "observe/observe.h"
 #include "verbs/memory.h"
 #include "verbs/transport.h"
 
@@ -13,11 +13,10 @@ translate(const struct vb_qp *qp, const struct vb_access *access, struct vb_span
 	enum vb_denial denial = vb_key_check(entry, access);
 
 	/* A copy, so that the original can stay in registers. */
-	VB_LAB_HOOK(
-		vb_lab_access(qp,
-			      &(struct vb_access){ access->key, access->pd, access->qpn,
-						   access->rights, access->iova, access->length },
-			      denial));
+	VB_OBSERVE(access, qp,
+		   &(struct vb_access){ access->key, access->pd, access->qpn, access->rights,
+					access->iova, access->length },
+		   denial);
 	if (vb_unlikely(denial))
 		return denial;
 	*span = vb_key_span(entry, access->iova, access->length);

@@ -1,6 +1,6 @@
 /* How requests end: one by one, or all together when the QP changes state. */
+#include "observe/observe.h"
 #include "verbs/cq.h"
-#include "verbs/lab.h"
 #include "verbs/queue.h"
 #include "verbs/srq.h"
 #include "verbs/transport.h"
@@ -49,7 +49,8 @@ static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, stru
 {
 	struct vb_completion *completion = NULL;
 
-	VB_LAB_HOOK(completion = vb_hold_completion(qp, queue != &qp->sq, solicited));
+	if (vb_unlikely(vb_lab.verbs))
+		completion = vb_observers.completing(qp, queue != &qp->sq, solicited);
 	if (vb_likely(!completion))
 		completion = vb_cq_add(cq, solicited);
 	if (vb_unlikely(!completion)) {
@@ -98,7 +99,7 @@ struct vb_recv *vb_recv_take(struct vb_qp *qp)
 		qp->receiving = vb_queue_at(&qp->rq, qp->rq.done);
 	else if (qp->srq && vb_srq_take(qp->srq, qp->shared_recv))
 		qp->receiving = qp->shared_recv;
-	VB_LAB_HOOK(vb_lab_receive_wanted(qp));
+	VB_OBSERVE(receive_wanted, qp);
 	return qp->receiving;
 }
 
@@ -185,7 +186,7 @@ void vb_qp_discard(struct vb_qp *qp)
 		unpolled += vb_cq_purge(qp->send_cq, qp);
 	if (qp->recv_cq && qp->recv_cq != qp->send_cq && !qp->xrcd)
 		unpolled += vb_cq_purge(qp->recv_cq, qp);
-	vb_lab_qp_discarded(qp, unpolled);
+	VB_OBSERVE(qp_discarded, qp, unpolled);
 	qp->sq.posted = qp->sq.done = qp->sq.reaped = 0;
 	qp->rq.posted = qp->rq.done = qp->rq.reaped = 0;
 	qp->receiving = NULL;
@@ -201,8 +202,7 @@ static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct f
 	qp->state = state;
 	if (!vb_qp_inherited(qp))
 		qp->device->transport->qp_changed(qp, from, mask);
-	VB_LAB_HOOK(vb_lab_flushing(qp, fault.request, fault.status));
-	vb_lab_state_changed(qp);
+	VB_OBSERVE(qp_changed, qp, fault.request, fault.status);
 	flush(qp, fault);
 	if (state == IBV_QPS_RESET) {
 		vb_qp_discard(qp);

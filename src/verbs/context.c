@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "base/lines.h"
 #include "base/log.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 #include "verbs/transport.h"
 
 static int open_context(struct vb_device *device, struct vb_context **context)
@@ -101,8 +101,7 @@ int vb_context_close(struct vb_context *context)
 {
 	struct vb_device *device = context->device;
 
-	if (vb_lab.check)
-		vb_check_leaks(context, "the device was closed");
+	VB_OBSERVE(context_closed, context);
 	while (reclaim_unused(context))
 		continue;
 	context->closed = true;

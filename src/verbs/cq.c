@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/qp.h"
 
@@ -173,7 +173,7 @@ struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited)
 	if (vb_unlikely(count == (uint32_t)cq->ibv.cqe || cq->overrun)) {
 		if (cq->ignores_overrun || cq->overrun)
 			return NULL;
-		VB_LAB_HOOK(vb_check_overrun(cq));
+		VB_OBSERVE(cq_overran, cq);
 		vb_cq_overrun(cq);
 		return NULL;
 	}

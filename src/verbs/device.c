@@ -156,7 +156,6 @@ void vb_device_fini(struct vb_device *device)
 {
 	vb_list_for_each_safe(context, &device->closed_contexts, struct vb_context, node)
 		vb_context_free(context);
-	vb_subject_remove(&device->lab.subject);
 	vb_fork_hook_remove(&device->fork_hook);
 	vb_hash_clear(&device->qps);
 	vb_hash_clear(&device->xrc_srqs);

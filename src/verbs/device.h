@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "base/hash.h"
 #include "base/notifier.h"
-#include "lab/faults.h"
+#include "observe/state.h"
 #include "verbs/keys.h"
 
 #define VB_MAX_GIDS 32

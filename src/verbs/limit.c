@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 
 int vb_limit_count(int in_use, int most, const char *name)
 {

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/timer.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 
 uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 		       const struct vb_object_type *type)
@@ -12,8 +12,7 @@ uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 	object->context = context;
 	vb_list_init(&object->events);
 	vb_list_append(&context->objects, &object->node);
-	if (vb_lab.check)
-		vb_check_note_origin(object);
+	VB_OBSERVE(object_created, object);
 	return ++context->device->last_handle;
 }
 
@@ -35,8 +34,7 @@ void vb_object_remove(struct vb_object *object)
 	while ((node = vb_list_pop(&object->events)))
 		drop_event(object->context, vb_container_of(node, struct vb_event, in_object));
 	vb_list_remove(&object->node);
-	if (vb_lab.check)
-		vb_check_acknowledgements(object);
+	VB_OBSERVE(object_destroyed, object);
 	vb_free(object->origin);
 	object->origin = NULL;
 	while (object->unacknowledged)
@@ -55,7 +53,7 @@ void vb_object_free(struct vb_object *object, void *block)
 
 void vb_object_acknowledge(struct vb_object *object, uint32_t count)
 {
-	if (vb_unlikely(vb_lab.check) && vb_object_was_abandoned(object))
+	if (vb_unlikely(vb_lab.verbs) && vb_observers.object_abandoned(object))
 		return;
 	object->unacknowledged -= VB_MIN(count, object->unacknowledged);
 	if (!object->unacknowledged)

@@ -1,7 +1,7 @@
 /* Checking work requests and copying them into a QP's queues. */
 #include <string.h>
 
-#include "verbs/lab.h"
+#include "observe/observe.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
 
@@ -153,7 +153,7 @@ static int post(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **b
 		*bad_wr = wr;
 	if (err && posting == ALL_OR_NONE)
 		next = sq->posted;
-	VB_LAB_HOOK(vb_lab_sends_posted(qp, sq->posted, next, err));
+	VB_OBSERVE(sends_posted, qp, sq->posted, next, err);
 	if (next == sq->posted)
 		return err;
 	sq->posted = next;
@@ -190,7 +190,7 @@ int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr
 		return -EINVAL;
 	}
 	err = vb_queue_post_recv(&qp->rq, qp->attr.cap.max_recv_sge, wr, bad_wr);
-	VB_LAB_HOOK(vb_lab_receives_posted(qp, NULL, first));
+	VB_OBSERVE(receives_posted, qp, NULL, first);
 	if (vb_unlikely(qp->state == IBV_QPS_ERR))
 		vb_qp_flush(qp);
 	else if (qp->rq.done == first && transport->recv_posted && qp->rq.done != qp->rq.posted)

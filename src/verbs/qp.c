@@ -1,8 +1,8 @@
 /* Creating, querying and destroying QPs. */
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/batch.h"
 #include "verbs/cq.h"
-#include "verbs/lab.h"
 #include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/queue.h"
@@ -207,7 +207,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 		return err;
 	}
 	created->ibv.handle = vb_object_add(&created->object, context, &qp_type);
-	vb_lab_qp_created(created);
+	created->lab.nth = ++vb_lab.qps_created;
 	count_as_user(created, 1);
 	vb_hash_insert(&device->qps, &created->by_number, created->ibv.qp_num);
 	init->cap = cap;

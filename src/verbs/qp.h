@@ -3,7 +3,7 @@
 #define VB_VERBS_QP_H
 
 #include "base/loop.h"
-#include "lab/faults.h"
+#include "observe/observe.h"
 #include "verbs/pd.h"
 
 struct vb_batch;
@@ -70,19 +70,6 @@ static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)
 {
 	return (uint8_t *)queue->slots.at + (size_t)(index & queue->mask) * queue->stride;
 }
-
-/* What lab.h keeps of a QP. */
-struct vb_qp_lab {
-	uint32_t nth; /* of the QPs that this process has created */
-	struct vb_subject subject;
-	const struct vb_send *doomed; /* by a rule */
-	struct vb_holding *holding;
-	uint32_t returned; /* the program may know that the requests before this one are done */
-	uint32_t compared; /* the buffers of those before this one may change now */
-	uint32_t refused_request;
-	bool refused; /* the peer had no receive for that request */
-	bool starved; /* we had none for the peer */
-};
 
 /* A transport embeds this as its first member. */
 struct vb_qp {

@@ -1,6 +1,6 @@
 #include "verbs/queue.h"
 
-#include "verbs/lab.h"
+#include "observe/observe.h"
 
 int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, size_t slot_size)
 {
@@ -14,7 +14,7 @@ int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, s
 
 void vb_queue_fini(struct vb_queue *queue)
 {
-	vb_buffers_forget(queue);
+	VB_OBSERVE(queue_destroyed, queue);
 	vb_buffer_free(&queue->slots);
 }
 

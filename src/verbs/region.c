@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "verbs/lab.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/transport.h"
@@ -113,8 +113,6 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 	device->in_use.regions++;
 	created->ibv.context = pd->ibv.context;
 	created->ibv.handle = vb_object_add(&created->object, context, &region_type);
-	if (vb_lab.explain && !created->object.origin)
-		vb_check_note_origin(&created->object);
 	created->ibv.lkey = created->ibv.rkey = created->entry->key;
 	grant(created, pd, extent);
 	*region = created;
@@ -185,7 +183,7 @@ int vb_region_destroy(struct vb_region *region)
 
 	if (region->object.users)
 		return -EBUSY;
-	VB_LAB_HOOK(vb_buffers_check_region(region));
+	VB_OBSERVE(region_deregistered, region);
 	revoke_region(region);
 	vb_pin_destroy(region->pin);
 	vb_key_release(&device->keys, region->entry);

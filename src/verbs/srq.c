@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/cq.h"
-#include "verbs/lab.h"
 #include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
@@ -184,7 +184,7 @@ int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr *
 	uint32_t first = srq->queue.posted;
 	int err = vb_queue_post_recv(&srq->queue, srq->max_sge, wr, bad_wr);
 
-	VB_LAB_HOOK(vb_lab_receives_posted(NULL, srq, first));
+	VB_OBSERVE(receives_posted, NULL, srq, first);
 	return err;
 }
 

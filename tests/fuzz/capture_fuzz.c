@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "fuzz/fuzz.h"
-#include "lab/ladder.h"
+#include "lab/trace/ladder.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/fuzz.h"
-#include "lab/rule.h"
+#include "lab/faults/rule.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -19,8 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		struct vb_rule again;
 
 		if (!vb_rule_parse(&again, rules.at[i].text, stream, &complaint) ||
-		    strcmp(again.text, rules.at[i].text) != 0 ||
-		    again.targets != rules.at[i].targets)
+		    strcmp(again.text, rules.at[i].text) != 0 || again.events != rules.at[i].events)
 			abort();
 	}
 	return 0;

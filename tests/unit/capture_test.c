@@ -13,9 +13,9 @@
 #include <cmocka.h>
 
 #include "base/alloc.h"
-#include "lab/capture.h"
-#include "lab/capture_reader.h"
-#include "lab/faults.h"
+#include "lab/capture/capture.h"
+#include "lab/faults/faults.h"
+#include "lab/trace/reader.h"
 #include "wire/pcap.h"
 
 /* For a child, whose failure cmocka must not catch. */
@@ -120,7 +120,7 @@ static void start_with_too_little(void)
 	do
 		vb_alloc_fail_after(successes++);
 	while (vb_lab_start() && successes < 100);
-	CHECK(successes > 4 && vb_capture_is_on() && vb_fault_at(1) && !vb_fault_at(2));
+	CHECK(successes > 4 && vb_capture_is_on() && vb_faults.count == 2);
 }
 
 static void the_lab_starts_once_there_is_room(void **state)

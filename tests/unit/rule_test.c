@@ -12,7 +12,7 @@
 
 #include "base/quantity.h"
 #include "base/timer.h"
-#include "lab/rule.h"
+#include "lab/faults/rule.h"
 
 static struct vb_rules rules;
 static struct vb_text complaint;
@@ -42,10 +42,10 @@ static void selectors_are_read(void **state)
 {
 	const struct vb_rule *rule = parse("fail call=ibv_reg_mr nth=3 errno=EPERM");
 
-	assert_true(rule->action == VB_ACTION_FAIL && rule->targets == VB_BIT(VB_CALL_ibv_reg_mr));
+	assert_true(rule->action == VB_ACTION_FAIL && rule->events == VB_BIT(VB_CALL_ibv_reg_mr));
 	assert_true(rule->nth == 3 && rule->count == 1 && rule->outcome == EPERM);
 	rule = parse("error op=write,read status=IBV_WC_REM_ACCESS_ERR nth=2 every=5 qp=0x11");
-	assert_true(rule->targets == (VB_BIT(VB_WORK_WRITE) | VB_BIT(VB_WORK_READ)));
+	assert_true(rule->events == (VB_BIT(VB_WORK_WRITE) | VB_BIT(VB_WORK_READ)));
 	assert_true(rule->outcome == IBV_WC_REM_ACCESS_ERR && !rule->count && rule->qpn == 17);
 	rule = parse("delay packet=drep by=1.5ms after=2s for=1min rate=0.5% peer=10.0.0.2");
 	assert_true(rule->by == 1500000 && rule->after == 2 * VB_SECOND);

@@ -1,0 +1,173 @@
+#include "lab/check/finding.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/stack.h"
+#include "base/sys.h"
+
+#define DEEPEST_STACK 20
+#define REMEMBERED 1024
+
+/* The linker's marks round our own code. */
+extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+extern const char own_end[] __asm__("__etext") __attribute__((visibility("hidden")));
+
+static bool is_own(const void *address)
+{
+	return (uintptr_t)address >= (uintptr_t)own_start &&
+	       (uintptr_t)address < (uintptr_t)own_end;
+}
+
+void vb_site_take(struct vb_site *site)
+{
+	void *stack[DEEPEST_STACK];
+	int depth = vb_backtrace(stack, DEEPEST_STACK), first = 0;
+
+	/* A sanitizer's own frame may come before ours. */
+	while (first < depth && !is_own(stack[first]))
+		first++;
+	while (first < depth && is_own(stack[first]))
+		first++;
+	for (size_t i = 0; i < VB_COUNT(site->frames); i++, first++)
+		site->frames[i] = first < depth ? stack[first] : NULL;
+}
+
+static void add_file_name(struct vb_text *text, const struct link_map *object)
+{
+	char path[PATH_MAX] = "";
+
+	if (!*object->l_name)
+		vb_sys(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1);
+	vb_text_add(text, "%s", *object->l_name ? object->l_name : path);
+}
+
+/* What librdmacm or a sanitizer's interceptor does for the program is the program's doing. */
+static bool is_go_between(const struct link_map *object)
+{
+	return strstr(object->l_name, "/librdmacm.so") || strstr(object->l_name, "san.so");
+}
+
+/* libc, the allocators, and the libraries whose patches stand between the two. */
+static bool unmaps_for_others(const void *address)
+{
+	static const char *const names[] = { "/libc.so",     "/libstdc++.so", "/libjemalloc",
+					     "/libtcmalloc", "/libucm.so",    "/libfabric.so" };
+	const struct link_map *object = vb_module_at(address);
+
+	if (is_own(address) || !object)
+		return true;
+	for (size_t i = 0; i < VB_COUNT(names); i++)
+		if (strstr(object->l_name, names[i]))
+			return true;
+	return false;
+}
+
+bool vb_site_of_unmapping(struct vb_site *site, void *const *stack, size_t depth)
+{
+	size_t count = 0;
+
+	*site = (struct vb_site){ 0 };
+	for (size_t i = 0; i < depth && stack[i] && count < VB_COUNT(site->frames); i++)
+		if (!unmaps_for_others(stack[i]))
+			site->frames[count++] = stack[i];
+	return count;
+}
+
+static void add_location(struct vb_text *text, const char *label, const struct vb_site *site)
+{
+	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
+		const char *call = (const char *)site->frames[i] - 1;
+		const struct link_map *object = vb_module_at(call);
+
+		if (!object || is_go_between(object))
+			continue;
+		vb_text_add(text, "\n    %s at ", label);
+		add_file_name(text, object);
+		vb_text_add(text, "+%#zx", (size_t)((uintptr_t)call - object->l_addr));
+		return;
+	}
+}
+
+void vb_finding_begin(struct vb_finding *finding, enum vb_severity severity, const char *format,
+		      ...)
+{
+	va_list arguments;
+
+	*finding = (struct vb_finding){ .severity = severity, .identity = (uintptr_t)format };
+	vb_text_add(&finding->text, "%s[%d]: %s: ", program_invocation_short_name, getpid(),
+		    severity == VB_ERROR ? "error" : "warning");
+	finding->sentence = finding->text.length;
+	va_start(arguments, format);
+	vb_text_add_list(&finding->text, format, arguments);
+	va_end(arguments);
+}
+
+void vb_finding_add_site(struct vb_finding *finding, const char *label, const struct vb_site *site)
+{
+	if (!site || finding->site_count == VB_COUNT(finding->sites))
+		return;
+	finding->sites[finding->site_count].label = label;
+	finding->sites[finding->site_count++].site = *site;
+	for (size_t i = 0; i < VB_COUNT(site->frames); i++)
+		finding->identity = vb_random_step(&finding->identity) ^ (uintptr_t)site->frames[i];
+}
+
+void vb_finding_add_here(struct vb_finding *finding, const char *label)
+{
+	struct vb_site site;
+
+	vb_site_take(&site);
+	vb_finding_add_site(finding, label, &site);
+}
+
+static bool is_new(uint64_t identity)
+{
+	static uint64_t reported[REMEMBERED];
+	static size_t count;
+
+	for (size_t i = 0; i < VB_MIN(count, REMEMBERED); i++)
+		if (reported[i] == identity)
+			return false;
+	reported[count++ % REMEMBERED] = identity;
+	return true;
+}
+
+/* Returns false if it has been reported before. */
+static bool complete(struct vb_finding *finding)
+{
+	if (!is_new(finding->identity))
+		return false;
+	for (size_t i = 0; i < finding->site_count; i++)
+		add_location(&finding->text, finding->sites[i].label, &finding->sites[i].site);
+	return true;
+}
+
+void vb_finding_explain(struct vb_finding *finding)
+{
+	if (complete(finding))
+		vb_lab_explain("%s", finding->text.chars + finding->sentence);
+}
+
+void vb_finding_report(struct vb_finding *finding)
+{
+	struct vb_run *run =
+		vb_lab_process.run && vb_lab_process.run->check ? vb_lab_process.run : NULL;
+	unsigned int slot = VB_RUN_FINDINGS;
+
+	if (!complete(finding))
+		return;
+	if (run) {
+		atomic_fetch_add(finding->severity == VB_ERROR ? &run->errors : &run->warnings, 1);
+		slot = atomic_fetch_add(&run->finding_count, 1);
+	}
+	if (slot >= VB_RUN_FINDINGS) {
+		vb_print("%s", finding->text.chars);
+		return;
+	}
+	run->findings[slot].text = finding->text;
+	atomic_store(&run->findings[slot].ready, true);
+}
