@@ -1,4 +1,5 @@
 /* An adapter's membership of the fabric, and its answers to the transport's questions. */
+#include <string.h>
 #include <sys/prctl.h>
 
 #include "adapter/parts.h"
@@ -7,14 +8,13 @@
 #include "base/settings.h"
 #include "base/sys.h"
 
-int vb_adapter_join(struct vb_adapter *adapter)
+#define LAST_SENDS_PATIENCE VB_SECOND
+
+static int join(struct vb_adapter *adapter)
 {
-	if (adapter->id)
-		return 0;
 	int id = vb_member_join(&adapter->member);
 	if (id < 0)
 		return id;
-	/* Set first, since the device's own part may come back here. */
 	adapter->id = (uint32_t)id;
 	adapter->next_qpn = vb_random32();
 	if (vb_setting_on(VB_SET_RELAX_YAMA))
@@ -24,6 +24,18 @@ int vb_adapter_join(struct vb_adapter *adapter)
 		err = adapter->ops->joined(adapter);
 	if (err)
 		adapter->id = 0;
+	return err;
+}
+
+int vb_adapter_join(struct vb_adapter *adapter)
+{
+	if (adapter->is_open)
+		return 0;
+	vb_turn_take(&adapter->opening);
+	int err = adapter->is_open ? 0 : join(adapter);
+
+	adapter->is_open = !err;
+	vb_turn_end(&adapter->opening);
 	return err;
 }
 
@@ -46,10 +58,9 @@ static void close_device(struct vb_device *device)
 static int claim_qpn(struct vb_ib_port *port, uint32_t *qpn)
 {
 	struct vb_adapter *adapter = vb_adapter_of_port(port);
-	int err = vb_adapter_join(adapter);
 
-	if (err)
-		return err;
+	if (!adapter->is_open)
+		return -ENODEV;
 	if (adapter->id > VB_RANGE_LAST) {
 		vb_warn("a fabric has QP numbers for %d processes, and this one came too late; "
 			"keep unrelated jobs apart with --fabric NAME",
@@ -80,21 +91,59 @@ int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct
 	return 0;
 }
 
-/* Makes the link while the call can still fail. A missing peer shows later, as on hardware. */
-static int prepare_link(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
+/*
+ * Makes the link while the modify can still fail, and before the peer's packets need it. A missing
+ * peer shows later, as on hardware.
+ */
+static int await_link(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_adapter *adapter = vb_adapter_of(qp->device);
-	bool by_gid = qp->device->port.attr.link_layer == IBV_LINK_LAYER_ETHERNET;
-	struct vb_link *link;
+	const struct vb_port *port = &qp->device->port;
+	uint16_t pkey_index = mask & IBV_QP_PKEY_INDEX ? attr->pkey_index : qp->attr.pkey_index;
+	uint16_t pkey = port->pkeys[pkey_index % VB_MAX_PKEYS];
+	struct vb_ib_path path = { .dlid = attr->ah_attr.dlid };
+	bool waited = false;
 
-	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV))
+	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV) ||
+	    vb_port_check_address(port, &attr->ah_attr))
 		return 0;
-	int reach = by_gid ? vb_member_reach(&adapter->member, attr->ah_attr.grh.dgid.raw)
-			   : VB_REACH_FABRIC;
-	if (reach != VB_REACH_FABRIC)
-		return VB_MIN(reach, 0);
-	int err = vb_peers_link(adapter->peers, vb_range_of(attr->dest_qp_num), &link);
-	return vb_is_shortage(err) ? err : 0;
+	memcpy(path.dgid, attr->ah_attr.grh.dgid.raw, VB_GID_LEN);
+	int reach = adapter->ops->reach(adapter, &path, pkey, attr->dest_qp_num);
+
+	if (reach == -EINPROGRESS) {
+		waited = vb_member_settle(&adapter->member, VB_NEVER);
+		reach = adapter->is_open
+				? adapter->ops->reach(adapter, &path, pkey, attr->dest_qp_num)
+				: -ENODEV;
+	}
+	if (reach == VB_REACH_FABRIC)
+		reach = vb_peers_await(adapter->peers, vb_range_of(attr->dest_qp_num), &waited);
+	return vb_is_shortage(reach) ? reach : waited;
+}
+
+/* Hardware would have sent them by now, and programs count on that for unsignalled datagrams. */
+static void await_sends(struct vb_device *device)
+{
+	struct vb_adapter *adapter = vb_adapter_of(device);
+	uint64_t deadline = vb_now() + LAST_SENDS_PATIENCE;
+
+	do
+		vb_work_run(false);
+	while (!vb_list_empty(&adapter->port.unlinked) && vb_now() < deadline &&
+	       vb_member_settle(&adapter->member, deadline));
+}
+
+static void resume(struct vb_work *work)
+{
+	struct vb_adapter *adapter = vb_container_of(work, struct vb_adapter, resume);
+
+	vb_ib_links_settled(&adapter->port);
+	vb_peers_expire_failures(adapter->peers);
+}
+
+void vb_adapter_resume(struct vb_adapter *adapter)
+{
+	vb_work_defer(&adapter->resume);
 }
 
 void vb_adapter_routes_changed(struct vb_adapter *adapter)
@@ -117,6 +166,9 @@ static void forked(struct vb_fabric_service *service)
 	struct vb_adapter *adapter = vb_container_of(service, struct vb_adapter, service);
 
 	adapter->id = 0;
+	adapter->is_open = false;
+	vb_work_cancel(&adapter->resume);
+	vb_ib_links_settled(&adapter->port);
 	if (adapter->peers)
 		vb_peers_forget(adapter->peers);
 	vb_wire_close(adapter);
@@ -136,6 +188,7 @@ int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *c
 {
 	*adapter = (struct vb_adapter){
 		.ops = ops,
+		.resume.run = resume,
 		.index = config->index,
 		.service = { .id = VB_SERVICE_CM, .receive = precede_cm, .forked = forked }
 	};
@@ -146,11 +199,14 @@ int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *c
 	adapter->transport = *adapter->port.device.transport;
 	adapter->transport.open = open_device;
 	adapter->transport.close = close_device;
-	adapter->transport.qp_prepare = prepare_link;
+	adapter->transport.qp_await_link = await_link;
+	adapter->transport.await_sends = await_sends;
+	adapter->transport.fence_attachments = vb_groups_fence;
 	adapter->transport.key_revoked = vb_grants_key_revoked;
 	adapter->port.device.transport = &adapter->transport;
 	adapter->port.device.attr.max_qp = VB_RANGE_SIZE;
 	vb_member_add_service(&adapter->member, &adapter->service);
+	vb_reach_init(adapter);
 	err = vb_peers_create(adapter);
 	if (!err)
 		err = vb_groups_create(adapter);

@@ -6,8 +6,10 @@
 #ifndef VB_ADAPTER_ADAPTER_H
 #define VB_ADAPTER_ADAPTER_H
 
+#include "adapter/reach.h"
 #include "base/device_config.h"
 #include "base/loop.h"
+#include "base/turn.h"
 #include "fabric/fabric.h"
 #include "ib/ib.h"
 #include "verbs/transport.h"
@@ -21,12 +23,17 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 
 struct vb_adapter;
 
-/* What differs between the devices. All but `route` are optional. */
+/* What differs between the devices. All but `reach` and `route` are optional. */
 struct vb_adapter_ops {
-	/* This process, or a forked child of it, has joined the fabric to use the device. */
+	/* This process, or a forked child of it, has joined the fabric to use the device. May wait.
+	 */
 	int (*joined)(struct vb_adapter *adapter);
 	/* The device has lost its last user, and this process has left the fabric. */
 	void (*closed)(struct vb_adapter *adapter);
+	/* An enum vb_reach for a QP at the end of the path, or an error as from vb_adapter_reach.
+	 */
+	int (*reach)(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		     uint32_t dest_qpn);
 	/*
 	 * As find_link() of ib/ib.h. To use the fabric's own link to the QP's process, or to the
 	 * multicast group, return what vb_adapter_fabric_link() does.
@@ -57,7 +64,11 @@ struct vb_adapter {
 	struct vb_groups *groups;
 	struct vb_udp *wire; /* with --wire */
 	uint16_t wire_port;
-	uint32_t id; /* in the fabric; 0 until it has joined */
+	uint32_t id;  /* in the fabric; 0 until it has joined */
+	bool is_open; /* it has joined, and the device has done its part */
+	struct vb_turn opening;
+	struct vb_reach_cache reach;
+	struct vb_work resume;
 	uint32_t next_qpn;
 	struct vb_fabric_service service;
 	struct vb_watch address_news;
@@ -75,13 +86,16 @@ int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *c
 /* For an adapter that was never used. */
 void vb_adapter_fini(struct vb_adapter *adapter);
 
-/* Opening the device and creating a QP do this. Cheap once it has succeeded. */
+/* For entry points, since it waits for the hub. Cheap once it has succeeded. */
 int vb_adapter_join(struct vb_adapter *adapter);
 
 int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct vb_link **link);
 
 /* `route` may now answer differently, so every QP asks again. */
 void vb_adapter_routes_changed(struct vb_adapter *adapter);
+
+/* What was in progress may have an answer: the QPs that wait ask again, from deferred work. */
+void vb_adapter_resume(struct vb_adapter *adapter);
 
 /*
  * Sends up to 1024 bytes to a member through shared memory, in order with the packets to it. On

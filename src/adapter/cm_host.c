@@ -1,29 +1,23 @@
 #include "adapter/cm_host.h"
 
+#include "adapter/cm_outbox.h"
+#include "adapter/cm_search.h"
 #include "adapter/subnet_slot.h"
 #include "base/alloc.h"
-#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/storage.h"
 #include "base/sys.h"
 #include "cm/protocol.h"
-#include "fabric/fabric.h"
 
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-
-/* Far fewer than the socket to the hub holds. */
-#define MAX_UNCONFIRMED 64
 
 struct vb_cm_client {
 	struct vb_mad_port port;
 	struct vb_cm cm;
 	struct vb_fabric_service service;
 	struct vb_adapter *adapter;
-	int ledger_fd;
+	struct vb_cm_outbox outbox;
 	uint8_t last_unanswered[VB_GID_LEN];
-	unsigned int unconfirmed; /* messages that the hub may not have read */
 	/* How connections have spoken lately, by the low bits of their ID. */
 	struct habit {
 		uint32_t id;
@@ -58,15 +52,14 @@ static int tell(struct vb_cm_client *client, enum vb_cm_hub_type type, const voi
 {
 	struct vb_message message = message_of(type, body, len);
 
-	client->unconfirmed++;
 	return vb_member_send(&client->adapter->member, &message);
 }
 
+/* Waits. */
 static int ask(struct vb_cm_client *client, enum vb_cm_hub_type type, const void *body, size_t len)
 {
 	struct vb_message message = message_of(type, body, len);
 
-	client->unconfirmed = 0;
 	return vb_member_call(&client->adapter->member, &message, NULL);
 }
 
@@ -100,23 +93,11 @@ static bool send_directly(struct vb_cm_client *client, const struct vb_cm_datagr
 		*habit = (struct habit){ .id = message.local_id };
 	habit->detoured =
 		habit->detoured || habit->last_kind == message.kind ||
-		vb_member_reach(&client->adapter->member, datagram->peer.gid) != VB_REACH_FABRIC ||
+		vb_adapter_reach(client->adapter, datagram->peer.gid) != VB_REACH_FABRIC ||
 		vb_adapter_send_note(client->adapter, vb_cm_owner_of(message.remote_id), datagram,
 				     sizeof(*datagram));
 	habit->last_kind = message.kind;
 	return !habit->detoured;
-}
-
-/*
- * What does not fit in the socket waits in our memory, and would die with us although the ledger
- * shows it as said. So in a burst of CM messages we let the hub catch up.
- */
-static void send_through_hub(struct vb_cm_client *client, const struct vb_cm_datagram *datagram)
-{
-	bool wait = client->unconfirmed >= MAX_UNCONFIRMED &&
-		    vb_mad_filter_matches(&vb_cm_filter, datagram->mad);
-
-	(wait ? ask : tell)(client, VB_CM_HUB_DATAGRAM, datagram, sizeof(*datagram));
 }
 
 static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
@@ -134,7 +115,7 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	    vb_slot_send(client->adapter->shortcut, port, to, mad))
 		return;
 	if (!send_directly(client, &datagram))
-		send_through_hub(client, &datagram);
+		vb_cm_outbox_send(&client->outbox, &datagram);
 }
 
 static void take_datagram(struct vb_cm_client *client, const struct vb_cm_datagram *datagram)
@@ -157,6 +138,8 @@ static void receive(struct vb_fabric_service *service, struct vb_message *messag
 		take_datagram(client, message->body);
 	else if (message->type == VB_CM_HUB_GONE && message->len == sizeof(uint32_t))
 		vb_cm_owner_gone(&client->cm, *(const uint32_t *)message->body);
+	else if (message->type == VB_CM_HUB_RENEW && message->len == sizeof(struct vb_cm_binding))
+		vb_cm_claim_lost(&client->cm, message->body);
 }
 
 /* A member may speak only for its own connections. */
@@ -177,24 +160,37 @@ static void take_note(struct vb_adapter *adapter, uint32_t from, const void *not
 }
 
 /* Responses find an agent by its ID, and the CM's messages by what they say. */
-static int send_claim(struct vb_cm_client *client, enum vb_cm_hub_type type,
-		      const struct vb_mad_agent *agent)
+static bool needs_claim(const struct vb_cm_client *client, const struct vb_mad_agent *agent)
+{
+	return agent != &client->cm.agent && vb_mad_filter_serves(&agent->filter);
+}
+
+static void tell_of_agent(struct vb_cm_client *client, enum vb_cm_hub_type type,
+			  const struct vb_mad_agent *agent)
 {
 	const struct vb_cm_agent_claim claim = { .filter = agent->filter, .id = agent->id };
 
-	if (agent == &client->cm.agent || !vb_mad_filter_serves(&agent->filter))
-		return 0;
-	return ask(client, type, &claim, sizeof(claim));
-}
-
-static int claim_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
-{
-	return send_claim(client_of_port(port), VB_CM_HUB_CLAIM_AGENT, agent);
+	if (needs_claim(client, agent))
+		tell(client, type, &claim, sizeof(claim));
 }
 
 static void release_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
 {
-	send_claim(client_of_port(port), VB_CM_HUB_RELEASE_AGENT, agent);
+	tell_of_agent(client_of_port(port), VB_CM_HUB_RELEASE_AGENT, agent);
+}
+
+static int claim_agent(struct vb_mad_port *port, const struct vb_mad_agent *agent)
+{
+	const struct vb_cm_agent_claim claim = { .filter = agent->filter, .id = agent->id };
+	struct vb_cm_client *client = client_of_port(port);
+
+	if (!needs_claim(client, agent))
+		return 0;
+	int err = ask(client, VB_CM_HUB_CLAIM_AGENT, &claim, sizeof(claim));
+
+	if (err == -ETIMEDOUT)
+		release_agent(port, agent); /* the hub may yet grant it */
+	return err;
 }
 
 /* Without /proc, all processes seem to share one. */
@@ -210,12 +206,13 @@ static int say_hello(struct vb_cm_client *client)
 {
 	const struct vb_cm_hello body = { .net_namespace = namespace_at("/proc/self/ns/net"),
 					  .pid_namespace = namespace_at("/proc/self/ns/pid"),
+					  .batch_offset = client->outbox.batch_offset,
 					  .pid = (uint32_t)vb_sys(SYS_getpid),
 					  .adapter = client->adapter->index };
 	struct vb_message hello = message_of(VB_CM_HUB_HELLO, &body, sizeof(body));
 
-	hello.fd_count = client->ledger_fd >= 0;
-	hello.fds[0] = client->ledger_fd;
+	hello.fd_count = client->outbox.fd >= 0;
+	hello.fds[0] = client->outbox.fd;
 	return vb_member_send(&client->adapter->member, &hello);
 }
 
@@ -228,80 +225,51 @@ static int join(struct vb_cm *cm)
 	if (client->port.owner)
 		return 0;
 	err = vb_adapter_join(client->adapter);
-	if (!err)
+	if (!err && !client->port.owner)
 		err = say_hello(client);
 	if (!err)
 		client->port.owner = (uint16_t)client->adapter->id;
 	return err;
 }
 
-static void close_ledger(struct vb_cm_client *client, struct vb_cm_ledger *ledger)
-{
-	if (ledger)
-		munmap(ledger, sizeof(*ledger));
-	vb_close(&client->ledger_fd);
-}
-
-/* The limit on file sizes holds for memory files too. Returns the capacity. */
-static int create_ledger_file(struct vb_cm_client *client)
-{
-	for (int capacity = VB_CM_MAX_CONNECTIONS; capacity; capacity /= 2) {
-		int fd = vb_memory_file("verbatim-connections",
-					offsetof(struct vb_cm_ledger, records) +
-						capacity * sizeof(struct vb_cm_record));
-
-		if (fd == -EFBIG)
-			continue;
-		if (fd < 0)
-			return fd;
-		client->ledger_fd = fd;
-		vb_fd_hold(&client->ledger_fd);
-		return capacity;
-	}
-	vb_warn("the file size limit (ulimit -f) leaves no room to list connections");
-	return -EFBIG;
-}
-
 static int open_ledger(struct vb_cm *cm)
 {
 	struct vb_cm_client *client = client_of(cm);
-	int capacity = create_ledger_file(client);
-	struct vb_cm_ledger *ledger;
-	int err;
+	int err = vb_cm_outbox_open(&client->outbox);
 
-	if (capacity < 0)
-		return capacity;
-	ledger = mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED, client->ledger_fd,
-		      0);
-	if (ledger == MAP_FAILED) {
-		close_ledger(client, NULL);
-		return -ENOMEM;
-	}
-	ledger->capacity = (uint32_t)capacity;
-	err = say_hello(client);
+	if (!err)
+		err = say_hello(client);
 	if (err)
-		close_ledger(client, ledger);
-	else
-		cm->ledger = ledger;
+		vb_cm_outbox_close(&client->outbox);
+	cm->ledger = client->outbox.ledger;
 	return err;
+}
+
+static void renew(struct vb_cm *cm, const struct vb_cm_binding *binding)
+{
+	tell(client_of(cm), VB_CM_HUB_RENEW, binding, sizeof(*binding));
+}
+
+static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
+{
+	tell(client_of(cm), VB_CM_HUB_UNBIND, binding, sizeof(*binding));
 }
 
 static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
 {
-	struct vb_cm_client *client = client_of(cm);
-	int port = ask(client, VB_CM_HUB_BIND, binding, sizeof(*binding));
+	int port = ask(client_of(cm), VB_CM_HUB_BIND, binding, sizeof(*binding));
 
+	if (port == -ETIMEDOUT)
+		release(cm, binding); /* the hub may yet grant it */
 	if (port < 0)
 		return port;
 	binding->service_id |= (uint16_t)port;
 	return 0;
 }
 
-/* A listener's port must be free for other processes by the time it has been destroyed. */
-static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
+static void keep_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
 {
-	(binding->listening ? ask : tell)(client_of(cm), VB_CM_HUB_UNBIND, binding,
-					  sizeof(*binding));
+	tell(client_of(cm), VB_CM_HUB_KEEP_PORTS, kept, sizeof(*kept));
 }
 
 static int lend_ports(struct vb_cm *cm, const struct vb_cm_set *kept)
@@ -313,8 +281,7 @@ static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
 {
 	struct vb_cm_client *client = client_of(cm);
 
-	return !is_roce(client) ||
-	       vb_member_reach(&client->adapter->member, peer->gid) == VB_REACH_FABRIC;
+	return !is_roce(client) || vb_adapter_reach(client->adapter, peer->gid) == VB_REACH_FABRIC;
 }
 
 static void unanswered(struct vb_cm *cm, const struct vb_mad_addr *peer)
@@ -337,23 +304,9 @@ static void look_for(struct vb_cm *cm, const struct vb_cm_set *owners)
 	tell(client_of(cm), VB_CM_HUB_LOOK_FOR, owners, sizeof(*owners));
 }
 
-/* On InfiniBand all adapters have the host's addresses, so only the port tells them apart. */
-static int locate(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid)
-{
-	struct vb_cm_client *client = client_of(cm);
-	struct vb_message question = message_of(VB_CM_HUB_LOCATE, target, sizeof(*target));
-	struct vb_fabric_reply reply = { .body = gid->raw, .capacity = sizeof(gid->raw) };
-	int reach;
-
-	if (!is_roce(client))
-		return vb_member_call(&client->adapter->member, &question, &reply);
-	reach = vb_member_reach(&client->adapter->member, gid->raw);
-	return reach == VB_REACH_NONE ? -EHOSTUNREACH : VB_MIN(reach, 0);
-}
-
 static int hold_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
 {
-	return ask(client_of(cm), VB_CM_HUB_HOLD_MEMBERSHIP, membership, sizeof(*membership));
+	return tell(client_of(cm), VB_CM_HUB_HOLD_MEMBERSHIP, membership, sizeof(*membership));
 }
 
 static void drop_membership(struct vb_cm *cm, const struct vb_cm_membership *membership)
@@ -370,18 +323,23 @@ static void rejoined(struct vb_fabric_service *service)
 	say_hello(client);
 	vb_list_for_each(agent, &client->port.agents, struct vb_mad_agent, link)
 		if (vb_mad_agent_is_current(agent))
-			claim_agent(&client->port, agent);
+			tell_of_agent(client, VB_CM_HUB_CLAIM_AGENT, agent);
 	vb_cm_claim_again(&client->cm);
+	vb_cm_outbox_rejoined(&client->outbox);
+}
+
+static void writable(struct vb_fabric_service *service)
+{
+	vb_cm_outbox_end_batch(&client_of_service(service)->outbox);
 }
 
 static void forked(struct vb_fabric_service *service)
 {
 	struct vb_cm_client *client = client_of_service(service);
-	struct vb_cm_ledger *ledger = client->cm.ledger;
 
 	client->port.owner = 0;
 	vb_cm_disown(&client->cm);
-	close_ledger(client, ledger);
+	vb_cm_outbox_close(&client->outbox);
 }
 
 int vb_cm_attach(struct vb_adapter *adapter)
@@ -392,12 +350,16 @@ int vb_cm_attach(struct vb_adapter *adapter)
 	static const struct vb_cm_host cm_host = { .join = join,
 						   .open_ledger = open_ledger,
 						   .claim = claim,
+						   .renew = renew,
 						   .release = release,
 						   .lend_ports = lend_ports,
+						   .keep_ports = keep_ports,
 						   .is_in_fabric = is_in_fabric,
 						   .look_for = look_for,
 						   .unanswered = unanswered,
-						   .locate = locate,
+						   .locate = vb_cm_locate,
+						   .search = vb_cm_search_start,
+						   .cancel_search = vb_cm_search_cancel,
 						   .hold_membership = hold_membership,
 						   .drop_membership = drop_membership };
 	struct vb_cm_client *client = vb_alloc(sizeof(*client));
@@ -406,10 +368,12 @@ int vb_cm_attach(struct vb_adapter *adapter)
 		return -ENOMEM;
 	adapter->cm = client;
 	client->adapter = adapter;
-	client->ledger_fd = -1;
-	client->service = (struct vb_fabric_service){
-		.id = VB_SERVICE_CM, .receive = receive, .rejoined = rejoined, .forked = forked
-	};
+	client->outbox = (struct vb_cm_outbox){ .member = &adapter->member, .fd = -1 };
+	client->service = (struct vb_fabric_service){ .id = VB_SERVICE_CM,
+						      .receive = receive,
+						      .rejoined = rejoined,
+						      .writable = writable,
+						      .forked = forked };
 	vb_cm_init(&client->cm, &adapter->port.device, &client->port, &cm_host);
 	vb_mad_port_init(&client->port, &adapter->port.device, &port_ops, 0, !is_roce(client));
 	if (is_roce(client))

@@ -3,21 +3,26 @@
 
 #include "adapter/parts.h"
 #include "base/alloc.h"
+#include "base/bytes.h"
 #include "base/descriptor.h"
 #include "base/sys.h"
 
 #define LARGEST_MTU 4096
 
 struct group {
-	struct vb_list node;
+	struct vb_hash_node node;
+	struct vb_groups *groups;
 	struct vb_group_id id;
+	struct vb_hub_call joining;
 	int outside; /* what the device's open_group() gave, or -1 */
 };
 
 struct vb_groups {
 	struct vb_adapter *adapter;
 	struct vb_fabric_service service;
-	struct vb_list joined;
+	struct vb_hash joined;
+	uint32_t unconfirmed; /* joins that the hub has yet to answer */
+	struct vb_list fences;
 	struct vb_link link;
 	struct {
 		struct vb_group_id to;
@@ -84,33 +89,78 @@ static void receive(struct vb_fabric_service *service, struct vb_message *messag
 						   .len = message->len - skip });
 }
 
+static void count_answer(struct vb_groups *groups, int status)
+{
+	groups->unconfirmed--;
+	vb_list_for_each_safe(fence, &groups->fences, struct vb_fence, node) {
+		if (status)
+			fence->status = status;
+		if (groups->unconfirmed)
+			continue;
+		vb_list_remove(&fence->node);
+		vb_work_defer(&fence->passed);
+	}
+}
+
+static void hub_answered(struct vb_hub_call *call, struct vb_message *reply)
+{
+	count_answer(vb_container_of(call, struct group, joining)->groups, reply->status);
+}
+
+bool vb_groups_fence(struct vb_device *device, struct vb_fence *fence)
+{
+	struct vb_groups *groups = vb_adapter_of(device)->groups;
+
+	if (groups->unconfirmed)
+		vb_list_append(&groups->fences, &fence->node);
+	return groups->unconfirmed;
+}
+
+static struct group *group_at(struct vb_hash_node *node)
+{
+	return vb_container_of(node, struct group, node);
+}
+
 static void group_free(struct group *group)
 {
-	vb_list_remove(&group->node);
+	if (vb_hub_call_is_pending(&group->joining))
+		count_answer(group->groups, 0);
+	vb_hub_call_cancel(&group->joining);
+	vb_hash_remove(&group->groups->joined, &group->node);
 	vb_close(&group->outside);
 	vb_free(group);
 }
 
+static uint64_t key_of(const uint8_t mgid[VB_GID_LEN])
+{
+	return vb_be64(mgid) * 31 + vb_be64(mgid + 8);
+}
+
 static struct group *find(struct vb_groups *groups, const uint8_t mgid[VB_GID_LEN])
 {
-	vb_list_for_each(group, &groups->joined, struct group, node)
-		if (memcmp(group->id.mgid, mgid, VB_GID_LEN) == 0)
-			return group;
+	for (struct vb_hash_node *node = vb_hash_find(&groups->joined, key_of(mgid)); node;
+	     node = vb_hash_find_next(node))
+		if (memcmp(group_at(node)->id.mgid, mgid, VB_GID_LEN) == 0)
+			return group_at(node);
 	return NULL;
 }
 
-/* A call, so that whatever is sent after the QP is attached reaches it. */
+/* A call, so that a fence can tell when whatever is sent to the group will reach us. */
 static int enter(struct vb_adapter *adapter, struct group *group)
 {
-	const struct vb_message message = message_about(&group->id, VB_MULTICAST_JOIN);
-
 	if (adapter->ops->open_group) {
 		group->outside = adapter->ops->open_group(adapter, group->id.mgid);
 		if (group->outside < 0 && group->outside != -ENETUNREACH)
 			return group->outside;
 		vb_fd_hold(&group->outside);
 	}
-	return vb_member_call(&adapter->member, &message, NULL);
+	group->joining.request = message_about(&group->id, VB_MULTICAST_JOIN);
+	group->joining.done = hub_answered;
+
+	int err = vb_member_ask(&adapter->member, &group->joining);
+
+	adapter->groups->unconfirmed += !err;
+	return err;
 }
 
 int vb_groups_join(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid)
@@ -123,7 +173,8 @@ int vb_groups_join(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint
 	memcpy(group->id.mgid, mgid, VB_GID_LEN);
 	group->id.mlid = mlid;
 	group->outside = -1;
-	vb_list_append(&adapter->groups->joined, &group->node);
+	group->groups = adapter->groups;
+	vb_hash_insert(&adapter->groups->joined, &group->node, key_of(mgid));
 	int err = enter(adapter, group);
 	if (err)
 		group_free(group);
@@ -148,10 +199,13 @@ void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], ui
 
 static void rejoined(struct vb_fabric_service *service)
 {
-	vb_list_for_each(group, &groups_of_service(service)->joined, struct group, node) {
-		const struct vb_message message = message_about(&group->id, VB_MULTICAST_JOIN);
+	struct vb_groups *groups = groups_of_service(service);
 
-		vb_member_send(&groups_of_service(service)->adapter->member, &message);
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&groups->joined, node));) {
+		const struct vb_message message =
+			message_about(&group_at(node)->id, VB_MULTICAST_JOIN);
+
+		vb_member_send(&groups->adapter->member, &message);
 	}
 }
 
@@ -159,8 +213,12 @@ static void forked(struct vb_fabric_service *service)
 {
 	struct vb_groups *groups = groups_of_service(service);
 
-	vb_list_for_each_safe(group, &groups->joined, struct group, node)
-		group_free(group);
+	for (struct vb_hash_node *node = vb_hash_next(&groups->joined, NULL), *next; node;
+	     node = next) {
+		next = vb_hash_next(&groups->joined, node);
+		group_free(group_at(node));
+	}
+	vb_hash_clear(&groups->joined);
 	vb_link_init(&groups->link, &link_ops);
 }
 
@@ -175,7 +233,7 @@ int vb_groups_create(struct vb_adapter *adapter)
 						      .receive = receive,
 						      .rejoined = rejoined,
 						      .forked = forked };
-	vb_list_init(&groups->joined);
+	vb_list_init(&groups->fences);
 	vb_link_init(&groups->link, &link_ops);
 	vb_member_add_service(&adapter->member, &groups->service);
 	adapter->groups = groups;

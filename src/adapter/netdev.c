@@ -56,6 +56,11 @@ int vb_netdev_choose(struct vb_netdev *netdev)
 	return err;
 }
 
+static struct vb_member *member_of(const struct vb_netdev *netdev)
+{
+	return &vb_adapter_of_port(netdev->port)->member;
+}
+
 static struct vb_message request_for(const struct vb_netdev *netdev)
 {
 	return (struct vb_message){ .service = VB_SERVICE_CORE,
@@ -82,11 +87,20 @@ static void complain(const struct vb_netdev *netdev, int err)
 			strerror(-err));
 }
 
+static void renewed(struct vb_hub_call *call, struct vb_message *reply)
+{
+	if (reply->status && reply->status != -ENODEV)
+		complain(vb_container_of(call, struct vb_netdev, renewal), reply->status);
+}
+
 static void rejoined(struct vb_fabric_service *service)
 {
 	struct vb_netdev *netdev = vb_container_of(service, struct vb_netdev, service);
-	const struct vb_message request = request_for(netdev);
-	int err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, NULL);
+
+	vb_hub_call_cancel(&netdev->renewal);
+	netdev->renewal = (struct vb_hub_call){ .request = request_for(netdev), .done = renewed };
+
+	int err = vb_member_ask(member_of(netdev), &netdev->renewal);
 
 	if (err)
 		complain(netdev, err);
@@ -123,11 +137,11 @@ static void close_port(struct vb_fabric_service *service)
 static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *reply)
 {
 	const struct vb_message request = request_for(netdev);
-	int err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, reply);
+	int err = vb_member_call(member_of(netdev), &request, reply);
 
 	for (int i = 0; err == -EADDRINUSE && i < TRIES_FOR_PORT; i++) {
-		vb_nap(PAUSE_BETWEEN_TRIES);
-		err = vb_member_call(&vb_adapter_of_port(netdev->port)->member, &request, reply);
+		vb_wait(&(struct vb_condition){ 0 }, vb_now() + PAUSE_BETWEEN_TRIES);
+		err = vb_member_call(member_of(netdev), &request, reply);
 	}
 	return err;
 }
@@ -161,13 +175,14 @@ int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port)
 						      .receive = count_hubs_drops,
 						      .rejoined = rejoined,
 						      .forked = close_port };
-	vb_member_add_service(&vb_adapter_of_port(netdev->port)->member, &netdev->service);
 	int err = ask_for_port(netdev, &reply);
 	if (!err)
 		err = use_sockets(netdev, reply.fds);
 	if (err) {
 		complain(netdev, err);
 		close_port(&netdev->service);
+	} else {
+		vb_member_add_service(member_of(netdev), &netdev->service);
 	}
 	return err;
 }

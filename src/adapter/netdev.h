@@ -13,6 +13,7 @@ struct vb_netdev {
 	int keeper[2]; /* see hub/port.h */
 	bool warned_of_icrc;
 	struct vb_fabric_service service;
+	struct vb_hub_call renewal;
 };
 
 /* Finds the interface that the settings name, if any. Both log the cause of a failure. */

@@ -11,7 +11,12 @@
 int vb_peers_create(struct vb_adapter *adapter);
 void vb_peers_destroy(struct vb_peers *peers);
 void vb_peers_forget(struct vb_peers *peers);
+/* Never waits: after -EINPROGRESS, vb_adapter_resume follows. */
 int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link);
+/* For entry points: makes the link now. Sets `waited` if it released the lock. */
+int vb_peers_await(struct vb_peers *peers, uint32_t id, bool *waited);
+/* Once the QPs that were just resumed have run, a passing failure is no longer the answer. */
+void vb_peers_expire_failures(struct vb_peers *peers);
 /* As vb_shm_revoke(), on every link. */
 void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm_grant *, uint32_t),
 		     uint32_t argument);
@@ -27,6 +32,7 @@ void vb_grants_key_revoked(struct vb_device *device, const struct vb_key *entry)
 int vb_groups_create(struct vb_adapter *adapter);
 void vb_groups_destroy(struct vb_groups *groups);
 struct vb_link *vb_groups_link(struct vb_groups *groups);
+bool vb_groups_fence(struct vb_device *device, struct vb_fence *fence);
 int vb_groups_join(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
 void vb_groups_leave(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
 
@@ -36,8 +42,8 @@ int vb_addresses_open(struct vb_adapter *adapter);
 /* wire.c: the UDP port on loopback that --wire asks for. */
 int vb_wire_open(struct vb_adapter *adapter);
 void vb_wire_close(struct vb_adapter *adapter);
-/* Tells the hub what peers need; a new hub must be told again. */
-int vb_wire_announce(struct vb_adapter *adapter);
+/* For a new hub. */
+int vb_wire_announce_again(struct vb_adapter *adapter);
 struct vb_udp_options vb_udp_settings(void);
 
 static inline struct vb_adapter *vb_adapter_of_port(struct vb_ib_port *port)

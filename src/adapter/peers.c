@@ -27,9 +27,22 @@ struct vb_peers {
 	struct vb_fabric_service service;
 	struct vb_timer retry;
 	bool packets_only;
-	int failure;	    /* of the last introduction, if it could not be accepted */
+	struct vb_work expiry;
 	struct vb_list all; /* also those that have been replaced, until they hang up */
 	struct peer *by_id[VB_RANGE_LAST + 1];
+	/*
+	 * Why there is no link to a member, or 0 if the hub is to be asked. -EINPROGRESS lasts
+	 * until it answers, -EHOSTUNREACH until it tells of a newcomer, -EAGAIN until the retry,
+	 * and any other error until the QPs that waited have seen it.
+	 */
+	int16_t outcome[VB_RANGE_LAST + 1];
+	int16_t refusal[VB_RANGE_LAST + 1]; /* why we could not accept its last introduction */
+};
+
+struct request {
+	struct vb_hub_call call;
+	struct vb_peers *peers;
+	uint32_t id;
 };
 
 static void peer_free(struct peer *peer)
@@ -44,6 +57,11 @@ static void peer_free(struct peer *peer)
 	vb_free(peer);
 }
 
+static struct vb_link *link_of(const struct peer *peer)
+{
+	return peer->shm ? vb_shm_link(peer->shm) : vb_udp_peer_link(peer->wire);
+}
+
 static void peer_lost(struct peer *peer)
 {
 	struct vb_peers *peers = peer->peers;
@@ -53,7 +71,8 @@ static void peer_lost(struct peer *peer)
 	/* A peer that only broke its ring may still be copying. */
 	if (peer->shm)
 		vb_shm_revoke(peer->shm, NULL, 0);
-	vb_ib_routes_changed(&peers->adapter->port);
+	if (link_of(peer)->usage.routes)
+		vb_ib_routes_changed(&peers->adapter->port);
 	peer_free(peer);
 }
 
@@ -172,16 +191,27 @@ static int report(int err)
 	return err;
 }
 
-static void introduced(struct vb_fabric_service *service, struct vb_message *message)
+static void forget_outcomes(struct vb_peers *peers, int outcome)
+{
+	for (uint32_t id = 0; id <= VB_RANGE_LAST; id++)
+		if (peers->outcome[id] == outcome)
+			peers->outcome[id] = 0;
+}
+
+static void receive(struct vb_fabric_service *service, struct vb_message *message)
 {
 	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
 	const struct vb_introduction *introduction =
 		vb_message_body(message, sizeof(*introduction));
 
+	if (message->type == VB_CORE_NEWCOMER)
+		forget_outcomes(peers, -EHOSTUNREACH);
 	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST ||
 	    is_alive(peers->by_id[introduction->id]))
 		return;
-	peers->failure = report(accept_introduction(peers, introduction, message));
+	peers->refusal[introduction->id] =
+		(int16_t)report(accept_introduction(peers, introduction, message));
+	vb_adapter_resume(peers->adapter);
 }
 
 static int meet_self(struct vb_peers *peers)
@@ -195,32 +225,83 @@ static int meet_self(struct vb_peers *peers)
 				      : vb_shm_open_loop(&peer->shm, &peer->owner));
 }
 
-static int meet_other(struct vb_peers *peers, uint32_t id)
+static struct vb_message request_for(const uint32_t *id)
 {
-	const struct vb_message request = { .service = VB_SERVICE_CORE,
-					    .type = VB_CORE_INTRODUCE,
-					    .body = &id,
-					    .len = sizeof(id) };
+	return (struct vb_message){ .service = VB_SERVICE_CORE,
+				    .type = VB_CORE_INTRODUCE,
+				    .body = id,
+				    .len = sizeof(*id) };
+}
 
-	peers->failure = 0;
-	int err = vb_member_call(&peers->adapter->member, &request, NULL);
-	if (vb_is_shortage(err))
-		return report(err);
-	return err ? err : peers->failure;
+/* `status` is that of the hub's reply, which follows the introduction. */
+static int outcome_of(const struct vb_peers *peers, uint32_t id, int status)
+{
+	if (vb_is_shortage(status))
+		return report(status);
+	if (status < 0 || peers->by_id[id])
+		return VB_MIN(status, 0);
+	return peers->refusal[id] ? peers->refusal[id] : -ECONNRESET;
+}
+
+static void hub_answered(struct vb_hub_call *call, struct vb_message *reply)
+{
+	struct request *request = vb_container_of(call, struct request, call);
+	struct vb_peers *peers = request->peers;
+	int outcome = outcome_of(peers, request->id, reply->status);
+
+	peers->outcome[request->id] = (int16_t)outcome;
+	if (outcome != -EAGAIN)
+		vb_adapter_resume(peers->adapter);
+	else if (!vb_timer_armed(&peers->retry))
+		vb_timer_after(&peers->retry, RETRY_PAUSE);
+	vb_free(request);
+}
+
+static int ask_hub(struct vb_peers *peers, uint32_t id)
+{
+	struct request *request = vb_alloc(sizeof(*request));
+
+	if (!request)
+		return -ENOMEM;
+	*request = (struct request){ .call = { .request = request_for(&request->id),
+					       .done = hub_answered },
+				     .peers = peers,
+				     .id = id };
+	int err = vb_member_ask(&peers->adapter->member, &request->call);
+
+	if (err) {
+		vb_free(request);
+		return err;
+	}
+	peers->outcome[id] = -EINPROGRESS;
+	return -EINPROGRESS;
+}
+
+/* What is known without asking: 0 if there is a link, -ENOENT if nothing, or else the outcome. */
+static int look_up(struct vb_peers *peers, uint32_t id)
+{
+	if (id < VB_RANGE_FIRST || id > VB_RANGE_LAST)
+		return -EHOSTUNREACH;
+	if (peers->by_id[id])
+		return 0;
+	if (id == peers->adapter->id)
+		return meet_self(peers);
+	/* The program may have heard of a newcomer before we have. */
+	vb_member_read_ahead(&peers->adapter->member);
+	if (peers->by_id[id])
+		return 0;
+	if (peers->outcome[id] == -EAGAIN)
+		return -EINPROGRESS;
+	return peers->outcome[id] ? peers->outcome[id] : -ENOENT;
 }
 
 static int find_peer(struct vb_peers *peers, uint32_t id, struct peer **peer)
 {
-	int err = 0;
+	int err = look_up(peers, id);
 
-	if (id < VB_RANGE_FIRST || id > VB_RANGE_LAST)
-		return -EHOSTUNREACH;
-	if (!peers->by_id[id])
-		err = id == peers->adapter->id ? meet_self(peers) : meet_other(peers, id);
-	*peer = peers->by_id[id];
-	if (*peer)
-		return 0;
-	return err < 0 ? err : -EHOSTUNREACH;
+	if (!err)
+		*peer = peers->by_id[id];
+	return err == -ENOENT ? ask_hub(peers, id) : err;
 }
 
 int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link)
@@ -228,31 +309,56 @@ int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link)
 	struct peer *peer = NULL;
 	int err = find_peer(peers, id, &peer);
 
-	if (err == -EAGAIN) {
-		if (!vb_timer_armed(&peers->retry))
-			vb_timer_after(&peers->retry, RETRY_PAUSE);
-		return -EINPROGRESS;
-	}
-	if (err)
+	if (peer)
+		*link = link_of(peer);
+	return err;
+}
+
+int vb_peers_await(struct vb_peers *peers, uint32_t id, bool *waited)
+{
+	const struct vb_message request = request_for(&id);
+	int err = look_up(peers, id);
+
+	if (err != -ENOENT && err != -EINPROGRESS)
 		return err;
-	*link = peer->shm ? vb_shm_link(peer->shm) : vb_udp_peer_link(peer->wire);
-	return 0;
+	*waited = true;
+	return outcome_of(peers, id, vb_member_call(&peers->adapter->member, &request, NULL));
+}
+
+static void expire_failures(struct vb_work *work)
+{
+	struct vb_peers *peers = vb_container_of(work, struct vb_peers, expiry);
+
+	for (uint32_t id = 0; id <= VB_RANGE_LAST; id++) {
+		int outcome = peers->outcome[id];
+
+		if (outcome != -EINPROGRESS && outcome != -EHOSTUNREACH && outcome != -EAGAIN)
+			peers->outcome[id] = 0;
+	}
+}
+
+void vb_peers_expire_failures(struct vb_peers *peers)
+{
+	vb_work_cancel(&peers->expiry);
+	vb_work_defer(&peers->expiry);
 }
 
 static void retry(struct vb_timer *timer)
 {
-	vb_ib_routes_changed(&vb_container_of(timer, struct vb_peers, retry)->adapter->port);
+	struct vb_peers *peers = vb_container_of(timer, struct vb_peers, retry);
+
+	forget_outcomes(peers, -EAGAIN);
+	vb_adapter_resume(peers->adapter);
 }
 
 int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *note, size_t len)
 {
 	struct peer *peer = NULL;
-	int err = vb_adapter_join(adapter);
+	int err = !adapter->is_open || adapter->id > VB_RANGE_LAST
+			  ? -EHOSTUNREACH
+			  : find_peer(adapter->peers, to, &peer);
 
-	if (!err)
-		err = adapter->id > VB_RANGE_LAST ? -EHOSTUNREACH
-						  : find_peer(adapter->peers, to, &peer);
-	if (err)
+	if (!peer)
 		return err;
 	return peer->shm ? vb_shm_send_note(peer->shm, note, len) : -EOPNOTSUPP;
 }
@@ -291,14 +397,18 @@ void vb_peers_forget(struct vb_peers *peers)
 {
 	vb_list_for_each_safe(peer, &peers->all, struct peer, node)
 		peer_free(peer);
+	memset(peers->outcome, 0, sizeof(peers->outcome));
+	vb_timer_cancel(&peers->retry);
+	vb_work_cancel(&peers->expiry);
 }
 
 static void rejoined(struct vb_fabric_service *service)
 {
-	struct vb_adapter *adapter = vb_container_of(service, struct vb_peers, service)->adapter;
+	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
 
-	if (adapter->wire)
-		report(vb_wire_announce(adapter));
+	forget_outcomes(peers, -EHOSTUNREACH);
+	if (peers->adapter->wire)
+		report(vb_wire_announce_again(peers->adapter));
 }
 
 int vb_peers_create(struct vb_adapter *adapter)
@@ -309,8 +419,9 @@ int vb_peers_create(struct vb_adapter *adapter)
 		return -ENOMEM;
 	peers->adapter = adapter;
 	peers->retry.expired = retry;
+	peers->expiry.run = expire_failures;
 	peers->service = (struct vb_fabric_service){
-		.id = VB_SERVICE_CORE, .receive = introduced, .rejoined = rejoined, .urgent = true
+		.id = VB_SERVICE_CORE, .receive = receive, .rejoined = rejoined, .urgent = true
 	};
 	vb_list_init(&peers->all);
 	vb_member_add_service(&adapter->member, &peers->service);
@@ -321,7 +432,6 @@ int vb_peers_create(struct vb_adapter *adapter)
 void vb_peers_destroy(struct vb_peers *peers)
 {
 	vb_peers_forget(peers);
-	vb_timer_cancel(&peers->retry);
 	vb_member_remove_service(&peers->service);
 	vb_free(peers);
 }

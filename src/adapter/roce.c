@@ -34,6 +34,12 @@ static bool is_network_group(const struct vb_netdev *netdev, const uint8_t mgid[
 	return netdev->name[0] && vb_address_is_multicast(&group);
 }
 
+static int reach_of(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		    uint32_t dest_qpn)
+{
+	return vb_adapter_reach(adapter, path->dgid);
+}
+
 static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
 		 uint32_t dest_qpn, struct vb_link **link)
 {
@@ -41,7 +47,7 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 	int reach = VB_REACH_FABRIC;
 
 	if (dest_qpn != VB_QPN_MULTICAST)
-		reach = vb_member_reach(&adapter->member, path->dgid);
+		reach = vb_adapter_reach(adapter, path->dgid);
 	else if (is_network_group(netdev, path->dgid))
 		reach = VB_REACH_NETWORK;
 	if (reach < 0)
@@ -73,6 +79,7 @@ static int update_gids(struct vb_adapter *adapter)
 
 static const struct vb_adapter_ops roce_ops = {
 	.joined = joined,
+	.reach = reach_of,
 	.route = route,
 	.open_group = open_group,
 	.drain = drain,

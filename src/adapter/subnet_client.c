@@ -1,5 +1,6 @@
 #include "adapter/subnet_client.h"
 
+#include "base/descriptor.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/settings.h"
@@ -100,11 +101,9 @@ static int read_settings(struct vb_subnet_seat *seat, bool launching)
 }
 
 /* `path` is the file that a refusal is about, or "". */
-static int call(struct vb_member *member, const struct vb_message *request,
-		struct vb_fabric_reply *reply, const char *path)
+static int report(int err, const struct vb_fabric_reply *reply, const char *path)
 {
 	const struct vb_topology_error *error = reply->body;
-	int err = vb_member_call(member, request, reply);
 	char line[32] = "";
 
 	if (err >= 0)
@@ -134,7 +133,7 @@ static int call_as_visitor(const struct vb_message *request, struct vb_fabric_re
 
 	vb_lock();
 	vb_member_init(&member);
-	int err = call(&member, request, reply, path);
+	int err = report(vb_member_call(&member, request, reply), reply, path);
 
 	vb_member_fini(&member);
 	vb_unlock();
@@ -214,37 +213,64 @@ static void warn_of(uint32_t obstacle)
 			vb_setting_text(VB_SET_FABRIC), causes[obstacle]);
 }
 
-int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
-		     struct vb_subnet_welcome *welcome)
+static int take_welcome(struct vb_subnet_seat *seat, int status, struct vb_fabric_reply *reply,
+			struct vb_subnet_welcome *welcome)
 {
-	union answer answer;
-	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
-	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
-	int unread = seat->request.rejoining ? 0 : read_settings(seat, false);
+	int err = VB_MIN(report(status, reply, vb_setting_text(VB_SET_TOPOLOGY)), 0);
 
-	/* The hub would not know that the file might describe another subnet than its own. */
-	if (unread == -EMFILE || unread == -ENFILE || unread == -ENOMEM)
-		return unread;
-
-	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
-	int err = call(member, &request, &reply, path);
-
-	if (err < 0)
+	if (!err && reply->len != sizeof(*welcome))
+		err = -EPROTO;
+	if (!err)
+		memcpy(welcome, reply->body, sizeof(*welcome));
+	if (!err && (reply->fds[0] < 0 || (welcome->has_file && reply->fds[1] < 0)))
+		err = -EMFILE;
+	if (err) {
+		vb_close(&reply->fds[0]);
+		vb_close(&reply->fds[1]);
 		return err;
-	if (reply.len != sizeof(*welcome) || reply.fds[0] < 0 ||
-	    (answer.welcome.has_file && reply.fds[1] < 0)) {
-		vb_close(&reply.fds[0]);
-		vb_close(&reply.fds[1]);
-		return reply.len == sizeof(*welcome) ? -EMFILE : -EPROTO;
 	}
 	vb_close(&seat->file_fd);
-	seat->file_fd = reply.fds[1];
-	*welcome = answer.welcome;
+	seat->file_fd = reply->fds[1];
+	vb_fd_hold(&seat->file_fd);
 	warn_of(welcome->obstacle);
 	seat->request.has_file = seat->file_fd >= 0;
 	seat->request.must_exist = false;
 	seat->request.unmanaged = welcome->unmanaged;
 	seat->request.port_guid = welcome->status.guid;
 	seat->request.rejoining = true;
-	return reply.fds[0];
+	return reply->fds[0];
+}
+
+int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
+		     struct vb_subnet_welcome *welcome)
+{
+	union answer answer;
+	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
+	int unread = seat->request.rejoining ? 0 : read_settings(seat, false);
+
+	/* The hub would not know that the file might describe another subnet than its own. */
+	if (unread == -EMFILE || unread == -ENFILE || unread == -ENOMEM)
+		return unread;
+	vb_fd_hold(&seat->file_fd);
+
+	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
+
+	return take_welcome(seat, vb_member_call(member, &request, &reply), &reply, welcome);
+}
+
+struct vb_message vb_subnet_reattach_request(const struct vb_subnet_seat *seat)
+{
+	return request_for(seat, VB_SUBNET_ATTACH);
+}
+
+int vb_subnet_take_reattach_reply(struct vb_subnet_seat *seat, struct vb_message *reply,
+				  struct vb_subnet_welcome *welcome)
+{
+	struct vb_fabric_reply parts = {
+		.body = (void *)reply->body,
+		.len = reply->len,
+		.fds = { vb_message_take_fd(reply, 0), vb_message_take_fd(reply, 1) },
+	};
+
+	return take_welcome(seat, reply->status, &parts, welcome);
 }

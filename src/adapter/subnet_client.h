@@ -2,12 +2,12 @@
 #ifndef VB_ADAPTER_SUBNET_CLIENT_H
 #define VB_ADAPTER_SUBNET_CLIENT_H
 
+#include "fabric/fabric.h"
 #include "subnet/protocol.h"
 
 #include <sys/types.h>
 
 struct vb_device;
-struct vb_member;
 
 /*
  * For the command, which calls these two without the lock. The first loads or joins the subnet that
@@ -23,11 +23,17 @@ struct vb_subnet_seat {
 	unsigned int index; /* among the host's adapters */
 };
 
-/* Takes a place on the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */
+/* Waits. Attaches to the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */
 int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
 		     struct vb_subnet_welcome *welcome);
 
-/* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. */
+/* The same in two halves, for a new hub: the request, and what to make of its reply. */
+struct vb_message vb_subnet_reattach_request(const struct vb_subnet_seat *seat);
+int vb_subnet_take_reattach_reply(struct vb_subnet_seat *seat, struct vb_message *reply,
+				  struct vb_subnet_welcome *welcome);
+
+/* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. Waits, if
+ * `running`. */
 int vb_ib_device_set_manager(struct vb_device *device, bool running);
 
 #endif

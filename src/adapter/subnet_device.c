@@ -2,23 +2,15 @@
 #include "adapter/adapter.h"
 #include "adapter/cm_host.h"
 #include "adapter/subnet_client.h"
+#include "adapter/subnet_routes.h"
 #include "adapter/subnet_slot.h"
 #include "base/alloc.h"
 #include "base/bytes.h"
-#include "base/descriptor.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
 #include "observe/observe.h"
 
 #include <sys/mman.h>
-
-#define MAX_VERDICTS 65536
-
-/* The hub's answer on one destination, good until the subnet changes. */
-struct verdict {
-	struct vb_hash_node node;
-	int status;
-};
 
 struct ib_device {
 	struct vb_adapter adapter;
@@ -27,8 +19,12 @@ struct ib_device {
 	struct vb_subnet_port_status status;
 	struct vb_subnet_shared *shared;
 	struct vb_smp_shortcut shortcut;
-	struct vb_hash verdicts;
+	struct vb_subnet_routes routes;
+	struct vb_hub_call reattaching;
+	struct vb_subnet_port_status next_status; /* for the work */
+	struct vb_work status_work;
 	uint8_t is_manager;
+	bool becoming_manager;
 };
 
 static struct ib_device *ib_device_of(struct vb_adapter *adapter)
@@ -36,60 +32,25 @@ static struct ib_device *ib_device_of(struct vb_adapter *adapter)
 	return vb_container_of(adapter, struct ib_device, adapter);
 }
 
-static void forget_verdicts(struct ib_device *ib)
+static int reach_of(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
+		    uint32_t dest_qpn)
 {
-	vb_hash_free_all(&ib->verdicts, offsetof(struct verdict, node));
-}
+	if ((path->dlid >= VB_LID_MULTICAST) != (dest_qpn == VB_QPN_MULTICAST))
+		return -EHOSTUNREACH;
 
-static int ask(struct ib_device *ib, enum vb_subnet_message type, const void *body, size_t len)
-{
-	return vb_member_call(
-		&ib->adapter.member,
-		&(struct vb_message){
-			.service = VB_SERVICE_SUBNET, .type = type, .body = body, .len = len },
-		NULL);
-}
+	int err = vb_subnet_routes_check(
+		&ib_device_of(adapter)->routes,
+		(struct vb_subnet_reach){ path->dlid, pkey, vb_range_of(dest_qpn) });
 
-static int judge(struct ib_device *ib, struct vb_subnet_reach reach)
-{
-	uint64_t key = (uint64_t)reach.member << 32 | (uint32_t)reach.pkey << 16 | reach.dlid;
-	struct vb_hash_node *known = vb_hash_find(&ib->verdicts, key);
-
-	if (known)
-		return vb_container_of(known, struct verdict, node)->status;
-	if (ib->verdicts.count == MAX_VERDICTS)
-		forget_verdicts(ib);
-
-	int status = ask(ib, VB_SUBNET_REACH, &reach, sizeof(reach));
-
-	if (status == -EACCES) {
-		vb_lab_explain("packets with P_Key 0x%04x do not reach LID %u: a port on the way "
-			       "is not in "
-			       "that partition, or both ends are limited members",
-			       reach.pkey, reach.dlid);
-		status = -EHOSTUNREACH;
-	}
-
-	struct verdict *verdict =
-		!status || status == -EHOSTUNREACH ? vb_alloc(sizeof(*verdict)) : NULL;
-
-	if (verdict) {
-		verdict->status = status;
-		vb_hash_insert(&ib->verdicts, &verdict->node, key);
-	}
-	return status;
+	return err ? err : VB_REACH_FABRIC;
 }
 
 static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
 		 uint32_t dest_qpn, struct vb_link **link)
 {
-	if ((path->dlid >= VB_LID_MULTICAST) != (dest_qpn == VB_QPN_MULTICAST))
-		return -EHOSTUNREACH;
+	int reach = reach_of(adapter, path, pkey, dest_qpn);
 
-	int err = judge(ib_device_of(adapter),
-			(struct vb_subnet_reach){ path->dlid, pkey, vb_range_of(dest_qpn) });
-
-	return err ? err : vb_adapter_fabric_link(adapter, dest_qpn, link);
+	return reach < 0 ? reach : vb_adapter_fabric_link(adapter, dest_qpn, link);
 }
 
 static void describe_port(struct vb_device *device, const struct vb_subnet_port_status *status)
@@ -154,7 +115,7 @@ static void take_status(struct ib_device *ib, const struct vb_subnet_port_status
 
 	ib->status = *status;
 	describe_port(&ib->adapter.port.device, status);
-	forget_verdicts(ib);
+	vb_work_cancel(&ib->status_work);
 	vb_adapter_routes_changed(&ib->adapter);
 	if (old.guid)
 		raise_events(&ib->adapter.port.device, &old, status);
@@ -185,7 +146,6 @@ static int attach(struct vb_adapter *adapter)
 	if (shared_fd < 0)
 		return shared_fd;
 	share_memory(ib, shared_fd);
-	vb_fd_hold(&ib->seat.file_fd);
 	device->attr.node_guid = htobe64(welcome.node_guid);
 	device->attr.sys_image_guid = htobe64(welcome.system_guid);
 	device->attr.max_pkeys = VB_SUBNET_PKEYS;
@@ -202,19 +162,66 @@ static void receive(struct vb_fabric_service *service, struct vb_message *messag
 		take_status(vb_container_of(service, struct ib_device, service), status);
 }
 
+static struct vb_message manager_message(const uint8_t *running)
+{
+	return (struct vb_message){
+		.service = VB_SERVICE_SUBNET, .type = VB_SUBNET_MANAGER, .body = running, .len = 1
+	};
+}
+
+static int tell_if_manager(struct ib_device *ib)
+{
+	const struct vb_message message = manager_message(&ib->is_manager);
+
+	return vb_member_send(&ib->adapter.member, &message);
+}
+
+static void take_next_status(struct vb_work *work)
+{
+	struct ib_device *ib = vb_container_of(work, struct ib_device, status_work);
+
+	take_status(ib, &ib->next_status);
+}
+
+static void reattached(struct vb_hub_call *call, struct vb_message *reply)
+{
+	struct ib_device *ib = vb_container_of(call, struct ib_device, reattaching);
+	struct vb_subnet_welcome welcome;
+	int shared_fd = reply->status == -ENODEV
+				? -ENODEV
+				: vb_subnet_take_reattach_reply(&ib->seat, reply, &welcome);
+
+	if (shared_fd < 0)
+		return;
+	share_memory(ib, shared_fd);
+	ib->next_status = welcome.status;
+	vb_work_defer(&ib->status_work);
+}
+
 static void rejoined(struct vb_fabric_service *service)
 {
 	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
 
-	if (attach(&ib->adapter) == 0 && ib->is_manager)
-		ask(ib, VB_SUBNET_MANAGER, &ib->is_manager, 1);
+	if (!ib->adapter.is_open)
+		return;
+	vb_hub_call_cancel(&ib->reattaching);
+	ib->reattaching = (struct vb_hub_call){ .request = vb_subnet_reattach_request(&ib->seat),
+						.done = reattached };
+
+	int err = vb_member_ask(&ib->adapter.member, &ib->reattaching);
+
+	if (err)
+		reattached(&ib->reattaching, &(struct vb_message){ .status = err });
+	else if (ib->is_manager)
+		tell_if_manager(ib);
 }
 
 static void forked(struct vb_fabric_service *service)
 {
 	struct ib_device *ib = vb_container_of(service, struct ib_device, service);
 
-	ib->is_manager = false;
+	ib->is_manager = ib->becoming_manager = false;
+	vb_work_cancel(&ib->status_work);
 	share_memory(ib, -1);
 }
 
@@ -229,26 +236,37 @@ static void closed(struct vb_adapter *adapter)
 int vb_ib_device_set_manager(struct vb_device *device, bool running)
 {
 	struct ib_device *ib = vb_container_of(device, struct ib_device, adapter.port.device);
-	uint8_t wanted = running;
-	int err = running && ib->is_manager ? -EBUSY : vb_adapter_join(&ib->adapter);
+	const uint8_t yes = true;
+	const struct vb_message request = manager_message(&yes);
 
-	if (!err)
-		err = ask(ib, VB_SUBNET_MANAGER, &wanted, 1);
-	if (!err || !running)
-		ib->is_manager = wanted;
+	if (!running) {
+		ib->is_manager = false;
+		return tell_if_manager(ib);
+	}
+	int err = vb_adapter_join(&ib->adapter);
+
+	if (err || ib->is_manager || ib->becoming_manager)
+		return err ? err : -EBUSY;
+	ib->becoming_manager = true;
+	err = vb_member_call(&ib->adapter.member, &request, NULL);
+	ib->becoming_manager = false;
+	ib->is_manager = !err;
+	if (err == -ETIMEDOUT)
+		tell_if_manager(ib); /* the hub may yet act on the request */
 	return err;
 }
 
 int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device)
 {
-	static const struct vb_adapter_ops ops = { .joined = attach,
-						   .closed = closed,
-						   .route = route };
+	static const struct vb_adapter_ops ops = {
+		.joined = attach, .closed = closed, .reach = reach_of, .route = route
+	};
 	struct ib_device *ib = vb_alloc(sizeof(*ib));
 
 	if (!ib)
 		return -ENOMEM;
 	ib->seat.file_fd = -1;
+	ib->status_work.run = take_next_status;
 	ib->service = (struct vb_fabric_service){
 		.id = VB_SERVICE_SUBNET, .receive = receive, .rejoined = rejoined, .forked = forked
 	};
@@ -261,6 +279,7 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 	ib->adapter.shortcut = &ib->shortcut;
 	/* Before the CM's: a new hub must know our port before it hears of the port's agents. */
 	vb_member_add_service(&ib->adapter.member, &ib->service);
+	vb_subnet_routes_init(&ib->routes, &ib->adapter);
 	err = vb_adapter_join(&ib->adapter); /* now, since even its GUID is the subnet's to say */
 	if (!err)
 		err = vb_cm_attach(&ib->adapter);

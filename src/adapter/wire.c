@@ -32,10 +32,31 @@ static int bind_loopback(uint16_t *port)
 	return fd;
 }
 
-int vb_wire_announce(struct vb_adapter *adapter)
+static struct vb_message announcement(const struct vb_adapter *adapter)
 {
-	return vb_member_announce_wire(&adapter->member, adapter->wire_port,
-				       vb_udp_memory(adapter->wire));
+	return (struct vb_message){ .service = VB_SERVICE_CORE,
+				    .type = VB_CORE_WIRE_PORT,
+				    .body = &adapter->wire_port,
+				    .len = sizeof(adapter->wire_port),
+				    .fd_count = 1,
+				    .fds = { vb_udp_memory(adapter->wire) } };
+}
+
+static int announce(struct vb_adapter *adapter)
+{
+	const struct vb_message message = announcement(adapter);
+	int err = vb_member_call(&adapter->member, &message, NULL);
+
+	if (!err)
+		vb_member_set_wire_port(&adapter->member, adapter->wire_port);
+	return err;
+}
+
+int vb_wire_announce_again(struct vb_adapter *adapter)
+{
+	const struct vb_message message = announcement(adapter);
+
+	return vb_member_send(&adapter->member, &message);
 }
 
 static int ask_for_memory(struct vb_adapter *adapter)
@@ -74,7 +95,7 @@ int vb_wire_open(struct vb_adapter *adapter)
 	int err = open_port(adapter);
 
 	if (!err)
-		err = vb_wire_announce(adapter);
+		err = announce(adapter);
 	if (err) {
 		vb_warn("--wire cannot use a UDP port on 127.0.0.1: %s",
 			err == -EFBIG ? "the limit on file size (ulimit -f) must be 1 MiB or more"

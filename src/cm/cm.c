@@ -143,13 +143,10 @@ void vb_cm_claim_again(struct vb_cm *cm)
 {
 	doubt_peers(cm);
 	if (cm->next_port)
-		vb_cm_borrow_block(cm);
+		vb_cm_keep_ports(cm);
 	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
-		char text[VB_ADDRESS_TEXT_LEN];
-
-		if (conn->claimed && cm->host->claim(cm, &conn->binding))
-			vb_warn("%s was taken while the hub restarted, and gets no more requests",
-				vb_address_text(&conn->base.local, text));
+		if (conn->claimed)
+			cm->host->renew(cm, &conn->binding);
 		vb_cm_hold_again(conn);
 	}
 }

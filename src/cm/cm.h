@@ -8,6 +8,7 @@
 #ifndef VB_CM_CM_H
 #define VB_CM_CM_H
 
+#include "base/turn.h"
 #include "cm/binding.h"
 #include "cm/ledger.h"
 #include "cm/set.h"
@@ -37,6 +38,8 @@ static inline uint32_t vb_cm_owner_of(uint32_t communication_id)
 extern const struct vb_mad_filter vb_cm_filter;
 
 struct vb_cm;
+struct vb_cm_conn;
+struct vb_cm_search;
 
 /* The administrator knows ports, not processes, so only a port's last member may leave a group. */
 struct vb_cm_membership {
@@ -45,23 +48,28 @@ struct vb_cm_membership {
 	uint32_t handle;
 };
 
+/* Those marked "may wait" release the lock, and are called on behalf of entry points only. */
 struct vb_cm_host {
-	/* Called before each use: sets the MAD port's owner, if it is not set. */
+	/* Called before each use. If the MAD port has no owner, it may wait, and sets one. */
 	int (*join)(struct vb_cm *cm);
 	/* Sets `ledger`. */
 	int (*open_ledger)(struct vb_cm *cm);
 
 	/*
 	 * Reserves a binding against other processes, or changes the one with the same handle.
-	 * For an IP service with port 0 it chooses the port.
+	 * For an IP service with port 0 it chooses the port. May wait.
 	 */
 	int (*claim)(struct vb_cm *cm, struct vb_cm_binding *binding);
+	/* The same for one that we had until just now. A refusal comes as vb_cm_claim_lost. */
+	void (*renew)(struct vb_cm *cm, const struct vb_cm_binding *binding);
 	void (*release)(struct vb_cm *cm, const struct vb_cm_binding *binding);
 	/*
 	 * The number of a block of ephemeral ports that are ours for outgoing connections. Earlier
-	 * blocks go back, except those in `kept`.
+	 * blocks go back, except those in `kept`. May wait.
 	 */
 	int (*lend_ports)(struct vb_cm *cm, const struct vb_cm_set *kept);
+	/* For vb_cm_claim_again: the blocks that are ours. */
+	void (*keep_ports)(struct vb_cm *cm, const struct vb_cm_set *kept);
 
 	/* Whether it is a process of our own fabric, whose IDs therefore name their owner. */
 	bool (*is_in_fabric)(struct vb_cm *cm, const struct vb_mad_addr *peer);
@@ -71,8 +79,14 @@ struct vb_cm_host {
 	/* Optional. A request has timed out with no sign of life. */
 	void (*unanswered)(struct vb_cm *cm, const struct vb_mad_addr *peer);
 
-	/* `gid` comes as the best guess, and leaves as the port to ask for the target. */
+	/*
+	 * `gid` comes as the best guess, and leaves as the port to ask for the target. -EINPROGRESS
+	 * if that takes a search, which ends in vb_cm_located unless it is cancelled.
+	 */
 	int (*locate)(struct vb_cm *cm, const struct vb_cm_target *target, union ibv_gid *gid);
+	int (*search)(struct vb_cm *cm, const struct vb_cm_target *target, const union ibv_gid *gid,
+		      struct vb_cm_conn *conn, struct vb_cm_search **search);
+	void (*cancel_search)(struct vb_cm_search *search);
 
 	/* On InfiniBand only. */
 	int (*hold_membership)(struct vb_cm *cm, const struct vb_cm_membership *membership);
@@ -104,6 +118,7 @@ struct vb_cm {
 	uint32_t last_query;
 	uint16_t next_port;
 	uint16_t ports_left;
+	struct vb_turn borrowing;
 	uint32_t borrowers[VB_CM_PORT_BLOCKS];
 	bool warned_of_limit;
 };
@@ -119,6 +134,8 @@ int vb_cm_mad_port(struct vb_device *device, struct vb_mad_port **port);
 
 /* For a host that has forgotten all: renews each claim and membership, and asks after our peers. */
 void vb_cm_claim_again(struct vb_cm *cm);
+void vb_cm_claim_lost(struct vb_cm *cm, const struct vb_cm_binding *binding);
+void vb_cm_located(struct vb_cm_conn *conn, int status, const union ibv_gid *gid);
 /* Ends the connections that we asked about, as the owner's goodbyes would have. */
 void vb_cm_owner_gone(struct vb_cm *cm, uint32_t owner);
 

@@ -71,6 +71,8 @@ struct vb_cm_conn {
 		uint8_t ack_timeout;
 	} qp;
 
+	struct vb_cm_search *search;
+	uint64_t lookup_timeout; /* for after the search */
 	struct vb_cm_lookup *lookup;
 	struct vb_list groups;
 };
@@ -186,7 +188,7 @@ void vb_cm_lobby_close(struct vb_cm *cm, uint64_t service_id);
 void vb_cm_lobby_clear(struct vb_cm *cm);
 
 /* ports.c */
-int vb_cm_borrow_block(struct vb_cm *cm);
+void vb_cm_keep_ports(struct vb_cm *cm);
 int vb_cm_conn_bind(struct vb_conn *base, const union vb_address *address);
 int vb_cm_conn_listen(struct vb_conn *base);
 void vb_cm_conn_unbind(struct vb_cm_conn *conn);

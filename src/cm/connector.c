@@ -58,7 +58,7 @@ static int connect_to_peer(struct vb_conn *base, const struct vb_conn_params *pa
 	struct vb_cm_message request = { .kind = datagram ? VB_CM_SIDR_REQ : VB_CM_REQ };
 	int err;
 
-	if (!vb_cm_allows(conn, input) || !base->path.mtu || conn->lookup)
+	if (!vb_cm_allows(conn, input) || !base->path.mtu || conn->lookup || conn->search)
 		return -EINVAL;
 	err = put_request_data(base, &request, params);
 	if (!err)

@@ -47,6 +47,11 @@ struct vb_cm_ledger {
 	struct vb_cm_record records[VB_CM_MAX_CONNECTIONS];
 };
 
+static inline size_t vb_cm_ledger_size(uint32_t capacity)
+{
+	return offsetof(struct vb_cm_ledger, records) + capacity * sizeof(struct vb_cm_record);
+}
+
 /* NULL if the ledger is full. */
 struct vb_cm_record *vb_cm_ledger_open(struct vb_cm_ledger *ledger);
 void vb_cm_ledger_close(struct vb_cm_ledger *ledger, struct vb_cm_record *entry);

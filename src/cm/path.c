@@ -128,6 +128,9 @@ static int look_up(struct vb_cm_conn *conn, uint64_t timeout, bool in_any_partit
 
 void vb_cm_cancel_lookup(struct vb_cm_conn *conn)
 {
+	if (conn->search)
+		conn->cm->host->cancel_search(conn->search);
+	conn->search = NULL;
 	if (conn->lookup)
 		vb_mad_cancel(&conn->lookup->query.send);
 }
@@ -184,7 +187,25 @@ static int find_ends(struct vb_cm_conn *conn, struct vb_path *path)
 		vb_address_to_gid(&conn->base.remote, target.address);
 		memcpy(path->dgid.raw, roce ? target.address : path->sgid.raw, VB_GID_LEN);
 	}
-	return conn->cm->host->locate(conn->cm, &target, &path->dgid);
+
+	const struct vb_cm_host *host = conn->cm->host;
+	int err = host->locate(conn->cm, &target, &path->dgid);
+
+	return err == -EINPROGRESS
+		       ? host->search(conn->cm, &target, &path->dgid, conn, &conn->search)
+		       : err;
+}
+
+void vb_cm_located(struct vb_cm_conn *conn, int status, const union ibv_gid *gid)
+{
+	conn->search = NULL;
+	conn->base.path.dgid = *gid;
+	if (status)
+		conn->base.path.mtu = 0;
+	else if (!vb_cm_is_roce(conn->cm))
+		status = look_up(conn, conn->lookup_timeout, false);
+	if (!conn->lookup)
+		vb_cm_raise_later(conn, VB_CONN_RESOLVED, status);
 }
 
 int vb_cm_conn_resolve(struct vb_conn *base, uint64_t timeout)
@@ -193,7 +214,7 @@ int vb_cm_conn_resolve(struct vb_conn *base, uint64_t timeout)
 	struct vb_path path;
 	int err;
 
-	if (conn->record.state != VB_CM_IDLE || conn->lookup)
+	if (conn->record.state != VB_CM_IDLE || conn->lookup || conn->search)
 		return -EINVAL;
 	err = vb_cm_prepare(conn->cm);
 	if (err)
@@ -201,6 +222,9 @@ int vb_cm_conn_resolve(struct vb_conn *base, uint64_t timeout)
 	err = find_ends(conn, &path);
 	if (!err)
 		base->path = path;
+	conn->lookup_timeout = timeout;
+	if (conn->search)
+		return 0;
 	if (!err && !vb_cm_is_roce(conn->cm))
 		err = look_up(conn, timeout, false);
 	if (err && err != -EHOSTUNREACH)

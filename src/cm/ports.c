@@ -1,6 +1,8 @@
 /* This process's part of the port space: binding and listening. */
 #include "cm/conn.h"
 
+#include "base/log.h"
+
 #include <string.h>
 
 static struct vb_cm_conn *holder(struct vb_hash_node *node)
@@ -38,11 +40,16 @@ static void keep(struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
 
 static int claim(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 {
-	int err;
+	int err = 0;
 
 	if (clashes_here(conn, binding))
 		return -EADDRINUSE;
-	err = conn->cm->host->claim(conn->cm, binding);
+	if (conn->base.options.rebinding)
+		conn->cm->host->renew(conn->cm, binding);
+	else
+		err = conn->cm->host->claim(conn->cm, binding);
+	if (err == -ETIMEDOUT && conn->claimed)
+		conn->cm->host->renew(conn->cm, &conn->binding);
 	if (err)
 		return err;
 	conn->claimed = true;
@@ -50,20 +57,57 @@ static int claim(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 	return 0;
 }
 
-int vb_cm_borrow_block(struct vb_cm *cm)
+void vb_cm_claim_lost(struct vb_cm *cm, const struct vb_cm_binding *binding)
 {
-	struct vb_cm_set kept = { 0 };
-	int block;
+	struct vb_hash_node *node = vb_hash_find(&cm->by_service, binding->service_id);
+	char text[VB_ADDRESS_TEXT_LEN];
+
+	for (; node; node = vb_hash_find_next(node))
+		if (holder(node)->binding.handle == binding->handle &&
+		    !holder(node)->base.options.outgoing)
+			vb_warn("%s was taken while the hub restarted, and gets no more requests",
+				vb_address_text(&holder(node)->base.local, text));
+}
+
+static struct vb_cm_set blocks_in_use(const struct vb_cm *cm)
+{
+	struct vb_cm_set blocks = { 0 };
 
 	for (uint32_t i = 0; i < VB_CM_PORT_BLOCKS; i++)
 		if (cm->borrowers[i])
-			vb_cm_set_add(&kept, i);
-	block = cm->host->lend_ports(cm, &kept);
+			vb_cm_set_add(&blocks, i);
+	if (cm->ports_left)
+		vb_cm_set_add(&blocks, vb_cm_port_block(cm->next_port));
+	return blocks;
+}
+
+void vb_cm_keep_ports(struct vb_cm *cm)
+{
+	const struct vb_cm_set kept = blocks_in_use(cm);
+
+	cm->host->keep_ports(cm, &kept);
+}
+
+static int ask_for_block(struct vb_cm *cm)
+{
+	const struct vb_cm_set kept = blocks_in_use(cm);
+	int block = cm->host->lend_ports(cm, &kept);
+
 	if (block < 0 || block >= VB_CM_PORT_BLOCKS)
 		return block < 0 ? block : -EPROTO;
 	cm->next_port = (uint16_t)(VB_CM_FIRST_EPHEMERAL_PORT + block * VB_CM_PORT_BLOCK);
 	cm->ports_left = VB_CM_PORT_BLOCK;
 	return 0;
+}
+
+/* One thread at a time, since each request gives back the blocks that it does not list. */
+static int borrow_block(struct vb_cm *cm)
+{
+	vb_turn_take(&cm->borrowing);
+	int err = cm->ports_left ? 0 : ask_for_block(cm);
+
+	vb_turn_end(&cm->borrowing);
+	return err;
 }
 
 static uint32_t *borrowers_beside(const struct vb_cm_conn *conn)
@@ -77,7 +121,7 @@ static int borrow_port(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 	struct vb_cm *cm = conn->cm;
 
 	for (int tries = 0; tries < VB_CM_EPHEMERAL_PORTS; tries++) {
-		int err = cm->ports_left ? 0 : vb_cm_borrow_block(cm);
+		int err = cm->ports_left ? 0 : borrow_block(cm);
 
 		if (err)
 			return err;

@@ -41,12 +41,21 @@ static void release(struct vb_notifier *notifier)
 	if (last_wait.identity == notifier->identity)
 		last_wait.ops = NULL;
 	vb_notifier_close(notifier, -1);
+	if (file->calls && !inherited(file))
+		return;
 	/* What an inherited file held is the parent's to end, and may still point to it. */
 	if (!inherited(file)) {
 		file->ops->release(file);
 		vb_free(file);
 	}
 	release_devices(devices);
+}
+
+static ssize_t end_call(struct vb_file *file, ssize_t result)
+{
+	if (!--file->calls && !file->notifier.fd_count)
+		release(&file->notifier);
+	return result;
 }
 
 static struct vb_file *file_of(struct vb_notifier *notifier)
@@ -126,9 +135,11 @@ static ssize_t attempt(struct vb_file *file, const struct transfer *transfer)
 
 	if (inherited(file))
 		return -EACCES;
-	if (transfer->writing)
-		return ops->write ? ops->write(file, transfer->from, transfer->size) : -EINVAL;
-	return ops->read ? ops->read(file, transfer->to, transfer->size) : -EINVAL;
+	if (transfer->writing ? !ops->write : !ops->read)
+		return -EINVAL;
+	file->calls++;
+	return end_call(file, transfer->writing ? ops->write(file, transfer->from, transfer->size)
+						: ops->read(file, transfer->to, transfer->size));
 }
 
 /*
@@ -274,6 +285,14 @@ ssize_t vb_file_write(int fd, const void *buffer, size_t size)
 	return carry_out(fd, &(struct transfer){ .writing = true, .from = buffer, .size = size });
 }
 
+static int control(struct vb_file *file, unsigned long request, void *argument)
+{
+	if (!file->ops->ioctl)
+		return -ENOTTY;
+	file->calls++;
+	return (int)end_call(file, file->ops->ioctl(file, request, argument));
+}
+
 int vb_file_ioctl(int fd, unsigned long request, void *argument)
 {
 	struct vb_file *file;
@@ -286,7 +305,7 @@ int vb_file_ioctl(int fd, unsigned long request, void *argument)
 	else if (inherited(file))
 		result = -EACCES;
 	else
-		result = file->ops->ioctl ? file->ops->ioctl(file, request, argument) : -ENOTTY;
+		result = control(file, request, argument);
 	vb_unlock();
 	return result;
 }

@@ -17,9 +17,10 @@
 struct vb_file;
 
 /*
- * read and write never block. When they return -EAGAIN on a blocking descriptor, the caller waits
- * without the lock until the file is readable, and then repeats the call. An operation left NULL
- * fails as on a kernel file that lacks it.
+ * Any but `release` may release the lock for a while, but none waits for input. When read or write
+ * returns -EAGAIN on a blocking descriptor, the caller waits without the lock until the file is
+ * readable, and then repeats the call. An operation left NULL fails as on a kernel file that lacks
+ * it.
  */
 struct vb_file_ops {
 	size_t size; /* of the zeroed structure to allocate, which starts with a struct vb_file */
@@ -44,6 +45,7 @@ struct vb_file {
 	struct vb_notifier notifier;
 	dev_t number;
 	uint32_t generation;
+	uint32_t calls; /* under way; as on Linux, the last of them releases a closed file */
 };
 
 /* The file behind one of the program's descriptors, or NULL. */

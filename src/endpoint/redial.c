@@ -107,6 +107,7 @@ static int connect_again(struct vb_endpoint *endpoint, const struct vb_conn_para
 	conn->handler = spent.handler;
 	conn->owner = spent.owner;
 	conn->options = spent.options;
+	conn->options.rebinding = true;
 	error = ops->bind(conn, &spent.local);
 	conn->remote = spent.remote;
 	conn->path = spent.path;

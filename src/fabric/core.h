@@ -38,6 +38,11 @@ enum vb_core_type {
 	VB_CORE_DROPS,
 	/* To the hub: the member's GIDs, in place of those in its hello. */
 	VB_CORE_GIDS,
+	/*
+	 * From the hub, once, after it has denied having a member or a GID: a member has joined, or
+	 * changed its GIDs, so ask again. It is sent before the newcomer is admitted.
+	 */
+	VB_CORE_NEWCOMER,
 };
 
 struct vb_hello {

@@ -1,65 +1,101 @@
 /*
- * The hub's client. A fabric is the set of processes that can reach each other's QPs, and its hub
- * is the process that holds what they share. Each adapter is a member in its own right.
+ * The hub's client. A fabric is the set of adapters that can reach each other's QPs, and its hub is
+ * the process that holds what they share. Each adapter is a member in its own right.
  *
- * Services (enum vb_service_id) talk to their other half in the hub through this connection. The
- * hub may be killed at any time: the client then starts another, keeps its ID, and has each
+ * Services (enum vb_service_id) talk to their other half in the hub through a member's connection.
+ * The hub may be killed at any time: the member then starts another, keeps its ID, and has each
  * service register its state again.
+ *
+ * The hub may also be stopped, so nothing waits for it with the lock held. The functions marked
+ * "waits" release the lock meanwhile, and are for entry points only.
  */
 #ifndef VB_FABRIC_FABRIC_H
 #define VB_FABRIC_FABRIC_H
 
-#include <stdbool.h>
-
 #include "base/fork.h"
-#include "base/hash.h"
+#include "base/lock.h"
 #include "base/timer.h"
 #include "fabric/mailbox.h"
 #include "fabric/place.h"
 
-/* The callbacks are optional, and never run from inside a function declared here. */
+/* The callbacks are optional. */
 struct vb_fabric_service {
 	enum vb_service_id id;
 	/* Several listeners may share an ID; each is shown every message. */
 	void (*receive)(struct vb_fabric_service *service, struct vb_message *message);
+	/* Lets `receive` run inside vb_member_read_ahead, so it may only record and defer work. */
+	bool urgent;
 	/* A new hub knows nothing: tell it everything again. Messages may have been lost. */
 	void (*rejoined)(struct vb_fabric_service *service);
+	/* vb_member_has_room may have become true. */
+	void (*writable)(struct vb_fabric_service *service);
 	/*
-	 * Runs in the child of a fork, and in vb_member_leave: the process is not a member until it
-	 * joins, under another ID. Drop the old member's state, and send nothing. The service stays
-	 * added.
+	 * Runs in the child of a fork, and in vb_member_leave: it is no member until it joins,
+	 * under another ID. Drop the old member's state, and send nothing. The service stays added.
 	 */
 	void (*forked)(struct vb_fabric_service *service);
-	/* Lets `receive` run inside anybody's vb_member_call(), so it must call nothing back. */
-	bool urgent;
 	struct vb_list link;
 };
 
-struct vb_reach_answer {
-	uint8_t gid[16];
-	int reach;
-	uint64_t expires;
+/* A request and its completion. Set `request`, whose body must last, and `done`; zero the rest. */
+struct vb_hub_call {
+	struct vb_message request;
+	/*
+	 * Runs once, unless the call is cancelled. Like an urgent `receive`, it may only record,
+	 * defer work and free the call. The status is the hub's; -ETIMEDOUT if that is stopped; or
+	 * -ENODEV if the member has left. A hub that dies is replaced, and asked again.
+	 */
+	void (*done)(struct vb_hub_call *call, struct vb_message *reply);
+
+	struct vb_list link;
+	uint64_t deadline;
+	uint8_t tries;
+	bool sent; /* to the present hub */
+};
+
+enum vb_member_state {
+	VB_MEMBER_OFFLINE,
+	VB_MEMBER_DIALING,
+	VB_MEMBER_GREETING, /* its hello awaits the reply */
+	VB_MEMBER_ADMITTED, /* to a new hub, of which the services have yet to hear */
+	VB_MEMBER_ONLINE,
 };
 
 /* All of it is fabric/'s own. */
 struct vb_member {
+	enum vb_member_state state;
+	uint32_t id;
 	struct vb_place place;
-	struct vb_mailbox mailbox;
 	struct vb_list services;
-	struct vb_list arrived; /* during a call, for delivery after it */
-	struct vb_work catch_up_work;
-	struct vb_timer rejoin_timer;
 	struct vb_fork_hook fork_hook;
-	uint32_t own_id, last_call;
-	unsigned int hubs_started; /* in this attempt to join */
+
+	/* Joining. */
+	struct vb_timer join_timer;
+	uint64_t join_deadline;
+	int join_error;
+	unsigned int hubs_started; /* in this attempt */
 	uint16_t wire_port;
-	bool connected, hub_is_new;
 	int claim;
 	/* Lets a forked child join the same hub, even if it has become another user by then. */
 	int door;
 	uint64_t door_cookie;
-	struct vb_reach_answer answers[64];
-	struct vb_message_buffer buffer, reply_buffer;
+
+	/* Messages. */
+	struct vb_mailbox mailbox;
+	struct vb_list arrived; /* read, and still to deliver */
+	struct vb_list held;	/* sent while there was no hub */
+	uint32_t held_count;
+	uint32_t unchecked; /* sent since the socket was last seen to have room */
+	struct vb_work catch_up;
+	struct vb_message_buffer buffer, read_ahead_buffer;
+
+	/* Calls. */
+	struct vb_list calls; /* oldest first */
+	uint32_t last_call;
+	struct vb_timer call_timer;
+	struct vb_condition progress;
+	uint32_t waking; /* callers that have their reply, but not yet the lock */
+	struct vb_timer waking_timer;
 };
 
 /* Joins nothing yet. */
@@ -72,21 +108,39 @@ void vb_member_add_service(struct vb_member *member, struct vb_fabric_service *s
 void vb_member_remove_service(struct vb_fabric_service *service);
 
 /*
- * Joins the fabric that the settings name, starting its hub if there is none. Returns this
- * process's ID, 1 to VB_MEMBER_LAST, or a negative errno after logging the cause. Cheap when
- * already a member.
+ * Waits, unless it is a member already. Joins the fabric that the settings name, starting its hub
+ * if there is none. Returns the ID, 1 to VB_MEMBER_LAST, or a negative errno after logging the
+ * cause.
  */
 int vb_member_join(struct vb_member *member);
-/* To the hub and the peers this is the process's exit. Joining again gives another ID. */
+/* To the hub and the peers this is like the process's exit. Joining again gives another ID. */
 void vb_member_leave(struct vb_member *member);
 
 /*
- * Sends without waiting, in order with calls, joining first if need be. Fill in the service, type,
- * body, length and descriptors. Fails with -ENOBUFS if the hub is megabytes behind.
+ * Sends in order with calls. Fill in the service, type, body, length and descriptors. Fails with
+ * -ENOBUFS if the hub is megabytes behind, and with -ENODEV before joining.
  */
 int vb_member_send(struct vb_member *member, const struct vb_message *message);
+/*
+ * Whether a small message would go straight into the socket, where it outlives the process, and
+ * leave room for others. If not, `writable` follows.
+ */
+bool vb_member_has_room(struct vb_member *member);
 
-/* Where a call's reply goes. */
+/* Starts a call. If that fails, `done` is not called. */
+int vb_member_ask(struct vb_member *member, struct vb_hub_call *call);
+/* The hub may still act on it. Harmless on a call that is not under way. */
+void vb_hub_call_cancel(struct vb_hub_call *call);
+
+static inline bool vb_hub_call_is_pending(const struct vb_hub_call *call)
+{
+	return vb_list_linked(&call->link);
+}
+
+/* Completes the calls, and delivers the urgent messages, for which the socket has something. */
+void vb_member_read_ahead(struct vb_member *member);
+
+/* Where the reply to vb_member_call goes. */
 struct vb_fabric_reply {
 	void *body;
 	size_t capacity;
@@ -95,30 +149,21 @@ struct vb_fabric_reply {
 };
 
 /*
- * Sends and waits for the reply, with the process's lock held: about two context switches. Returns
- * the reply's status, or -ETIMEDOUT if the hub is stopped. A hub that dies meanwhile is replaced
- * and asked again. `reply` may be NULL.
+ * Waits. Joins if need be, calls, and returns the reply's status; `reply` may be NULL. What the hub
+ * sends after the reply is delivered once the caller has released the lock.
  */
 int vb_member_call(struct vb_member *member, const struct vb_message *request,
 		   struct vb_fabric_reply *reply);
+/* Waits until the calls now under way are done, or until `deadline`. False if there are none. */
+bool vb_member_settle(struct vb_member *member, uint64_t deadline);
 
-/* Tells the hub this process's UDP port on loopback, and its memory. Later hubs lack the memory. */
-int vb_member_announce_wire(struct vb_member *member, uint16_t port, int memory);
+/* The member's UDP port on loopback, for the hello to any later hub. */
+static inline void vb_member_set_wire_port(struct vb_member *member, uint16_t port)
+{
+	member->wire_port = port;
+}
 
 /* Tells the hub the addresses that this host has now. */
 int vb_member_announce_addresses(struct vb_member *member);
-
-/* How a GID can be reached from this process. */
-enum vb_reach {
-	VB_REACH_NONE,	  /* another host, and there is no --netdev */
-	VB_REACH_FABRIC,  /* this host, or a container that shares the fabric's folder */
-	VB_REACH_NETWORK, /* by RoCEv2 on port 4791 */
-};
-
-/*
- * One of those, or a negative errno if it lacks the means to find out. Tells the user about
- * --netdev when the answer is VB_REACH_NONE.
- */
-int vb_member_reach(struct vb_member *member, const uint8_t gid[16]);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/lock.h"
 #include "base/loop.h"
+#include "process/process.h"
 
 static void thread_ends(void *unused)
 {
@@ -28,7 +29,7 @@ __attribute__((constructor)) static void watch_main_thread(void)
 /* It runs no destructors, but the peers are still owed our acknowledgements. */
 VB_EXPORT void _exit(int status)
 {
-	vb_work_finish();
+	vb_process_finish();
 	NEXT(_exit)(status);
 	__builtin_unreachable();
 }

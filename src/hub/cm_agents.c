@@ -32,12 +32,23 @@ void vb_hub_cm_release_agents(struct vb_hub_cm_client *client)
 			drop(agent);
 }
 
-static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_mad_filter *filter)
+static struct vb_hub_cm_client *find_rival(const struct vb_hub_cm_client *client,
+					   const struct vb_mad_filter *filter)
 {
 	vb_list_for_each(agent, &agents, struct agent, link)
 		if (vb_mad_filters_overlap(&agent->claim.filter, filter) &&
 		    vb_hub_cm_same_port(agent->client, client) &&
 		    !vb_hub_cm_are_siblings(agent->client, client))
+			return agent->client;
+	return NULL;
+}
+
+static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_mad_filter *filter)
+{
+	const struct vb_hub_cm_client *rival;
+
+	for (int tries = 0; (rival = find_rival(client, filter)); tries++)
+		if (tries == VB_HUB_CATCH_UPS || !vb_hub_catch_up_with(rival->member))
 			return true;
 	return vb_mad_filters_overlap(&vb_cm_filter, filter);
 }

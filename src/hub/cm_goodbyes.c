@@ -16,7 +16,7 @@
 struct goodbye {
 	struct vb_list link;
 	uint64_t port_guid;
-	struct vb_cm_record record;
+	struct vb_cm_datagram datagram;
 };
 
 static void send_burst(struct vb_timer *timer);
@@ -27,22 +27,12 @@ static uint32_t owed_count;
 static struct vb_timer burst_timer = { .expired = send_burst };
 static struct vb_timer roll_timer = { .expired = call_roll };
 
-static void say(uint64_t port_guid, const struct vb_cm_record *record)
-{
-	struct vb_cm_datagram datagram = { .peer = record->peer, .qpn = VB_QPN_GSI };
-	struct vb_cm_message goodbye;
-
-	vb_cm_goodbye(&goodbye, record);
-	vb_cm_encode(&goodbye, datagram.mad);
-	vb_hub_cm_send(port_guid, NULL, &datagram);
-}
-
 static bool must_wait(const struct goodbye *goodbye)
 {
-	const struct vb_hub_member *peer = vb_hub_find(vb_cm_owner_of(goodbye->record.remote_id));
+	const struct vb_hub_member *peer = vb_hub_find(vb_cm_addressee(goodbye->datagram.mad));
 
 	return peer && vb_hub_client_of(peer)->mailbox.backlog_cost > CROWDED_MAILBOX &&
-	       (goodbye->port_guid || vb_hub_member_has_gid(peer, goodbye->record.peer.gid));
+	       (goodbye->port_guid || vb_hub_member_has_gid(peer, goodbye->datagram.peer.gid));
 }
 
 static void send_burst(struct vb_timer *timer)
@@ -56,7 +46,7 @@ static void send_burst(struct vb_timer *timer)
 			vb_list_append(&owed, &goodbye->link);
 			continue;
 		}
-		say(goodbye->port_guid, &goodbye->record);
+		vb_hub_cm_send(goodbye->port_guid, NULL, &goodbye->datagram);
 		vb_free(goodbye);
 		owed_count--;
 		sent++;
@@ -65,40 +55,65 @@ static void send_burst(struct vb_timer *timer)
 		vb_timer_after(timer, sent ? BURST_PAUSE : RECHECK_PAUSE);
 }
 
-static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
+static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_datagram *datagram)
 {
-	struct vb_cm_message message;
-	struct goodbye *goodbye;
+	struct goodbye *goodbye =
+		owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*goodbye)) : NULL;
 
-	if (vb_cm_owner_of(record->local_id) != client->member->id ||
-	    !vb_cm_goodbye(&message, record))
-		return;
-	goodbye = owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*goodbye)) : NULL;
 	if (!goodbye) {
-		say(vb_hub_cm_port(client), record);
+		vb_hub_cm_send(vb_hub_cm_port(client), NULL, datagram);
 		return;
 	}
 	goodbye->port_guid = vb_hub_cm_port(client);
-	goodbye->record = *record;
+	goodbye->datagram = *datagram;
 	vb_list_append(&owed, &goodbye->link);
 	owed_count++;
 }
 
-void vb_hub_cm_say_goodbyes(const struct vb_hub_cm_client *client)
+static void owe_for_record(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
+{
+	struct vb_cm_datagram datagram = { .peer = record->peer, .qpn = VB_QPN_GSI };
+	struct vb_cm_message message;
+
+	if (vb_cm_owner_of(record->local_id) != client->member->id ||
+	    !vb_cm_goodbye(&message, record))
+		return;
+	vb_cm_encode(&message, datagram.mad);
+	owe(client, &datagram);
+}
+
+/* The messages that begin and end its last batches may have died with it. */
+static void owe_batches(struct vb_hub_cm_client *client)
+{
+	struct vb_cm_datagram datagram;
+
+	for (uint32_t i = 0, gaps = 0; i < 2 * VB_CM_MAX_CONNECTIONS && gaps < 2; i++) {
+		if (vb_hub_cm_read_batch(client, &datagram)) {
+			owe(client, &datagram);
+			gaps = 0;
+		} else {
+			client->next_in_batch += sizeof(datagram);
+			gaps++;
+		}
+	}
+}
+
+void vb_hub_cm_say_goodbyes(struct vb_hub_cm_client *client)
 {
 	struct vb_cm_record records[RECORDS_PER_READ];
 	uint32_t used = 0;
 
+	owe_batches(client);
 	vb_sys(SYS_pread64, client->ledger_fd, &used, sizeof(used),
 	       offsetof(struct vb_cm_ledger, used));
-	for (size_t first = 0; first < VB_MIN(used, VB_CM_MAX_CONNECTIONS);
-	     first += RECORDS_PER_READ) {
-		long len =
-			vb_sys(SYS_pread64, client->ledger_fd, records, sizeof(records),
-			       offsetof(struct vb_cm_ledger, records) + first * sizeof(*records));
+	used = VB_MIN(used, VB_CM_MAX_CONNECTIONS);
+	for (uint32_t first = 0; first < used; first += RECORDS_PER_READ) {
+		long len = vb_sys(SYS_pread64, client->ledger_fd, records,
+				  VB_MIN(used - first, RECORDS_PER_READ) * sizeof(*records),
+				  vb_cm_ledger_size(first));
 
 		for (long i = 0; i < len / (long)sizeof(*records); i++)
-			owe(client, &records[i]);
+			owe_for_record(client, &records[i]);
 	}
 	send_burst(&burst_timer);
 }

@@ -12,6 +12,8 @@ struct vb_hub_cm_client {
 	struct vb_hub_member *member;
 	struct vb_cm_hello hello;
 	int ledger_fd;
+	uint64_t next_in_batch; /* an offset in that file */
+	struct vb_timer batch_timer;
 	struct vb_list bindings;
 	struct vb_list memberships;
 	uint32_t claim_count; /* bindings, agents and memberships */
@@ -77,6 +79,13 @@ struct vb_hub_arrival {
 /* Zeroed memory that counts toward the client's limit, or NULL. */
 void *vb_hub_cm_new_claim(struct vb_hub_cm_client *client, size_t size);
 void vb_hub_cm_free_claim(struct vb_hub_cm_client *client, void *claim);
+int vb_hub_cm_take_datagram(struct vb_hub_cm_client *client, const void *body);
+
+/* cm_batches.c */
+int vb_hub_cm_batch_begins(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_batch_ends(struct vb_hub_cm_client *client, const void *body);
+/* Reads the next datagram of the present batch. False at its end, or that of the file. */
+bool vb_hub_cm_read_batch(struct vb_hub_cm_client *client, struct vb_cm_datagram *datagram);
 
 /* cm_router.c */
 void vb_hub_cm_send(uint64_t port_guid, const struct vb_hub_cm_client *sender,
@@ -86,6 +95,8 @@ int vb_hub_cm_fit(const struct vb_hub_cm_client *client, const struct vb_hub_arr
 
 /* cm_ports.c */
 int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_renew(struct vb_hub_cm_client *client, const void *body);
+int vb_hub_cm_keep_ports(struct vb_hub_cm_client *client, const void *body);
 int vb_hub_cm_unbind(struct vb_hub_cm_client *client, const void *body);
 int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body);
 int vb_hub_cm_locate(struct vb_hub_cm_client *client, const void *body);
@@ -95,7 +106,7 @@ struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *targ
 void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client);
 
 /* cm_goodbyes.c */
-void vb_hub_cm_say_goodbyes(const struct vb_hub_cm_client *client);
+void vb_hub_cm_say_goodbyes(struct vb_hub_cm_client *client);
 bool vb_hub_cm_owes_goodbyes(void);
 int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body);
 /* Whether a member of an earlier hub lives, but has not come back: it may be stopped. */

@@ -67,14 +67,25 @@ static bool is_same_wildcard(const struct claim *claim, const struct vb_hub_cm_c
 	       vb_hub_cm_are_siblings(claim->client, client);
 }
 
-static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
-		     const struct claim *own)
+static const struct claim *find_rival(const struct vb_hub_cm_client *client,
+				      const struct vb_cm_binding *binding, const struct claim *own)
 {
 	for (struct claim *claim = first_claim(binding->service_id); claim;
 	     claim = next_claim(claim))
 		if (claim != own && vb_cm_bindings_clash(&claim->binding, binding) &&
 		    share_ports(claim->client, client, binding->service_id) &&
 		    !is_same_wildcard(claim, client, binding))
+			return claim;
+	return NULL;
+}
+
+static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
+		     const struct claim *own)
+{
+	const struct claim *rival;
+
+	for (int tries = 0; (rival = find_rival(client, binding, own)); tries++)
+		if (tries == VB_HUB_CATCH_UPS || !vb_hub_catch_up_with(rival->client->member))
 			return true;
 	return false;
 }
@@ -152,6 +163,17 @@ int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body)
 	return port;
 }
 
+int vb_hub_cm_renew(struct vb_hub_cm_client *client, const void *body)
+{
+	if (vb_hub_cm_bind(client, body) >= 0)
+		return 0;
+	return vb_hub_send(client->member,
+			   &(struct vb_message){ .service = VB_SERVICE_CM,
+						 .type = VB_CM_HUB_RENEW,
+						 .body = body,
+						 .len = sizeof(struct vb_cm_binding) });
+}
+
 static void drop(struct claim *claim)
 {
 	uint64_t service_id = claim->binding.service_id;
@@ -167,10 +189,16 @@ static void drop(struct claim *claim)
 
 int vb_hub_cm_unbind(struct vb_hub_cm_client *client, const void *body)
 {
-	struct claim *claim = own_claim(client, body);
+	const struct vb_cm_binding *binding = body;
+	struct claim *claim = own_claim(client, binding);
 
-	if (claim)
+	if (claim) {
 		drop(claim);
+	} else if (!(uint16_t)binding->service_id) {
+		vb_list_for_each_safe(chosen, &client->bindings, struct claim, link)
+			if (chosen->binding.handle == binding->handle)
+				drop(chosen);
+	}
 	return 0;
 }
 
@@ -180,13 +208,19 @@ void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client)
 		drop(claim);
 }
 
+int vb_hub_cm_keep_ports(struct vb_hub_cm_client *client, const void *body)
+{
+	client->port_blocks = *(const struct vb_cm_set *)body;
+	return 0;
+}
+
 /* When no block is free, one is shared: a source port only names a connection, and routes none. */
 int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body)
 {
 	static uint32_t block;
 	struct vb_cm_set lent;
 
-	client->port_blocks = *(const struct vb_cm_set *)body;
+	vb_hub_cm_keep_ports(client, body);
 	lent = lent_blocks();
 	for (int tries = 0; tries <= VB_CM_PORT_BLOCKS; tries++) {
 		block = (block + 1) % VB_CM_PORT_BLOCKS;

@@ -24,7 +24,7 @@ void vb_hub_cm_free_claim(struct vb_hub_cm_client *client, void *claim)
 	vb_free(claim);
 }
 
-static int take_datagram(struct vb_hub_cm_client *client, const void *body)
+int vb_hub_cm_take_datagram(struct vb_hub_cm_client *client, const void *body)
 {
 	vb_hub_cm_send(vb_hub_cm_port(client), client, body);
 	/* The subnet defers deliveries, and the client's next message must not overtake this. */
@@ -36,10 +36,14 @@ static const struct handler {
 	int (*take)(struct vb_hub_cm_client *client, const void *body);
 	size_t body_len;
 } handlers[VB_CM_HUB_TYPE_COUNT] = {
-	[VB_CM_HUB_DATAGRAM] = { take_datagram, sizeof(struct vb_cm_datagram) },
+	[VB_CM_HUB_DATAGRAM] = { vb_hub_cm_take_datagram, sizeof(struct vb_cm_datagram) },
 	[VB_CM_HUB_CLAIM_AGENT] = { vb_hub_cm_claim_agent, sizeof(struct vb_cm_agent_claim) },
 	[VB_CM_HUB_RELEASE_AGENT] = { vb_hub_cm_release_agent, sizeof(struct vb_cm_agent_claim) },
 	[VB_CM_HUB_BIND] = { vb_hub_cm_bind, sizeof(struct vb_cm_binding) },
+	[VB_CM_HUB_RENEW] = { vb_hub_cm_renew, sizeof(struct vb_cm_binding) },
+	[VB_CM_HUB_KEEP_PORTS] = { vb_hub_cm_keep_ports, sizeof(struct vb_cm_set) },
+	[VB_CM_HUB_BATCH_BEGINS] = { vb_hub_cm_batch_begins, 0 },
+	[VB_CM_HUB_BATCH_ENDS] = { vb_hub_cm_batch_ends, 0 },
 	[VB_CM_HUB_UNBIND] = { vb_hub_cm_unbind, sizeof(struct vb_cm_binding) },
 	[VB_CM_HUB_LEND_PORTS] = { vb_hub_cm_lend_ports, sizeof(struct vb_cm_set) },
 	[VB_CM_HUB_LOOK_FOR] = { vb_hub_cm_look_for, sizeof(struct vb_cm_set) },
@@ -75,6 +79,7 @@ static int take_hello(struct vb_hub_cm_client *client, struct vb_message *hello)
 	if (!body)
 		return -EINVAL;
 	client->hello = *body;
+	client->next_in_batch = body->batch_offset;
 	vb_close(&client->ledger_fd);
 	client->ledger_fd = vb_message_take_fd(hello, 0);
 	/* Only memory files have seals, and reading one cannot block. */
@@ -105,6 +110,7 @@ static void left(struct vb_hub_member *member)
 
 	if (!client)
 		return;
+	vb_timer_cancel(&client->batch_timer);
 	vb_hub_cm_unbind_all(client);
 	vb_hub_cm_release_agents(client);
 	vb_hub_cm_drop_memberships(client);

@@ -11,6 +11,25 @@
 #include "link/shm.h"
 #include "link/udp.h"
 
+/* Those that were told that the fabric lacks a member or a GID, and remember it. */
+static struct vb_list denied = VB_LIST_INIT(denied);
+
+static int deny(struct vb_hub_client *client, int status)
+{
+	if (!vb_list_linked(&client->denied))
+		vb_list_append(&denied, &client->denied);
+	return status;
+}
+
+void vb_hub_announce_newcomer(void)
+{
+	const struct vb_message news = { .service = VB_SERVICE_CORE, .type = VB_CORE_NEWCOMER };
+
+	vb_list_for_each_safe(client, &denied, struct vb_hub_client, denied)
+		if (!vb_hub_send(&client->member, &news))
+			vb_list_remove(&client->denied);
+}
+
 static bool use_wire(const struct vb_hub_client *a, const struct vb_hub_client *b)
 {
 	return a->hello.wire_port && b->hello.wire_port;
@@ -43,7 +62,7 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 	if (id < VB_RANGE_FIRST || id > VB_RANGE_LAST || member == &asker->member)
 		return -EHOSTUNREACH;
 	if (!member)
-		return vb_hub_is_claimed(id) ? -EAGAIN : -EHOSTUNREACH;
+		return vb_hub_is_claimed(id) ? -EAGAIN : deny(asker, -EHOSTUNREACH);
 	struct vb_hub_client *other = vb_hub_client_of(member);
 	if (!use_wire(asker, other)) {
 		memory = vb_shm_create_memory();
@@ -61,7 +80,7 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 		vb_close(&sockets[1]);
 	}
 	vb_close(&memory);
-	return err == -ECONNRESET ? -EHOSTUNREACH : err;
+	return err == -ECONNRESET ? deny(asker, -EHOSTUNREACH) : err;
 }
 
 static int give_wire_memory(struct vb_hub_member *member)
@@ -104,6 +123,7 @@ static int take_gids(struct vb_hello *hello, const struct vb_message *message)
 	hello->gid_count = (uint32_t)(message->len / VB_GID_LEN);
 	if (message->len)
 		memcpy(hello->gids, message->body, message->len);
+	vb_hub_announce_newcomer();
 	return 0;
 }
 
@@ -115,7 +135,9 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 
 	switch (message->type) {
 	case VB_CORE_HAS_GID:
-		return gid ? vb_hub_has_gid(gid) : -EINVAL;
+		if (!gid)
+			return -EINVAL;
+		return vb_hub_has_gid(gid) ? 1 : deny(client, 0);
 	case VB_CORE_GIDS:
 		return take_gids(&client->hello, message);
 	case VB_CORE_WIRE_MEMORY:
@@ -133,6 +155,7 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 
 static void left(struct vb_hub_member *member)
 {
+	vb_list_remove(&vb_hub_client_of(member)->denied);
 	forget_wire_memory(vb_hub_client_of(member));
 	vb_hub_network_release(vb_hub_client_of(member));
 }

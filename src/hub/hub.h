@@ -59,6 +59,15 @@ int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message);
 /* From inside receive(): answers the call with the status, body and descriptors of `reply`. */
 void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply);
 
+/*
+ * Members give things up without waiting for an answer. So before refusing a call because `holder`
+ * has something, this takes in what that has sent. True if there was any: `holder` may then be
+ * gone, and anything may have changed.
+ */
+bool vb_hub_catch_up_with(struct vb_hub_member *holder);
+/* How often one call does so, since a holder may never stop sending. */
+#define VB_HUB_CATCH_UPS 8
+
 /* Whether the members of a hub that was killed may still be on their way back. */
 bool vb_hub_is_young(void);
 

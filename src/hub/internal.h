@@ -15,7 +15,9 @@ struct vb_hub_client {
 	struct vb_hub_member member;
 	struct vb_mailbox mailbox;
 	struct vb_hello hello;
-	uint32_t open_call; /* the one being handled, until it is answered */
+	uint32_t open_call;    /* the one being handled, until it is answered */
+	struct vb_list denied; /* among those to be told of the next newcomer */
+	bool is_dispatching;
 	bool has_network;
 	bool has_wire_memory;
 	int wire_memory;
@@ -47,6 +49,9 @@ int vb_hub_detach(int inherited_seat);
 
 /* members.c. Takes over `fd`. */
 void vb_hub_admit(int fd);
+
+/* core.c */
+void vb_hub_announce_newcomer(void);
 
 /* network.c */
 int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *message);

@@ -8,6 +8,8 @@
 #include "hub/internal.h"
 
 #define MESSAGES_PER_ROUND 32
+#define MOST_IN_SOCKET 1024
+#define DEEPEST_CATCH_UP 4
 #define YOUTH VB_SECOND
 /* What a returning member needs after its hello to tell the services its state. */
 #define TIME_TO_REGISTER (100 * VB_MILLISECOND)
@@ -138,6 +140,7 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 	client->member.id = (uint16_t)id;
 	by_id[id] = &client->member;
 	vb_list_append(&vb_hub_members, &client->member.link);
+	vb_hub_announce_newcomer();
 	vb_hub_reply(&client->member,
 		     &(struct vb_message){ .status = id, .fd_count = 1, .fds = { vb_hub_door() } });
 	return 0;
@@ -146,10 +149,12 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 static void dispatch(struct vb_hub_client *client, struct vb_message *message)
 {
 	client->open_call = message->call;
+	client->is_dispatching = true;
 	int status = client->member.id
 			     ? vb_hub_services[message->service]->receive(&client->member, message)
 			     : greet(client, message);
 	vb_hub_reply(&client->member, &(struct vb_message){ .status = status });
+	client->is_dispatching = false;
 	vb_message_close_fds(message);
 }
 
@@ -167,16 +172,14 @@ static void dismiss(struct vb_hub_client *client)
 	vb_hub_count_client(-1);
 }
 
-static bool client_ready(struct vb_watch *watch, uint32_t events)
+/* Returns whether there was anything to read. */
+static bool serve(struct vb_hub_client *client, int most)
 {
-	static struct vb_message_buffer buffer;
-	struct vb_hub_client *client = vb_container_of(watch, struct vb_hub_client, mailbox.watch);
+	struct vb_message_buffer buffer;
 
-	if (events & EPOLLOUT)
-		vb_mailbox_flush(&client->mailbox);
-	for (int i = 0; i < MESSAGES_PER_ROUND; i++) {
+	for (int i = 0; i < most; i++) {
 		struct vb_message message;
-		int err = vb_message_read(watch->fd, &message, &buffer);
+		int err = vb_message_read(client->mailbox.watch.fd, &message, &buffer);
 
 		if (err == -EAGAIN)
 			return i > 0;
@@ -187,6 +190,29 @@ static bool client_ready(struct vb_watch *watch, uint32_t events)
 		dispatch(client, &message);
 	}
 	return true;
+}
+
+static bool client_ready(struct vb_watch *watch, uint32_t events)
+{
+	struct vb_hub_client *client = vb_container_of(watch, struct vb_hub_client, mailbox.watch);
+
+	if (events & EPOLLOUT)
+		vb_mailbox_flush(&client->mailbox);
+	return serve(client, MESSAGES_PER_ROUND);
+}
+
+bool vb_hub_catch_up_with(struct vb_hub_member *holder)
+{
+	static unsigned int depth;
+	struct vb_hub_client *client = vb_hub_client_of(holder);
+
+	if (client->is_dispatching || depth == DEEPEST_CATCH_UP)
+		return false;
+	depth++;
+	bool any = serve(client, MOST_IN_SOCKET);
+
+	depth--;
+	return any;
 }
 
 void vb_hub_admit(int fd)

@@ -26,6 +26,15 @@ struct flow {
 	struct amount fetched;
 };
 
+/* A destination that a member has asked about, and the answer that it holds. */
+struct question {
+	struct vb_hash_node by_destination;
+	struct vb_hash_node by_peer;
+	struct host *host;
+	struct vb_subnet_reach destination;
+	int answer;
+};
+
 struct host {
 	struct vb_list link;
 	struct vb_hub_member *member;
@@ -33,11 +42,12 @@ struct host {
 	struct vb_subnet_port_status told;
 	struct vb_subnet_shared *shared;
 	struct vb_hash flows;
-	bool must_be_told; /* it holds answers about routes */
+	struct vb_hash questions;
 	bool is_manager;
 };
 
 static struct vb_list hosts = VB_LIST_INIT(hosts);
+static struct vb_hash questions_by_peer;
 
 static struct host *host_of(const struct vb_hub_member *member)
 {
@@ -82,24 +92,75 @@ static void collect(void *owner)
 static void retell(struct vb_timer *timer);
 static struct vb_timer retell_timer = { .expired = retell };
 
+static int judge(const struct host *host, const struct vb_subnet_reach *destination)
+{
+	if (destination->dlid >= VB_LID_MULTICAST)
+		return 0; /* each receiver is judged as the hub fans a packet out */
+
+	const struct vb_subnet_port *port =
+		vb_subnet_destination(host->port, destination->dlid, destination->pkey);
+	const struct vb_hub_member *peer = vb_hub_find(destination->member);
+
+	if (!port)
+		return vb_subnet_partitions_forbid(host->port, destination->dlid, destination->pkey)
+			       ? -EACCES
+			       : -EHOSTUNREACH;
+	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
+	if (!peer || (!host_of(peer) && vb_hub_is_young()))
+		return 0;
+	return host_of(peer) && host_of(peer)->port == port ? 0 : -EHOSTUNREACH;
+}
+
+/* Returns false if the member has no room for it, and must be told later. */
+static bool tell(struct host *host, struct vb_message message)
+{
+	message.service = VB_SERVICE_SUBNET;
+	vb_hub_slot_leave(&host->shared->slot);
+	if (vb_hub_send(host->member, &message) != -ENOBUFS)
+		return true;
+	vb_timer_after(&retell_timer, RETELL_AFTER);
+	return false;
+}
+
+static void reconsider(struct question *question)
+{
+	int answer = judge(question->host, &question->destination);
+
+	if (answer != question->answer &&
+	    tell(question->host, (struct vb_message){ .type = VB_SUBNET_REROUTED,
+						      .status = answer,
+						      .body = &question->destination,
+						      .len = sizeof(question->destination) }))
+		question->answer = answer;
+}
+
+/* Routes first, so that they are in force when the program hears of its port. */
 static void tell_of_changes(void *owner)
 {
 	vb_list_for_each(host, &hosts, struct host, link) {
 		struct vb_subnet_port_status status;
-		struct vb_message message = { .service = VB_SERVICE_SUBNET,
-					      .type = VB_SUBNET_CHANGED,
-					      .body = &status,
-					      .len = sizeof(status) };
 
+		for (struct vb_hash_node *node = NULL;
+		     (node = vb_hash_next(&host->questions, node));)
+			reconsider(vb_container_of(node, struct question, by_destination));
 		vb_subnet_port_status(host->port, &status);
-		if (!host->must_be_told && !memcmp(&status, &host->told, sizeof(status)))
-			continue;
-		vb_hub_slot_leave(&host->shared->slot);
-		host->told = status;
-		host->must_be_told = vb_hub_send(host->member, &message) == -ENOBUFS;
-		if (host->must_be_told)
-			vb_timer_after(&retell_timer, RETELL_AFTER);
+		if (memcmp(&status, &host->told, sizeof(status)) != 0 &&
+		    tell(host, (struct vb_message){ .type = VB_SUBNET_CHANGED,
+						    .body = &status,
+						    .len = sizeof(status) }))
+			host->told = status;
 	}
+}
+
+static int forget_questions(struct host *host)
+{
+	if (!host)
+		return -EINVAL;
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&host->questions, node));)
+		vb_hash_remove(&questions_by_peer,
+			       &vb_container_of(node, struct question, by_destination)->by_peer);
+	vb_hash_free_all(&host->questions, offsetof(struct question, by_destination));
+	return 0;
 }
 
 static void retell(struct vb_timer *timer)
@@ -234,6 +295,7 @@ static void detach(struct vb_hub_member *member)
 	count_flows(host);
 	if (host->is_manager)
 		vb_subnet_set_manager(host->port, false);
+	forget_questions(host);
 	vb_hash_free_all(&host->flows, offsetof(struct flow, by_dlid));
 	vb_hub_slot_leave(&host->shared->slot);
 	munmap(host->shared, sizeof(*host->shared));
@@ -263,6 +325,10 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	host->port = vb_subnet_port(vb_hub_subnet.subnet, place);
 	vb_subnet_port_status(host->port, &host->told);
 	vb_list_append(&hosts, &host->link);
+	/* Its ID may have been that of a member on another port. */
+	for (struct vb_hash_node *node = vb_hash_find(&questions_by_peer, member->id); node;
+	     node = vb_hash_find_next(node))
+		reconsider(vb_container_of(node, struct question, by_peer));
 	welcome(host, message->body, place->node, shared_fd);
 	vb_close(&shared_fd);
 	return 0;
@@ -307,6 +373,22 @@ static int cable(struct vb_hub_member *member, const struct vb_message *message)
 	return 0;
 }
 
+static struct question *add_question(struct host *host, const struct vb_subnet_reach *destination)
+{
+	struct question *question = host->questions.count < VB_SUBNET_MAX_DESTINATIONS
+					    ? vb_alloc(sizeof(*question))
+					    : NULL;
+
+	if (!question)
+		return NULL;
+	question->host = host;
+	question->destination = *destination;
+	vb_hash_insert(&host->questions, &question->by_destination,
+		       vb_subnet_reach_key(destination));
+	vb_hash_insert(&questions_by_peer, &question->by_peer, destination->member);
+	return question;
+}
+
 static int reach(struct host *host, const struct vb_subnet_reach *body)
 {
 	if (!host || !body)
@@ -318,22 +400,23 @@ static int reach(struct host *host, const struct vb_subnet_reach *body)
 			return -ENOMEM;
 		vb_hash_insert(&host->flows, &flow->by_dlid, body->dlid);
 	}
-	host->must_be_told = true;
-	if (body->dlid >= VB_LID_MULTICAST)
-		return 0; /* each receiver is judged as the hub fans a packet out */
 
-	const struct vb_subnet_port *port =
-		vb_subnet_destination(host->port, body->dlid, body->pkey);
-	const struct vb_hub_member *peer = vb_hub_find(body->member);
+	struct vb_hash_node *known = vb_hash_find(&host->questions, vb_subnet_reach_key(body));
+	struct question *question = known ? vb_container_of(known, struct question, by_destination)
+					  : add_question(host, body);
 
-	if (!port)
-		return vb_subnet_partitions_forbid(host->port, body->dlid, body->pkey)
-			       ? -EACCES
-			       : -EHOSTUNREACH;
-	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
-	if (!peer || (!host_of(peer) && vb_hub_is_young()))
-		return 0;
-	return host_of(peer) && host_of(peer)->port == port ? 0 : -EHOSTUNREACH;
+	if (!question)
+		return -ENOMEM;
+	question->answer = judge(host, body);
+	return question->answer;
+}
+
+static struct host *manager_beside(const struct host *host)
+{
+	vb_list_for_each(other, &hosts, struct host, link)
+		if (other->is_manager && other->port == host->port)
+			return other;
+	return NULL;
 }
 
 static int set_manager(struct host *host, const uint8_t *running)
@@ -342,6 +425,11 @@ static int set_manager(struct host *host, const uint8_t *running)
 		return -EINVAL;
 	if (host->is_manager == !!*running)
 		return 0;
+	const struct host *rival = manager_beside(host);
+
+	if (rival)
+		vb_hub_catch_up_with(rival->member);
+
 	int err = vb_subnet_set_manager(host->port, *running);
 
 	if (err)
@@ -363,6 +451,8 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 	case VB_SUBNET_REACH:
 		return reach(host_of(member),
 			     vb_message_body(message, sizeof(struct vb_subnet_reach)));
+	case VB_SUBNET_FORGET:
+		return forget_questions(host_of(member));
 	case VB_SUBNET_MANAGER:
 		return set_manager(host_of(member), vb_message_body(message, 1));
 	default:

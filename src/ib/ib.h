@@ -20,7 +20,7 @@ struct vb_ib_port_ops {
 	 * The link that leads to a QP, or to VB_QPN_MULTICAST. A connected QP asks at RTR, and
 	 * again whenever it needs a link and has none; a UD QP asks when its destination changes.
 	 * Returns 0, or -EINPROGRESS if the link is being set up: work then waits for
-	 * vb_ib_routes_changed. Any other error means unreachable: packets count as sent and lost,
+	 * vb_ib_links_settled. Any other error means unreachable: packets count as sent and lost,
 	 * and RC uses up retries. But a UD send fails if it is vb_is_shortage().
 	 */
 	int (*find_link)(struct vb_ib_port *port, const struct vb_ib_path *path, uint16_t pkey,
@@ -55,6 +55,7 @@ struct vb_ib_port {
 	/* The rest is the transport's own. */
 	const struct vb_ib_port_ops *ops;
 	struct vb_list memberships; /* of QPs in multicast groups */
+	struct vb_list unlinked;    /* QPs whose link is in progress */
 	uint32_t stand_ins;	    /* for other processes' XRC targets */
 };
 
@@ -72,9 +73,11 @@ void vb_ib_port_close(struct vb_ib_port *port);
 
 /*
  * Makes every QP forget its link and ask again, from deferred work. Call it when the fabric
- * changes, when a link that was in progress is ready or has failed, and before freeing a link;
+ * changes, and before freeing a link;
  * not from inside a link or port operation. It takes time in proportion to the number of QPs.
  */
 void vb_ib_routes_changed(struct vb_ib_port *port);
+/* A link that was in progress is ready or has failed: the QPs that wait for one ask again. */
+void vb_ib_links_settled(struct vb_ib_port *port);
 
 #endif

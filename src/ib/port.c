@@ -185,6 +185,7 @@ int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_i
 					    .damaged = count_damaged };
 	port->ops = ops;
 	vb_list_init(&port->memberships);
+	vb_list_init(&port->unlinked);
 	return vb_device_init(&port->device, name, IBV_TRANSPORT_IB, &transport);
 }
 

@@ -128,6 +128,8 @@ struct vb_ib_qp {
 	uint32_t receipt_index;
 	_Atomic uint64_t *receipt; /* the word of its link's that it is using */
 	struct vb_list waiter;	   /* in line for its link */
+	struct vb_list unlinked;   /* among those whose link is in progress */
+	bool unreachable;	   /* at the last answer */
 	struct vb_work work;	   /* vb_ib_transmit */
 	struct vb_requester requester;
 	struct vb_responder responder;

@@ -65,6 +65,13 @@ int vb_ib_route_find(struct vb_ib_qp *qp)
 	struct vb_link *link;
 	int err = port->ops->find_link(port, &qp->route.path, vb_ib_pkey(qp), qp->dest_qpn, &link);
 
+	if (err == -EINPROGRESS) {
+		if (!vb_list_linked(&qp->unlinked))
+			vb_list_append(&port->unlinked, &qp->unlinked);
+		/* Its retries go on being counted while a failed link is tried again. */
+		return qp->unreachable && vb_ib_reliable(qp) ? -EHOSTUNREACH : err;
+	}
+	qp->unreachable = err;
 	if (err)
 		return err;
 	if (qp->service != VB_IB_UD && !fix_payload_size(qp, link))
@@ -149,6 +156,8 @@ static void set_window_share(struct vb_ib_qp *qp, uint32_t share)
 
 void vb_ib_route_forget(struct vb_ib_qp *qp)
 {
+	vb_list_remove(&qp->unlinked);
+	qp->unreachable = false;
 	if (!qp->route.link)
 		return;
 	vb_ib_flush(qp);
@@ -162,6 +171,22 @@ void vb_ib_route_forget(struct vb_ib_qp *qp)
 	qp->route.link = NULL;
 }
 
+static void resume(struct vb_ib_qp *qp)
+{
+	if (qp->base.sq.done != qp->base.sq.posted || vb_ib_owes_responses(qp))
+		vb_work_defer(&qp->work);
+}
+
+void vb_ib_links_settled(struct vb_ib_port *port)
+{
+	for (struct vb_list *node; (node = vb_list_pop(&port->unlinked));) {
+		struct vb_ib_qp *qp = vb_container_of(node, struct vb_ib_qp, unlinked);
+
+		if (!vb_qp_inherited(&qp->base))
+			resume(qp);
+	}
+}
+
 void vb_ib_routes_changed(struct vb_ib_port *port)
 {
 	const struct vb_hash *qps = &port->device.qps;
@@ -173,8 +198,7 @@ void vb_ib_routes_changed(struct vb_ib_port *port)
 		if (vb_qp_inherited(&qp->base))
 			continue;
 		vb_ib_route_forget(qp);
-		if (qp->base.sq.done != qp->base.sq.posted || vb_ib_owes_responses(qp))
-			vb_work_defer(&qp->work);
+		resume(qp);
 	}
 }
 

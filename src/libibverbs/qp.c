@@ -1,5 +1,6 @@
 /* QPs, posting to them, and address handles. */
 #include "libibverbs/calls.h"
+#include "verbs/await.h"
 #include "verbs/batch.h"
 
 static int wr_complete(struct ibv_qp_ex *ex)
@@ -60,8 +61,8 @@ VB_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 VB_EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return vb_errno_value(
-		VB_QP_CALL(ibv_modify_qp, qp, vb_qp_modify(vb_qp_of(qp), attr, attr_mask)));
+	return vb_errno_value(VB_QP_CALL(ibv_modify_qp, qp,
+					 vb_qp_modify_and_wait(vb_qp_of(qp), attr, attr_mask)));
 }
 
 VB_EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
@@ -79,8 +80,9 @@ VB_EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode o
 
 VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return vb_errno_value(VB_ENDING(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(ibv_destroy_qp, qp),
-								vb_qp_destroy(vb_qp_of(qp)))));
+	return vb_errno_value(
+		VB_ENDING(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(ibv_destroy_qp, qp),
+						  vb_qp_wait_and_destroy(vb_qp_of(qp)))));
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -106,7 +108,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	return vb_errno_value(
-		VB_QP_CALL(ibv_attach_mcast, qp, vb_qp_attach(vb_qp_of(qp), gid, lid)));
+		VB_QP_CALL(ibv_attach_mcast, qp, vb_qp_attach_and_wait(vb_qp_of(qp), gid, lid)));
 }
 
 VB_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

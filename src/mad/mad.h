@@ -142,7 +142,7 @@ void vb_mad_port_receive(struct vb_mad_port *port, uint32_t qpn, const struct vb
 /*
  * The caller fills in the agent's first four fields. Fails with -EINVAL for a senseless filter,
  * -EPROTONOSUPPORT for a QP that the port lacks, and -EADDRINUSE if another agent has one of the
- * methods.
+ * methods. For an agent that serves requests it may release the lock, to wait for the hub.
  */
 int vb_mad_register(struct vb_mad_port *port, struct vb_mad_agent *agent);
 /* Cancels the agent's sends first. */

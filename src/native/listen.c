@@ -9,9 +9,11 @@ VB_EXPORT int verbatim_bind(struct verbatim_endpoint *endpoint, const struct soc
 	if (error)
 		return error;
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	error = vb_native_state(endpoint) == VERBATIM_STATE_IDLE
 			? vb_endpoint_bind(endpoint->core, &local)
 			: VERBATIM_WRONG_STATE;
+	vb_turn_end(&endpoint->call);
 	vb_unlock();
 	return error;
 }
@@ -21,9 +23,11 @@ VB_EXPORT int verbatim_bind_service(struct verbatim_endpoint *endpoint, uint64_t
 	int error;
 
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	error = vb_native_state(endpoint) == VERBATIM_STATE_IDLE
 			? vb_endpoint_bind_service(endpoint->core, NULL, service_id)
 			: VERBATIM_WRONG_STATE;
+	vb_turn_end(&endpoint->call);
 	vb_unlock();
 	return error;
 }
@@ -33,9 +37,11 @@ VB_EXPORT int verbatim_listen(struct verbatim_endpoint *endpoint, int backlog)
 	int error;
 
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	error = vb_native_state(endpoint) == VERBATIM_STATE_BOUND
 			? vb_endpoint_listen(endpoint->core, backlog)
 			: VERBATIM_WRONG_STATE;
+	vb_turn_end(&endpoint->call);
 	vb_unlock();
 	return error;
 }
@@ -68,7 +74,7 @@ static int start_taking(struct verbatim_endpoint *listener, struct verbatim_endp
 {
 	if (vb_native_state(listener) != VERBATIM_STATE_LISTENING ||
 	    vb_endpoint_is_inherited(listener->core) ||
-	    vb_native_state(endpoint) != VERBATIM_STATE_IDLE)
+	    vb_native_state(endpoint) != VERBATIM_STATE_IDLE || vb_turn_is_taken(&endpoint->call))
 		return VERBATIM_WRONG_STATE;
 	if (endpoint->core->qp_type != listener->core->qp_type ||
 	    endpoint->core->device != listener->core->device)

@@ -1,7 +1,7 @@
 /* Joining and leaving multicast groups. */
 #include "base/alloc.h"
 #include "native/native.h"
-#include "verbs/qp.h"
+#include "verbs/transport.h"
 
 struct group {
 	struct vb_list node;
@@ -13,6 +13,7 @@ struct group {
 	struct vb_request *joining;
 	struct verbatim_destination *result;
 	struct vb_work finish_joining;
+	struct vb_fence attachment;
 	int status;
 	struct verbatim_destination destination;
 };
@@ -28,6 +29,7 @@ static void group_destroy(struct group *group, int status)
 	if (group->joining)
 		vb_request_finish(group->joining, status);
 	vb_work_cancel(&group->finish_joining);
+	vb_fence_cancel(&group->attachment);
 	vb_list_remove(&group->node);
 	vb_free(group);
 }
@@ -42,13 +44,8 @@ static int attach(struct group *group)
 	return error;
 }
 
-static void finish_joining(struct vb_work *work)
+static void conclude(struct group *group, int status)
 {
-	struct group *group = vb_container_of(work, struct group, finish_joining);
-	int status = group->status;
-
-	if (!status && group->qpn != VERBATIM_NO_QP)
-		status = attach(group);
 	if (status) {
 		group_destroy(group, status);
 		return;
@@ -56,6 +53,28 @@ static void finish_joining(struct vb_work *work)
 	if (group->result)
 		*group->result = group->destination;
 	vb_native_finish(&group->joining, 0);
+}
+
+static void attached(struct vb_work *work)
+{
+	struct group *group = vb_container_of(work, struct group, attachment.passed);
+
+	conclude(group, group->attachment.status);
+}
+
+static void finish_joining(struct vb_work *work)
+{
+	struct group *group = vb_container_of(work, struct group, finish_joining);
+	struct vb_device *device = group->endpoint->core->device;
+	int status = group->status;
+
+	vb_fence_cancel(&group->attachment);
+	group->attachment.passed.run = attached;
+	if (!status && group->qpn != VERBATIM_NO_QP)
+		status = attach(group);
+	if (status || !group->attached || !device->transport->fence_attachments ||
+	    !device->transport->fence_attachments(device, &group->attachment))
+		conclude(group, status);
 }
 
 void vb_native_joined(const struct vb_conn_event *event)
@@ -124,8 +143,10 @@ VB_EXPORT int verbatim_join(struct verbatim_endpoint *endpoint, const struct soc
 	wanted.joining = call.request;
 	if (!error)
 		error = vb_address_set(&wanted.address, group);
+	vb_turn_take(&endpoint->call);
 	if (!error)
 		error = start_joining(&wanted);
+	vb_turn_end(&endpoint->call);
 	return vb_call_end(&call, error);
 }
 

@@ -149,6 +149,7 @@ VB_EXPORT void verbatim_endpoint_destroy(struct verbatim_endpoint *endpoint)
 	if (!endpoint)
 		return;
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	device = endpoint->core->device;
 	cancel_all(endpoint);
 	vb_native_leave_all(endpoint);
@@ -162,15 +163,19 @@ VB_EXPORT void verbatim_endpoint_destroy(struct verbatim_endpoint *endpoint)
 VB_EXPORT void verbatim_endpoint_reset(struct verbatim_endpoint *endpoint)
 {
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	cancel_all(endpoint);
 	vb_native_return_to_idle(endpoint);
+	vb_turn_end(&endpoint->call);
 	vb_unlock();
 }
 
 VB_EXPORT void verbatim_cancel(struct verbatim_endpoint *endpoint)
 {
 	vb_lock();
+	vb_turn_take(&endpoint->call);
 	cancel_all(endpoint);
+	vb_turn_end(&endpoint->call);
 	vb_unlock();
 }
 

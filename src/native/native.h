@@ -9,11 +9,13 @@
 #include <verbatim/endpoint.h>
 
 #include "base/loop.h"
+#include "base/turn.h"
 #include "endpoint/endpoint.h"
 #include "request/request.h"
 
 struct verbatim_endpoint {
 	struct vb_endpoint *core;
+	struct vb_turn call; /* of those that may wait for the hub, or undo one that does */
 	struct vb_work advance;
 
 	struct vb_list takers;	 /* a listener's pending verbatim_get_request */

@@ -196,8 +196,10 @@ static int connect_to(struct verbatim_endpoint *endpoint, const struct target *t
 	struct vb_call call;
 	int error = vb_call_begin(&call, request);
 
+	vb_turn_take(&endpoint->call);
 	if (!error)
 		error = start_connect(endpoint, target, params, call.request);
+	vb_turn_end(&endpoint->call);
 	return vb_call_end(&call, error);
 }
 

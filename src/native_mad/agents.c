@@ -89,11 +89,13 @@ VB_EXPORT int verbatim_mad_register(struct verbatim_mad *mad,
 	    !vb_all_zero(agent->reserved, VB_COUNT(agent->reserved)))
 		return -EINVAL;
 	vb_lock();
+	vb_turn_take(&mad->registering);
 	if (agent->port != 1 ||
 	    (agent->device_guid && agent->device_guid != mad->device->attr.node_guid))
 		err = -ENODEV;
 	else
 		err = add_agent(mad, agent, id);
+	vb_turn_end(&mad->registering);
 	vb_unlock();
 	return err;
 }
@@ -145,6 +147,7 @@ VB_EXPORT void verbatim_mad_close(struct verbatim_mad *mad)
 	if (!mad)
 		return;
 	vb_lock();
+	vb_turn_take(&mad->registering);
 	vb_list_for_each_safe(agent, &mad->agents, struct vb_native_agent, link)
 		remove_agent(agent);
 	vb_native_cancel_receives(mad, NULL);

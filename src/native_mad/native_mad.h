@@ -4,11 +4,13 @@
 
 #include <verbatim/mad.h>
 
+#include "base/turn.h"
 #include "mad/mad.h"
 #include "request/request.h"
 #include "verbs/device.h"
 
 struct verbatim_mad {
+	struct vb_turn registering; /* which waits for the hub */
 	struct vb_device *device;
 	struct vb_list agents;
 	struct vb_list receives; /* pending requests, whose `object` is their agent or NULL */

@@ -3,11 +3,13 @@
 #include <stdio.h>
 
 #include "adapter/adapter.h"
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/settings.h"
 #include "iwarp/iwarp.h"
 #include "lab/lab.h"
+#include "verbs/await.h"
 
 struct vb_process vb_process;
 
@@ -76,4 +78,14 @@ int vb_process_devices(struct vb_devices *devices)
 	vb_turn_end(&vb_process.creation);
 	*devices = (struct vb_devices){ vb_process.devices, err ? 0 : vb_process.device_count };
 	return err;
+}
+
+__attribute__((destructor)) void vb_process_finish(void)
+{
+	if (vb_fds_are_current() && vb_lock_for_exit()) {
+		for (unsigned i = 0; i < vb_process.device_count; i++)
+			vb_device_await_sends(vb_process.devices[i]);
+		vb_unlock();
+	}
+	vb_work_finish();
 }

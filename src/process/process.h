@@ -20,6 +20,7 @@ struct vb_process {
 		uint32_t last_handle;
 		bool probed;		     /* librdmacm has opened its own channel */
 		struct vb_condition fetched; /* signalled after each event of any channel */
+		struct vb_condition command_over;
 	} cm;
 };
 
@@ -31,5 +32,8 @@ extern struct vb_process vb_process;
  * -EINVAL.
  */
 int vb_process_devices(struct vb_devices *devices);
+
+/* For a process that is ending: sends what the peers are owed. Call it without the lock. */
+void vb_process_finish(void);
 
 #endif

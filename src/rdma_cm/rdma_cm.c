@@ -79,28 +79,39 @@ static void end_with_device(struct vb_ucm_id *id)
 }
 
 /* Only the IDs that are bound to the device are told. A wildcard goes on with the others. */
-static void report_removal(struct vb_device *device)
+static void lose_device(struct vb_ucm_id *id, struct vb_device *device)
 {
-	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&vb_process.cm.ids, node));) {
-		struct vb_ucm_id *id = vb_container_of(node, struct vb_ucm_id, by_handle);
-
-		if (!id->endpoint->device) {
-			vb_ucm_drop_requests(id, device);
-			vb_endpoint_lose_device(id->endpoint, device);
-		} else if (id->endpoint->device == device && id->endpoint->conn) {
-			end_with_device(id);
-		}
+	if (vb_turn_is_taken(&id->command)) {
+		id->missed_removal = true;
+	} else if (!id->endpoint->device) {
+		vb_ucm_drop_requests(id, device);
+		vb_endpoint_lose_device(id->endpoint, device);
+	} else if (id->endpoint->device == device && id->endpoint->conn) {
+		end_with_device(id);
 	}
 }
 
+static void report_removal(struct vb_device *device)
+{
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&vb_process.cm.ids, node));)
+		lose_device(vb_container_of(node, struct vb_ucm_id, by_handle), device);
+}
+
+/* As on Linux, an ID takes one command at a time, so this may release the lock. */
 static int id_find(struct vb_ucm_channel *channel, uint32_t handle, struct vb_ucm_id **id)
 {
-	struct vb_hash_node *node = vb_hash_find(&vb_process.cm.ids, handle);
+	for (;;) {
+		struct vb_hash_node *node = vb_hash_find(&vb_process.cm.ids, handle);
 
-	if (!node)
-		return -ENOENT;
-	*id = vb_container_of(node, struct vb_ucm_id, by_handle);
-	return (*id)->channel == channel ? 0 : -EINVAL;
+		if (!node)
+			return -ENOENT;
+		*id = vb_container_of(node, struct vb_ucm_id, by_handle);
+		if ((*id)->channel != channel)
+			return -EINVAL;
+		if (!vb_turn_is_taken(&(*id)->command))
+			return 0;
+		vb_wait(&vb_process.cm.command_over, VB_NEVER);
+	}
 }
 
 static int qp_type_of(const struct rdma_ucm_create_id *create)
@@ -157,7 +168,7 @@ static int let_reader_catch_up(struct vb_ucm_command *command)
 	while (!error && vb_ucm_reader_expects(command->id)) {
 		bool timed_out = vb_wait(&vb_process.cm.fetched, deadline) == -ETIMEDOUT;
 
-		/* Anything may have happened without the lock, and the channel may be gone. */
+		/* Anything may have happened without the lock. */
 		error = id_find(command->channel, command->destroy.id, &command->id);
 		if (!error && timed_out)
 			command->channel->has_event_thread = false;
@@ -292,6 +303,23 @@ static int injected_error(const struct command_row *row, const struct vb_ucm_com
 	return VB_OBSERVE_CALL(call, endpoint ? endpoint->device : NULL, NULL, endpoint);
 }
 
+static int serve_on_id(const struct command_row *row, struct vb_ucm_command *command)
+{
+	const struct vb_devices devices = command->channel->file.devices;
+	struct vb_ucm_id *id = command->id;
+
+	vb_turn_take(&id->command);
+	int error = row->serve(command);
+
+	vb_turn_end(&id->command);
+	vb_wake_all(&vb_process.cm.command_over);
+	for (unsigned i = 0; id->missed_removal && i < devices.count; i++)
+		if (devices.at[i]->is_removed)
+			lose_device(id, devices.at[i]);
+	id->missed_removal = false;
+	return error;
+}
+
 static int serve(const struct command_row *row, struct vb_ucm_command *command)
 {
 	uint32_t handle;
@@ -310,7 +338,8 @@ static int serve(const struct command_row *row, struct vb_ucm_command *command)
 	if (!error && vb_lab.verbs)
 		error = injected_error(row, command);
 	if (!error)
-		error = row->serve(command);
+		error = command->id && row->serve != destroy ? serve_on_id(row, command)
+							     : row->serve(command);
 	if (error == -EAGAIN && !has_to_wait(row, command))
 		return VB_FILE_TRY_LATER;
 	return error == VB_WRONG_STATE ? -EINVAL : error;

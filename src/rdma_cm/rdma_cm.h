@@ -83,6 +83,8 @@ struct vb_ucm_id {
 	uint32_t group_count;
 	struct vb_list reserve; /* of blank events */
 	uint32_t reserve_count;
+	struct vb_turn command; /* which may be waiting for the hub */
+	bool missed_removal;	/* meanwhile */
 };
 
 struct vb_ucm_group {

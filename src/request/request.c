@@ -139,7 +139,8 @@ VB_EXPORT int verbatim_request_cancel(struct verbatim_request *request)
 	bool pending;
 
 	vb_lock();
-	pending = ours->status == VERBATIM_PENDING;
+	/* It has no `cancel` while the call that starts it waits for the hub. */
+	pending = ours->status == VERBATIM_PENDING && ours->cancel;
 	if (pending)
 		ours->cancel(ours);
 	vb_unlock();

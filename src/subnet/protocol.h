@@ -5,10 +5,12 @@
 #include "subnet/subnet.h"
 
 #define VB_SUBNET_NAME_SIZE 72
+#define VB_SUBNET_MAX_DESTINATIONS 65536 /* that one member has asked about */
 #define VB_SUBNET_KEEP_SECONDS 5
 #define VB_SUBNET_LOAD_ADVICE "give --topology FILE, which stays for 5 s after its last program"
 
-/* All but the last are calls. Those that name a node fail with a vb_topology_error as the reply. */
+/* Those up to MANAGER are calls. Those that name a node fail with a vb_topology_error as the reply.
+ */
 enum vb_subnet_message {
 	/*
 	 * Both send a vb_subnet_request, and a sealed memfd with the topology if `has_file`.
@@ -22,8 +24,10 @@ enum vb_subnet_message {
 	VB_SUBNET_CABLE,   /* vb_subnet_cable */
 	VB_SUBNET_REACH,   /* vb_subnet_reach; -EHOSTUNREACH, or -EACCES for its P_Key */
 	VB_SUBNET_MANAGER, /* one byte: whether this process is a subnet manager */
-	/* From the hub: a vb_subnet_port_status. It also voids every answer to REACH. */
-	VB_SUBNET_CHANGED,
+	VB_SUBNET_FORGET,  /* the member has dropped every answer to REACH */
+	VB_SUBNET_CHANGED, /* from the hub: a vb_subnet_port_status */
+	/* From the hub: an earlier vb_subnet_reach, whose answer is now the message's status. */
+	VB_SUBNET_REROUTED,
 };
 
 struct vb_subnet_request {
@@ -68,5 +72,10 @@ struct vb_subnet_reach {
 	uint16_t pkey;
 	uint32_t member; /* who owns the QP */
 };
+
+static inline uint64_t vb_subnet_reach_key(const struct vb_subnet_reach *reach)
+{
+	return (uint64_t)reach->member << 32 | (uint32_t)reach->pkey << 16 | reach->dlid;
+}
 
 #endif

@@ -36,6 +36,7 @@ struct umad {
 	struct vb_list unread;
 	size_t unread_bytes;
 	bool has_pkey_index; /* in its headers */
+	struct vb_turn controlling;
 	bool has_registered;
 };
 
@@ -284,10 +285,8 @@ static int remove_agent(struct umad *umad, uint32_t id)
 	return 0;
 }
 
-static int umad_ioctl(struct vb_file *file, unsigned long request, void *argument)
+static int control(struct umad *umad, unsigned long request, void *argument)
 {
-	struct umad *umad = umad_of(file);
-
 	switch (request) {
 	case IB_USER_MAD_REGISTER_AGENT:
 		return argument ? register_old(umad, argument) : -EFAULT;
@@ -303,6 +302,18 @@ static int umad_ioctl(struct vb_file *file, unsigned long request, void *argumen
 	default:
 		return -ENOTTY;
 	}
+}
+
+/* One at a time, since registering an agent waits for the hub. */
+static int umad_ioctl(struct vb_file *file, unsigned long request, void *argument)
+{
+	struct umad *umad = umad_of(file);
+
+	vb_turn_take(&umad->controlling);
+	int err = control(umad, request, argument);
+
+	vb_turn_end(&umad->controlling);
+	return err;
 }
 
 static int umad_open(struct vb_file *file, int flags)

@@ -81,6 +81,7 @@ struct vb_path {
 struct vb_conn_options {
 	bool outgoing;	     /* bound only in order to connect, so nobody will listen on the port */
 	bool on_all_devices; /* the process binds the same on its other devices too */
+	bool rebinding;	     /* to a port that the owner has just let go, so `bind` does not wait */
 	bool reuse_address;
 	bool ipv6_only;
 	bool has_ack_timeout;
@@ -105,7 +106,12 @@ struct vb_conn {
 	struct vb_conn_options options;
 };
 
-/* A call in the wrong state is -EINVAL, as is too much private data. Some are NULL on iWARP. */
+/*
+ * A call in the wrong state is -EINVAL, as is too much private data. Some are NULL on iWARP.
+ *
+ * `bind` and `listen` may release the lock to wait for the hub, and so may a connection's first
+ * call in a process. They are for entry points, which keep other threads off the connection.
+ */
 struct vb_connector_ops {
 	int (*create)(struct vb_connector *connector, enum vb_port_space space,
 		      enum ibv_qp_type qp_type, struct vb_conn **conn);

@@ -5,6 +5,7 @@
 #include "base/lines.h"
 #include "base/log.h"
 #include "observe/observe.h"
+#include "verbs/await.h"
 #include "verbs/transport.h"
 
 static int open_context(struct vb_device *device, struct vb_context **context)
@@ -101,6 +102,7 @@ int vb_context_close(struct vb_context *context)
 {
 	struct vb_device *device = context->device;
 
+	vb_device_await_sends(device);
 	VB_OBSERVE(context_closed, context);
 	while (reclaim_unused(context))
 		continue;

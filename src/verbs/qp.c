@@ -172,8 +172,10 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	struct vb_device *device = context->device;
 	struct vb_qp *created;
 	struct ibv_qp_cap cap;
-	int err = check_features(device, init);
+	int err = vb_device_reopen(device);
 
+	if (!err)
+		err = check_features(device, init);
 	if (!err)
 		err = check_objects(&context->verbs.context, init);
 	if (!err)

@@ -93,10 +93,12 @@ struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn)
 int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 		  struct vb_srq **srq)
 {
-	int err = check_init(context, init);
+	int err = type_of(init) == IBV_SRQT_XRC ? vb_device_reopen(context->device) : 0;
 	struct vb_srq *created;
 	uint32_t number = 0;
 
+	if (!err)
+		err = check_init(context, init);
 	if (!err && type_of(init) == IBV_SRQT_XRC)
 		err = pick_number(context->device, &number);
 	if (err)

@@ -4,6 +4,7 @@
 
 #include <sys/uio.h>
 
+#include "base/loop.h"
 #include "verbs/qp.h"
 
 struct vb_qp_peer {
@@ -12,6 +13,19 @@ struct vb_qp_peer {
 	uint8_t gid[VB_GID_LEN];
 	uint16_t lid, port;
 };
+
+/* Set `passed.run` and zero the rest. */
+struct vb_fence {
+	struct vb_work passed;
+	struct vb_list node;
+	int status;
+};
+
+static inline void vb_fence_cancel(struct vb_fence *fence)
+{
+	vb_list_remove(&fence->node);
+	vb_work_cancel(&fence->passed);
+}
 
 /* Callbacks marked "optional" may be NULL. None is called for an inherited QP. */
 struct vb_transport {
@@ -26,6 +40,14 @@ struct vb_transport {
 	int (*qp_create)(struct vb_qp *qp);
 	/* The queues are still there, and nothing is flushed. */
 	void (*qp_destroy)(struct vb_qp *qp);
+	/*
+	 * Optional. Before a modify, sets up the link that it will need, and may release the lock.
+	 * Returns a shortage; or 1 if it did release the lock, so that the QP may be gone; or 0.
+	 */
+	int (*qp_await_link)(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
+	/* Optional. Gives sends whose link is being set up a moment to leave. May release the lock.
+	 */
+	void (*await_sends)(struct vb_device *device);
 	/* Optional. The last chance to refuse a modify that the core found valid. */
 	int (*qp_prepare)(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 	/*
@@ -49,13 +71,25 @@ struct vb_transport {
 	/* Optional, for UD. The core has checked the address and dropped repeats. */
 	int (*attach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 	void (*detach)(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
+	/*
+	 * Optional. False if every attachment is in force. Otherwise the fence passes once they
+	 * are, or with the status of one that failed.
+	 */
+	bool (*fence_attachments)(struct vb_device *device, struct vb_fence *fence);
 	/* Optional. Returns once no other process can still be acting on the entry's old grant. */
 	void (*key_revoked)(struct vb_device *device, const struct vb_key *entry);
-	/* Optional. The program opens the device. */
+	/* Optional. The program opens the device, or a forked child uses it. May release the lock.
+	 */
 	int (*open)(struct vb_device *device);
 	/* Optional. Its last user has gone: close every descriptor. It may be opened again. */
 	void (*close)(struct vb_device *device);
 };
+
+/* A forked child opens the device for itself, before it makes something that has a number. */
+static inline int vb_device_reopen(struct vb_device *device)
+{
+	return device->transport->open ? device->transport->open(device) : 0;
+}
 
 bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
 		      int mask);

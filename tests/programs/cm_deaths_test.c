@@ -321,7 +321,7 @@ static void goodbyes_survive_an_exit_while_the_hub_is_slow(void **state)
 	hub = hub_find();
 	kill(hub, SIGSTOP);
 	kill(child, SIGCONT);
-	poll(NULL, 0, 200);
+	assert_int_equal(waitid(P_PID, (id_t)child, &(siginfo_t){ 0 }, WEXITED | WNOWAIT), 0);
 	kill(hub, SIGCONT);
 	expect_all_closed();
 }

@@ -94,7 +94,7 @@ static int claim(struct vb_cm *cm, struct vb_cm_binding *binding)
 	return 0;
 }
 
-static void release(struct vb_cm *cm, const struct vb_cm_binding *binding)
+static void ignore_binding(struct vb_cm *cm, const struct vb_cm_binding *binding)
 {
 }
 
@@ -109,7 +109,7 @@ static bool is_in_fabric(struct vb_cm *cm, const struct vb_mad_addr *peer)
 	return port_attr(node_of(cm))->lid;
 }
 
-static void look_for(struct vb_cm *cm, const struct vb_cm_set *owners)
+static void ignore_set(struct vb_cm *cm, const struct vb_cm_set *set)
 {
 }
 
@@ -137,10 +137,12 @@ void cm_sim_start(bool infiniband)
 	static const struct vb_cm_host host = { .join = join,
 						.open_ledger = open_ledger,
 						.claim = claim,
-						.release = release,
+						.renew = ignore_binding,
+						.release = ignore_binding,
 						.lend_ports = lend_ports,
+						.keep_ports = ignore_set,
 						.is_in_fabric = is_in_fabric,
-						.look_for = look_for,
+						.look_for = ignore_set,
 						.locate = locate,
 						.hold_membership = hold_membership,
 						.drop_membership = drop_membership };
