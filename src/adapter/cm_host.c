@@ -19,11 +19,11 @@ struct vb_cm_client {
 	struct vb_cm_outbox outbox;
 	uint8_t last_unanswered[VB_GID_LEN];
 	/* How connections have spoken lately, by the low bits of their ID. */
-	struct habit {
+	struct history {
 		uint32_t id;
 		uint16_t last_kind;
 		bool detoured; /* through the hub */
-	} habits[4096];
+	} histories[4096];
 };
 
 static struct vb_cm_client *client_of(struct vb_cm *cm)
@@ -81,23 +81,23 @@ static bool is_roce(struct vb_cm_client *client)
 static bool send_directly(struct vb_cm_client *client, const struct vb_cm_datagram *datagram)
 {
 	struct vb_cm_message message;
-	struct habit *habit;
+	struct history *history;
 
 	if (!is_roce(client) || vb_cm_decode(&message, datagram->mad))
 		return false;
 	if (message.kind != VB_CM_REP && message.kind != VB_CM_RTU && message.kind != VB_CM_DREQ &&
 	    message.kind != VB_CM_DREP)
 		return false;
-	habit = &client->habits[message.local_id % VB_COUNT(client->habits)];
-	if (habit->id != message.local_id)
-		*habit = (struct habit){ .id = message.local_id };
-	habit->detoured =
-		habit->detoured || habit->last_kind == message.kind ||
+	history = &client->histories[message.local_id % VB_COUNT(client->histories)];
+	if (history->id != message.local_id)
+		*history = (struct history){ .id = message.local_id };
+	history->detoured =
+		history->detoured || history->last_kind == message.kind ||
 		vb_adapter_reach(client->adapter, datagram->peer.gid) != VB_REACH_FABRIC ||
 		vb_adapter_send_note(client->adapter, vb_cm_owner_of(message.remote_id), datagram,
 				     sizeof(*datagram));
-	habit->last_kind = message.kind;
-	return !habit->detoured;
+	history->last_kind = message.kind;
+	return !history->detoured;
 }
 
 static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad_addr *to,
@@ -232,7 +232,7 @@ static int join(struct vb_cm *cm)
 	return err;
 }
 
-static int open_ledger(struct vb_cm *cm)
+static int open_table(struct vb_cm *cm)
 {
 	struct vb_cm_client *client = client_of(cm);
 	int err = vb_cm_outbox_open(&client->outbox);
@@ -241,7 +241,7 @@ static int open_ledger(struct vb_cm *cm)
 		err = say_hello(client);
 	if (err)
 		vb_cm_outbox_close(&client->outbox);
-	cm->ledger = client->outbox.ledger;
+	cm->table = client->outbox.table;
 	return err;
 }
 
@@ -348,7 +348,7 @@ int vb_cm_attach(struct vb_adapter *adapter)
 							 .claim = claim_agent,
 							 .release = release_agent };
 	static const struct vb_cm_host cm_host = { .join = join,
-						   .open_ledger = open_ledger,
+						   .open_table = open_table,
 						   .claim = claim,
 						   .renew = renew,
 						   .release = release,

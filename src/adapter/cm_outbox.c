@@ -12,7 +12,7 @@
 static int create_file(struct vb_cm_outbox *outbox)
 {
 	for (int capacity = VB_CM_MAX_CONNECTIONS; capacity; capacity /= 2) {
-		int fd = vb_memory_file("verbatim-connections", vb_cm_ledger_size(capacity));
+		int fd = vb_memory_file("verbatim-connections", vb_cm_table_size(capacity));
 
 		if (fd == -EFBIG)
 			continue;
@@ -32,25 +32,25 @@ int vb_cm_outbox_open(struct vb_cm_outbox *outbox)
 
 	if (capacity < 0)
 		return capacity;
-	struct vb_cm_ledger *ledger =
-		mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED, outbox->fd, 0);
+	struct vb_cm_table *table =
+		mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE, MAP_SHARED, outbox->fd, 0);
 
-	if (ledger == MAP_FAILED) {
+	if (table == MAP_FAILED) {
 		vb_close(&outbox->fd);
 		return -ENOMEM;
 	}
-	ledger->capacity = (uint32_t)capacity;
-	outbox->ledger = ledger;
-	outbox->batch_offset = vb_cm_ledger_size(ledger->capacity);
+	table->capacity = (uint32_t)capacity;
+	outbox->table = table;
+	outbox->batch_offset = vb_cm_table_size(table->capacity);
 	return 0;
 }
 
 void vb_cm_outbox_close(struct vb_cm_outbox *outbox)
 {
-	if (outbox->ledger)
-		munmap(outbox->ledger, sizeof(*outbox->ledger));
+	if (outbox->table)
+		munmap(outbox->table, sizeof(*outbox->table));
 	vb_close(&outbox->fd);
-	outbox->ledger = NULL;
+	outbox->table = NULL;
 	outbox->batch_offset = outbox->batch_count = 0;
 }
 
@@ -94,7 +94,7 @@ void vb_cm_outbox_rejoined(struct vb_cm_outbox *outbox)
 
 void vb_cm_outbox_send(struct vb_cm_outbox *outbox, const struct vb_cm_datagram *datagram)
 {
-	bool is_recorded = outbox->ledger && vb_mad_filter_matches(&vb_cm_filter, datagram->mad);
+	bool is_recorded = outbox->table && vb_mad_filter_matches(&vb_cm_filter, datagram->mad);
 
 	vb_cm_outbox_end_batch(outbox);
 	if (!is_recorded || (!outbox->batch_count && vb_member_has_room(outbox->member)) ||

@@ -1,7 +1,8 @@
 /*
- * An adapter's ledger, and its way of sending the CM's messages to the hub. The ledger shows a
- * message as sent at once, so one that finds the socket full must not depend on the process
- * running on. It goes at the end of the ledger's file, which the hub reads.
+ * An adapter's connection table, and its way of sending the CM's messages to the hub. The
+ * connection table shows a message as sent at once, so one that finds the socket full must not
+ * depend on the process running on. It goes at the end of the connection table's file, which the
+ * hub reads.
  */
 #ifndef VB_ADAPTER_CM_OUTBOX_H
 #define VB_ADAPTER_CM_OUTBOX_H
@@ -12,7 +13,7 @@
 /* Set `member`, and `fd` to -1. */
 struct vb_cm_outbox {
 	struct vb_member *member;
-	struct vb_cm_ledger *ledger;
+	struct vb_cm_table *table;
 	int fd;
 	uint64_t batch_offset;
 	uint32_t batch_count; /* 0 while datagrams go through the socket */

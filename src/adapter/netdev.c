@@ -38,7 +38,7 @@ int vb_netdev_choose(struct vb_netdev *netdev)
 	const char *name = vb_setting_text(VB_SET_NETDEV);
 	int err = 0;
 
-	*netdev = (struct vb_netdev){ .keeper = { -1, -1 } };
+	*netdev = (struct vb_netdev){ .fd_store = { -1, -1 } };
 	if (!*name)
 		return 0;
 	if (strcmp(name, "auto") != 0) {
@@ -67,8 +67,8 @@ static struct vb_message request_for(const struct vb_netdev *netdev)
 				    .type = VB_CORE_NETWORK,
 				    .body = netdev->name,
 				    .len = IF_NAMESIZE,
-				    .fd_count = netdev->keeper[0] < 0 ? 0 : 2,
-				    .fds = { netdev->keeper[0], netdev->keeper[1] } };
+				    .fd_count = netdev->fd_store[0] < 0 ? 0 : 2,
+				    .fds = { netdev->fd_store[0], netdev->fd_store[1] } };
 }
 
 static void complain(const struct vb_netdev *netdev, int err)
@@ -129,8 +129,8 @@ static void close_port(struct vb_fabric_service *service)
 	if (netdev->ipv6)
 		vb_udp_close(netdev->ipv6);
 	netdev->ipv4 = netdev->ipv6 = NULL;
-	vb_close(&netdev->keeper[0]);
-	vb_close(&netdev->keeper[1]);
+	vb_close(&netdev->fd_store[0]);
+	vb_close(&netdev->fd_store[1]);
 	vb_member_remove_service(service);
 }
 
@@ -152,10 +152,10 @@ static int use_sockets(struct vb_netdev *netdev, int fds[VB_HUB_MAX_FDS])
 	struct vb_udp_options options = vb_udp_settings();
 
 	options.interface_index = netdev->index;
-	netdev->keeper[0] = fds[VB_NETWORK_KEEPER_IN];
-	netdev->keeper[1] = fds[VB_NETWORK_KEEPER_OUT];
-	vb_fd_hold(&netdev->keeper[0]);
-	vb_fd_hold(&netdev->keeper[1]);
+	netdev->fd_store[0] = fds[VB_NETWORK_FD_STORE_IN];
+	netdev->fd_store[1] = fds[VB_NETWORK_FD_STORE_OUT];
+	vb_fd_hold(&netdev->fd_store[0]);
+	vb_fd_hold(&netdev->fd_store[1]);
 	int err = vb_udp_open(&netdev->ipv4, fds[VB_NETWORK_IPV4], &options, sink);
 	if (err)
 		vb_close(&fds[VB_NETWORK_IPV6]);

@@ -10,7 +10,7 @@ struct vb_netdev {
 	uint32_t mtu;
 	struct vb_ib_port *port;
 	struct vb_udp *ipv4, *ipv6;
-	int keeper[2]; /* see hub/port.h */
+	int fd_store[2]; /* see hub/port.h */
 	bool warned_of_icrc;
 	struct vb_fabric_service service;
 	struct vb_hub_call renewal;

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 union answer {
-	struct vb_subnet_welcome welcome;
+	struct vb_subnet_port_info info;
 	struct vb_topology_error error;
 };
 
@@ -82,22 +82,22 @@ static bool is_on_named_fabric(void)
 }
 
 /* Returns the failure to read the file, which the hub may be able to do without. */
-static int read_settings(struct vb_subnet_seat *seat, bool launching)
+static int read_settings(struct vb_subnet_attachment *attachment, bool launching)
 {
 	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
 	int fd = *path ? copy_topology(path, launching) : -1;
 
-	vb_close(&seat->file_fd);
-	seat->file_fd = VB_MAX(fd, -1);
-	seat->request = (struct vb_subnet_request){
-		.adapter = (uint16_t)seat->index,
+	vb_close(&attachment->file_fd);
+	attachment->file_fd = VB_MAX(fd, -1);
+	attachment->request = (struct vb_subnet_request){
+		.adapter = (uint16_t)attachment->index,
 		.has_file = fd >= 0,
 		.must_exist = *path && fd < 0,
 		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
 		.keep = fd >= 0 && is_on_named_fabric(),
 	};
-	copy_name(seat->request.node, vb_setting_text(VB_SET_NODE));
-	return seat->request.must_exist ? fd : 0;
+	copy_name(attachment->request.node, vb_setting_text(VB_SET_NODE));
+	return attachment->request.must_exist ? fd : 0;
 }
 
 /* `path` is the file that a refusal is about, or "". */
@@ -126,8 +126,8 @@ static int report(int err, const struct vb_fabric_reply *reply, const char *path
 }
 
 /* For the command, which is a member only for the one call. */
-static int call_as_visitor(const struct vb_message *request, struct vb_fabric_reply *reply,
-			   const char *path)
+static int join_and_call(const struct vb_message *request, struct vb_fabric_reply *reply,
+			 const char *path)
 {
 	struct vb_member member;
 
@@ -140,25 +140,26 @@ static int call_as_visitor(const struct vb_message *request, struct vb_fabric_re
 	return err;
 }
 
-static struct vb_message request_for(const struct vb_subnet_seat *seat, enum vb_subnet_message type)
+static struct vb_message request_for(const struct vb_subnet_attachment *attachment,
+				     enum vb_subnet_message type)
 {
 	return (struct vb_message){
 		.service = VB_SERVICE_SUBNET,
 		.type = type,
-		.body = &seat->request,
-		.len = sizeof(seat->request),
-		.fd_count = seat->request.has_file,
-		.fds = { seat->file_fd },
+		.body = &attachment->request,
+		.len = sizeof(attachment->request),
+		.fd_count = attachment->request.has_file,
+		.fds = { attachment->file_fd },
 	};
 }
 
 int vb_subnet_prepare(pid_t holder)
 {
 	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
-	struct vb_subnet_seat seat = { .file_fd = -1 };
+	struct vb_subnet_attachment attachment = { .file_fd = -1 };
 	union answer answer;
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
-	int err = read_settings(&seat, true);
+	int err = read_settings(&attachment, true);
 
 	if (err) {
 		vb_warn("cannot read the topology %s: %s", path, strerror(-err));
@@ -166,13 +167,13 @@ int vb_subnet_prepare(pid_t holder)
 	}
 	/* Without pidfds, the subnet lasts only while a program has the device open. */
 	int pidfd = (int)vb_sys(SYS_pidfd_open, holder, 0);
-	struct vb_message request = request_for(&seat, VB_SUBNET_HOLD);
+	struct vb_message request = request_for(&attachment, VB_SUBNET_HOLD);
 
 	if (pidfd >= 0)
 		request.fds[request.fd_count++] = pidfd;
-	err = call_as_visitor(&request, &reply, path);
+	err = join_and_call(&request, &reply, path);
 	vb_close(&pidfd);
-	vb_close(&seat.file_fd);
+	vb_close(&attachment.file_fd);
 	/* Someone who types commands is slower than a kept topology lasts. */
 	if (err > 0 && is_on_named_fabric() && isatty(STDERR_FILENO))
 		vb_warn("fabric %s has no topology loaded, and so one switch and one "
@@ -192,7 +193,7 @@ int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged)
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
 
 	copy_name(cable.node, node);
-	return call_as_visitor(&request, &reply, "");
+	return join_and_call(&request, &reply, "");
 }
 
 /* No refusal: the program may be the manager that the subnet waits for, or have come to look. */
@@ -213,58 +214,58 @@ static void warn_of(uint32_t obstacle)
 			vb_setting_text(VB_SET_FABRIC), causes[obstacle]);
 }
 
-static int take_welcome(struct vb_subnet_seat *seat, int status, struct vb_fabric_reply *reply,
-			struct vb_subnet_welcome *welcome)
+static int take_port_info(struct vb_subnet_attachment *attachment, int status,
+			  struct vb_fabric_reply *reply, struct vb_subnet_port_info *info)
 {
 	int err = VB_MIN(report(status, reply, vb_setting_text(VB_SET_TOPOLOGY)), 0);
 
-	if (!err && reply->len != sizeof(*welcome))
+	if (!err && reply->len != sizeof(*info))
 		err = -EPROTO;
 	if (!err)
-		memcpy(welcome, reply->body, sizeof(*welcome));
-	if (!err && (reply->fds[0] < 0 || (welcome->has_file && reply->fds[1] < 0)))
+		memcpy(info, reply->body, sizeof(*info));
+	if (!err && (reply->fds[0] < 0 || (info->has_file && reply->fds[1] < 0)))
 		err = -EMFILE;
 	if (err) {
 		vb_close(&reply->fds[0]);
 		vb_close(&reply->fds[1]);
 		return err;
 	}
-	vb_close(&seat->file_fd);
-	seat->file_fd = reply->fds[1];
-	vb_fd_hold(&seat->file_fd);
-	warn_of(welcome->obstacle);
-	seat->request.has_file = seat->file_fd >= 0;
-	seat->request.must_exist = false;
-	seat->request.unmanaged = welcome->unmanaged;
-	seat->request.port_guid = welcome->status.guid;
-	seat->request.rejoining = true;
+	vb_close(&attachment->file_fd);
+	attachment->file_fd = reply->fds[1];
+	vb_fd_hold(&attachment->file_fd);
+	warn_of(info->obstacle);
+	attachment->request.has_file = attachment->file_fd >= 0;
+	attachment->request.must_exist = false;
+	attachment->request.unmanaged = info->unmanaged;
+	attachment->request.port_guid = info->status.guid;
+	attachment->request.rejoining = true;
 	return reply->fds[0];
 }
 
-int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
-		     struct vb_subnet_welcome *welcome)
+int vb_subnet_attach(struct vb_member *member, struct vb_subnet_attachment *attachment,
+		     struct vb_subnet_port_info *info)
 {
 	union answer answer;
 	struct vb_fabric_reply reply = { .body = &answer, .capacity = sizeof(answer) };
-	int unread = seat->request.rejoining ? 0 : read_settings(seat, false);
+	int unread = attachment->request.rejoining ? 0 : read_settings(attachment, false);
 
 	/* The hub would not know that the file might describe another subnet than its own. */
 	if (unread == -EMFILE || unread == -ENFILE || unread == -ENOMEM)
 		return unread;
-	vb_fd_hold(&seat->file_fd);
+	vb_fd_hold(&attachment->file_fd);
 
-	struct vb_message request = request_for(seat, VB_SUBNET_ATTACH);
+	struct vb_message request = request_for(attachment, VB_SUBNET_ATTACH);
 
-	return take_welcome(seat, vb_member_call(member, &request, &reply), &reply, welcome);
+	return take_port_info(attachment, vb_member_call(member, &request, &reply), &reply, info);
 }
 
-struct vb_message vb_subnet_reattach_request(const struct vb_subnet_seat *seat)
+struct vb_message vb_subnet_reattach_request(const struct vb_subnet_attachment *attachment)
 {
-	return request_for(seat, VB_SUBNET_ATTACH);
+	return request_for(attachment, VB_SUBNET_ATTACH);
 }
 
-int vb_subnet_take_reattach_reply(struct vb_subnet_seat *seat, struct vb_message *reply,
-				  struct vb_subnet_welcome *welcome)
+int vb_subnet_take_reattach_reply(struct vb_subnet_attachment *attachment, struct vb_message *reply,
+				  struct vb_subnet_port_info *info)
 {
 	struct vb_fabric_reply parts = {
 		.body = (void *)reply->body,
@@ -272,5 +273,5 @@ int vb_subnet_take_reattach_reply(struct vb_subnet_seat *seat, struct vb_message
 		.fds = { vb_message_take_fd(reply, 0), vb_message_take_fd(reply, 1) },
 	};
 
-	return take_welcome(seat, reply->status, &parts, welcome);
+	return take_port_info(attachment, reply->status, &parts, info);
 }

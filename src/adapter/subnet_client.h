@@ -17,20 +17,20 @@ int vb_subnet_prepare(pid_t holder);
 int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged);
 
 /* What a process keeps, to tell a new hub of the subnet. Zero it, and set `file_fd` to -1. */
-struct vb_subnet_seat {
+struct vb_subnet_attachment {
 	struct vb_subnet_request request;
 	int file_fd;
 	unsigned int index; /* among the host's adapters */
 };
 
 /* Waits. Attaches to the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */
-int vb_subnet_attach(struct vb_member *member, struct vb_subnet_seat *seat,
-		     struct vb_subnet_welcome *welcome);
+int vb_subnet_attach(struct vb_member *member, struct vb_subnet_attachment *attachment,
+		     struct vb_subnet_port_info *info);
 
 /* The same in two halves, for a new hub: the request, and what to make of its reply. */
-struct vb_message vb_subnet_reattach_request(const struct vb_subnet_seat *seat);
-int vb_subnet_take_reattach_reply(struct vb_subnet_seat *seat, struct vb_message *reply,
-				  struct vb_subnet_welcome *welcome);
+struct vb_message vb_subnet_reattach_request(const struct vb_subnet_attachment *attachment);
+int vb_subnet_take_reattach_reply(struct vb_subnet_attachment *attachment, struct vb_message *reply,
+				  struct vb_subnet_port_info *info);
 
 /* Declares this process the subnet manager of vb_ib0's port. -EBUSY if the port has one. Waits, if
  * `running`. */

@@ -15,7 +15,7 @@
 struct ib_device {
 	struct vb_adapter adapter;
 	struct vb_fabric_service service;
-	struct vb_subnet_seat seat;
+	struct vb_subnet_attachment attachment;
 	struct vb_subnet_port_status status;
 	struct vb_subnet_shared *shared;
 	struct vb_smp_shortcut shortcut;
@@ -140,17 +140,17 @@ static int attach(struct vb_adapter *adapter)
 {
 	struct ib_device *ib = ib_device_of(adapter);
 	struct vb_device *device = &adapter->port.device;
-	struct vb_subnet_welcome welcome;
-	int shared_fd = vb_subnet_attach(&adapter->member, &ib->seat, &welcome);
+	struct vb_subnet_port_info info;
+	int shared_fd = vb_subnet_attach(&adapter->member, &ib->attachment, &info);
 
 	if (shared_fd < 0)
 		return shared_fd;
 	share_memory(ib, shared_fd);
-	device->attr.node_guid = htobe64(welcome.node_guid);
-	device->attr.sys_image_guid = htobe64(welcome.system_guid);
+	device->attr.node_guid = htobe64(info.node_guid);
+	device->attr.sys_image_guid = htobe64(info.system_guid);
 	device->attr.max_pkeys = VB_SUBNET_PKEYS;
-	memcpy(device->description, welcome.description, sizeof(device->description) - 1);
-	take_status(ib, &welcome.status);
+	memcpy(device->description, info.description, sizeof(device->description) - 1);
+	take_status(ib, &info.status);
 	return 0;
 }
 
@@ -186,15 +186,15 @@ static void take_next_status(struct vb_work *work)
 static void reattached(struct vb_hub_call *call, struct vb_message *reply)
 {
 	struct ib_device *ib = vb_container_of(call, struct ib_device, reattaching);
-	struct vb_subnet_welcome welcome;
+	struct vb_subnet_port_info info;
 	int shared_fd = reply->status == -ENODEV
 				? -ENODEV
-				: vb_subnet_take_reattach_reply(&ib->seat, reply, &welcome);
+				: vb_subnet_take_reattach_reply(&ib->attachment, reply, &info);
 
 	if (shared_fd < 0)
 		return;
 	share_memory(ib, shared_fd);
-	ib->next_status = welcome.status;
+	ib->next_status = info.status;
 	vb_work_defer(&ib->status_work);
 }
 
@@ -205,8 +205,9 @@ static void rejoined(struct vb_fabric_service *service)
 	if (!ib->adapter.is_open)
 		return;
 	vb_hub_call_cancel(&ib->reattaching);
-	ib->reattaching = (struct vb_hub_call){ .request = vb_subnet_reattach_request(&ib->seat),
-						.done = reattached };
+	ib->reattaching =
+		(struct vb_hub_call){ .request = vb_subnet_reattach_request(&ib->attachment),
+				      .done = reattached };
 
 	int err = vb_member_ask(&ib->adapter.member, &ib->reattaching);
 
@@ -229,8 +230,8 @@ static void closed(struct vb_adapter *adapter)
 {
 	struct ib_device *ib = ib_device_of(adapter);
 
-	vb_close(&ib->seat.file_fd);
-	ib->seat.request.rejoining = false;
+	vb_close(&ib->attachment.file_fd);
+	ib->attachment.request.rejoining = false;
 }
 
 int vb_ib_device_set_manager(struct vb_device *device, bool running)
@@ -265,12 +266,12 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 
 	if (!ib)
 		return -ENOMEM;
-	ib->seat.file_fd = -1;
+	ib->attachment.file_fd = -1;
 	ib->status_work.run = take_next_status;
 	ib->service = (struct vb_fabric_service){
 		.id = VB_SERVICE_SUBNET, .receive = receive, .rejoined = rejoined, .forked = forked
 	};
-	ib->seat.index = config->index;
+	ib->attachment.index = config->index;
 
 	int err = vb_adapter_init(&ib->adapter, config, &ops);
 
@@ -290,7 +291,7 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 fini_adapter:
 	vb_adapter_fini(&ib->adapter);
 free_device:
-	vb_close(&ib->seat.file_fd);
+	vb_close(&ib->attachment.file_fd);
 	vb_free(ib);
 	return err;
 }

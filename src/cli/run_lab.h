@@ -27,7 +27,7 @@ struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd);
 
 /* Runs the program as a child, passing signals on, and returns the status to exit with. */
 int vb_supervise(const struct vb_plan *plan, char **words);
-/* Prints a finding, with its places as file names and lines where addr2line can tell them. */
+/* Prints a finding, with its addresses as file names and lines where addr2line can tell them. */
 void vb_print_finding(const struct vb_text *finding);
 
 #endif

@@ -39,8 +39,8 @@ void vb_cm_init(struct vb_cm *cm, struct vb_device *device, struct vb_mad_port *
 	};
 	vb_list_init(&cm->conns);
 	vb_list_init(&cm->orphans);
-	vb_list_init(&cm->lobby);
-	vb_list_init(&cm->doubted);
+	vb_list_init(&cm->overflow);
+	vb_list_init(&cm->unverified);
 	vb_list_append(&device->port_observers, &cm->observer.node);
 	device->connector = &cm->connector;
 }
@@ -66,8 +66,8 @@ int vb_cm_prepare(struct vb_cm *cm)
 		return -EUSERS;
 	/* A process that inherits the owner number must not repeat the IDs of the last one. */
 	cm->last_id = vb_random32();
-	if (!cm->ledger)
-		err = cm->host->open_ledger(cm);
+	if (!cm->table)
+		err = cm->host->open_table(cm);
 	if (!err)
 		err = vb_mad_register(cm->port, &cm->sa_agent);
 	if (!err)
@@ -81,7 +81,7 @@ static void stop(struct vb_cm *cm)
 {
 	vb_list_for_each_safe(conn, &cm->orphans, struct vb_cm_conn, link)
 		vb_cm_conn_free(conn);
-	vb_cm_lobby_clear(cm);
+	vb_cm_overflow_clear(cm);
 	vb_mad_unregister(&cm->agent);
 	vb_mad_unregister(&cm->sa_agent);
 	vb_hash_clear(&cm->by_id);
@@ -96,52 +96,52 @@ void vb_cm_fini(struct vb_cm *cm)
 	vb_list_remove(&cm->observer.node);
 }
 
-static void doubt_peers(struct vb_cm *cm)
+static void verify_peers(struct vb_cm *cm)
 {
 	struct vb_cm_set owners = { 0 };
 
 	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
-		if (!conn->ledger_entry || !conn->record.remote_id ||
+		if (!conn->table_entry || !conn->record.remote_id ||
 		    !cm->host->is_in_fabric(cm, &conn->record.peer))
 			continue;
 		vb_cm_set_add(&owners, vb_cm_owner_of(conn->record.remote_id));
-		vb_list_remove(&conn->doubt);
-		vb_list_append(&cm->doubted, &conn->doubt);
+		vb_list_remove(&conn->verifying);
+		vb_list_append(&cm->unverified, &conn->verifying);
 	}
-	if (!vb_list_empty(&cm->doubted))
+	if (!vb_list_empty(&cm->unverified))
 		cm->host->look_for(cm, &owners);
 }
 
-static void take_unsaid_goodbye(struct vb_cm_conn *conn)
+static void take_unsent_teardown(struct vb_cm_conn *conn)
 {
-	struct vb_cm_message goodbye = { .kind = VB_CM_REJ, .reason = VB_CM_REJ_TIMEOUT };
+	struct vb_cm_message teardown = { .kind = VB_CM_REJ, .reason = VB_CM_REJ_TIMEOUT };
 
 	if (conn->record.state == VB_CM_ESTABLISHED)
-		goodbye.kind = VB_CM_DREQ;
+		teardown.kind = VB_CM_DREQ;
 	else if (conn->record.state == VB_CM_DREQ_SENT)
-		goodbye.kind = VB_CM_DREP;
-	vb_cm_step(conn, vb_cm_input_of(&goodbye), &goodbye);
+		teardown.kind = VB_CM_DREP;
+	vb_cm_step(conn, vb_cm_input_of(&teardown), &teardown);
 }
 
 void vb_cm_owner_gone(struct vb_cm *cm, uint32_t owner)
 {
-	struct vb_list bereft = VB_LIST_INIT(bereft);
+	struct vb_list affected = VB_LIST_INIT(affected);
 
-	vb_list_for_each_safe(conn, &cm->doubted, struct vb_cm_conn, doubt) {
+	vb_list_for_each_safe(conn, &cm->unverified, struct vb_cm_conn, verifying) {
 		if (vb_cm_owner_of(conn->record.remote_id) != owner)
 			continue;
-		vb_list_remove(&conn->doubt);
-		vb_list_append(&bereft, &conn->doubt);
+		vb_list_remove(&conn->verifying);
+		vb_list_append(&affected, &conn->verifying);
 	}
 	/* One at a time, since a handler may destroy any of them. */
-	while (!vb_list_empty(&bereft))
-		take_unsaid_goodbye(
-			vb_container_of(vb_list_pop(&bereft), struct vb_cm_conn, doubt));
+	while (!vb_list_empty(&affected))
+		take_unsent_teardown(
+			vb_container_of(vb_list_pop(&affected), struct vb_cm_conn, verifying));
 }
 
 void vb_cm_claim_again(struct vb_cm *cm)
 {
-	doubt_peers(cm);
+	verify_peers(cm);
 	if (cm->next_port)
 		vb_cm_keep_ports(cm);
 	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
@@ -156,7 +156,7 @@ void vb_cm_disown(struct vb_cm *cm)
 	vb_list_for_each(conn, &cm->conns, struct vb_cm_conn, link) {
 		if (conn->bound || conn->record.state != VB_CM_IDLE)
 			conn->record.state = VB_CM_DONE;
-		conn->ledger_entry = NULL;
+		conn->table_entry = NULL;
 		conn->claimed = false;
 		vb_cm_cancel_lookup(conn);
 		vb_cm_leave_all(conn, false);
@@ -164,7 +164,7 @@ void vb_cm_disown(struct vb_cm *cm)
 		vb_cm_conn_forget(conn);
 	}
 	stop(cm);
-	cm->ledger = NULL;
+	cm->table = NULL;
 	cm->next_port = cm->ports_left = 0;
 }
 
@@ -203,7 +203,7 @@ struct vb_cm_conn *vb_cm_conn_create(struct vb_cm *cm, enum vb_port_space space,
 
 static int refuse_at_limit(struct vb_cm *cm)
 {
-	uint32_t capacity = cm->ledger->capacity;
+	uint32_t capacity = cm->table->capacity;
 
 	if (!cm->warned_of_limit)
 		vb_warn("this process has %u connections, the most that %s", capacity,
@@ -213,13 +213,13 @@ static int refuse_at_limit(struct vb_cm *cm)
 	return -ENOMEM;
 }
 
-int vb_cm_conn_enrol(struct vb_cm_conn *conn)
+int vb_cm_conn_register(struct vb_cm_conn *conn)
 {
 	struct vb_cm *cm = conn->cm;
 	uint32_t id;
 
-	conn->ledger_entry = vb_cm_ledger_open(cm->ledger);
-	if (!conn->ledger_entry)
+	conn->table_entry = vb_cm_table_add(cm->table);
+	if (!conn->table_entry)
 		return refuse_at_limit(cm);
 	do
 		id = (uint32_t)cm->port->owner << VB_CM_OWNER_SHIFT | (++cm->last_id & ID_MASK);
@@ -236,13 +236,13 @@ void vb_cm_conn_forget(struct vb_cm_conn *conn)
 	struct vb_cm *cm = conn->cm;
 
 	vb_timer_cancel(&conn->timer);
-	vb_list_remove(&conn->doubt);
+	vb_list_remove(&conn->verifying);
 	vb_hash_remove(&cm->by_id, &conn->by_id);
 	vb_hash_remove(&cm->by_remote_id, &conn->by_remote_id);
 	vb_hash_remove(&cm->by_remote_qpn, &conn->by_remote_qpn);
-	if (conn->ledger_entry)
-		vb_cm_ledger_close(cm->ledger, conn->ledger_entry);
-	conn->ledger_entry = NULL;
+	if (conn->table_entry)
+		vb_cm_table_remove(cm->table, conn->table_entry);
+	conn->table_entry = NULL;
 }
 
 void vb_cm_conn_free(struct vb_cm_conn *conn)
@@ -269,15 +269,15 @@ static void orphan(struct vb_cm_conn *conn)
 void vb_cm_conn_destroy(struct vb_conn *base)
 {
 	struct vb_cm_conn *conn = vb_cm_conn_of(base);
-	struct vb_cm_message goodbye;
+	struct vb_cm_message teardown;
 
 	vb_work_cancel(&conn->later.work);
 	vb_cm_cancel_lookup(conn);
 	vb_cm_leave_all(conn, true);
 	vb_cm_conn_unbind(conn);
 	/* A request that finds the backlog full gets no answer, so that the peer tries again. */
-	if (!conn->announcing && vb_cm_goodbye(&goodbye, &conn->record))
-		vb_cm_step(conn, VB_CM_DO_DESTROY, &goodbye);
+	if (!conn->announcing && vb_cm_teardown_message(&teardown, &conn->record))
+		vb_cm_step(conn, VB_CM_DO_DESTROY, &teardown);
 	if (conn->passive && conn->record.state == VB_CM_TIMEWAIT)
 		orphan(conn);
 	else

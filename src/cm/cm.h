@@ -10,7 +10,7 @@
 
 #include "base/turn.h"
 #include "cm/binding.h"
-#include "cm/ledger.h"
+#include "cm/conn_table.h"
 #include "cm/set.h"
 #include "verbs/connector.h"
 
@@ -52,8 +52,8 @@ struct vb_cm_membership {
 struct vb_cm_host {
 	/* Called before each use. If the MAD port has no owner, it may wait, and sets one. */
 	int (*join)(struct vb_cm *cm);
-	/* Sets `ledger`. */
-	int (*open_ledger)(struct vb_cm *cm);
+	/* Sets `table`. */
+	int (*open_table)(struct vb_cm *cm);
 
 	/*
 	 * Reserves a binding against other processes, or changes the one with the same handle.
@@ -73,7 +73,8 @@ struct vb_cm_host {
 
 	/* Whether it is a process of our own fabric, whose IDs therefore name their owner. */
 	bool (*is_in_fabric)(struct vb_cm *cm, const struct vb_mad_addr *peer);
-	/* Asks for vb_cm_owner_gone() for each of these that dies, or has, with no goodbye. */
+	/* Asks for vb_cm_owner_gone() for each of these that dies, or has, with no teardown
+	 * message. */
 	void (*look_for)(struct vb_cm *cm, const struct vb_cm_set *owners);
 
 	/* Optional. A request has timed out with no sign of life. */
@@ -97,7 +98,7 @@ struct vb_cm {
 	struct vb_connector connector;
 	const struct vb_cm_host *host;
 	struct vb_mad_port *port;
-	struct vb_cm_ledger *ledger;
+	struct vb_cm_table *table;
 
 	/* The rest is the CM's own. */
 	struct vb_mad_agent agent;
@@ -105,8 +106,8 @@ struct vb_cm {
 	struct vb_port_observer observer;
 	struct vb_list conns;
 	struct vb_list orphans; /* destroyed in timewait, oldest first */
-	struct vb_list lobby;
-	struct vb_list doubted; /* with a peer that may have died while the host was away */
+	struct vb_list overflow;
+	struct vb_list unverified; /* with a peer that may have died while the host was away */
 	struct vb_hash by_id;
 	struct vb_hash by_remote_id;
 	struct vb_hash by_remote_qpn;
@@ -136,12 +137,12 @@ int vb_cm_mad_port(struct vb_device *device, struct vb_mad_port **port);
 void vb_cm_claim_again(struct vb_cm *cm);
 void vb_cm_claim_lost(struct vb_cm *cm, const struct vb_cm_binding *binding);
 void vb_cm_located(struct vb_cm_conn *conn, int status, const union ibv_gid *gid);
-/* Ends the connections that we asked about, as the owner's goodbyes would have. */
+/* Ends the connections that we asked about, as the owner's teardown messages would have. */
 void vb_cm_owner_gone(struct vb_cm *cm, uint32_t owner);
 
 /*
  * In a forked child: ends every connection without a word to its peer, its owner or the host, and
- * lets go of the ledger.
+ * lets go of the connection table.
  */
 void vb_cm_disown(struct vb_cm *cm);
 

@@ -22,10 +22,10 @@ struct vb_cm_conn {
 	struct vb_conn base;
 	struct vb_cm *cm;
 	struct vb_list link; /* in cm->conns, or cm->orphans */
-	struct vb_list doubt;
+	struct vb_list verifying;
 
 	struct vb_cm_record record;
-	struct vb_cm_record *ledger_entry;
+	struct vb_cm_record *table_entry;
 	uint64_t remote_guid;
 	uint64_t request_tid; /* of the request that a passive one came from */
 	struct vb_hash_node by_id;
@@ -101,8 +101,8 @@ static inline uint32_t vb_cm_default_qkey(const struct vb_cm_conn *conn)
 int vb_cm_prepare(struct vb_cm *cm);
 struct vb_cm_conn *vb_cm_conn_create(struct vb_cm *cm, enum vb_port_space space,
 				     enum ibv_qp_type qp_type);
-/* Gives it an ID and a place in the ledger. */
-int vb_cm_conn_enrol(struct vb_cm_conn *conn);
+/* Gives it an ID and an entry in the connection table. */
+int vb_cm_conn_register(struct vb_cm_conn *conn);
 /* No message finds it any more. */
 void vb_cm_conn_forget(struct vb_cm_conn *conn);
 void vb_cm_conn_free(struct vb_cm_conn *conn);
@@ -157,7 +157,7 @@ void vb_cm_post(struct vb_cm *cm, const struct vb_mad_addr *to,
 void vb_cm_refuse(struct vb_cm *cm, const struct vb_mad_addr *to,
 		  const struct vb_cm_message *message, enum vb_cm_reject_reason reason);
 
-/* terms.c: what the two sides tell each other about their QPs. */
+/* params.c: what the two sides tell each other about their QPs. */
 uint64_t vb_cm_duration(uint8_t exponent);
 void vb_cm_make_offer(struct vb_cm_conn *conn, const struct vb_conn_params *params,
 		      struct vb_cm_message *req);
@@ -178,14 +178,14 @@ void vb_cm_receive(struct vb_mad_agent *agent, const struct vb_mad_received *mad
 bool vb_cm_take_request(struct vb_cm *cm, const struct vb_cm_message *request,
 			const struct vb_mad_addr *from);
 
-/* lobby.c */
-void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
-		       const struct vb_mad_addr *from);
-void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id);
-void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from);
+/* overflow.c */
+void vb_cm_overflow_add(struct vb_cm *cm, const struct vb_cm_message *request,
+			const struct vb_mad_addr *from);
+void vb_cm_overflow_serve(struct vb_cm *cm, uint64_t service_id);
+void vb_cm_overflow_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from);
 /* Those who waited for a listener are not for the next one on its port. */
-void vb_cm_lobby_close(struct vb_cm *cm, uint64_t service_id);
-void vb_cm_lobby_clear(struct vb_cm *cm);
+void vb_cm_overflow_close(struct vb_cm *cm, uint64_t service_id);
+void vb_cm_overflow_clear(struct vb_cm *cm);
 
 /* ports.c */
 void vb_cm_keep_ports(struct vb_cm *cm);

@@ -64,7 +64,7 @@ static int connect_to_peer(struct vb_conn *base, const struct vb_conn_params *pa
 	if (!err)
 		err = vb_cm_prepare(conn->cm);
 	if (!err)
-		err = vb_cm_conn_enrol(conn);
+		err = vb_cm_conn_register(conn);
 	if (err)
 		return err;
 	conn->record.peer = vb_cm_mad_address(conn);
@@ -116,7 +116,7 @@ static int reject(struct vb_conn *base, int reason, const void *private_data, ui
 	struct vb_cm_conn *conn = vb_cm_conn_of(base);
 	struct vb_cm_message rejection;
 
-	if (!vb_cm_goodbye(&rejection, &conn->record))
+	if (!vb_cm_teardown_message(&rejection, &conn->record))
 		return -EINVAL;
 	if (reason && rejection.kind == VB_CM_REJ)
 		rejection.reason = (uint16_t)reason;
@@ -142,7 +142,7 @@ static int disconnect(struct vb_conn *base, const void *private_data, uint16_t l
 		return 0;
 	if (as_connected.state != VB_CM_DREQ_RECEIVED)
 		as_connected.state = VB_CM_ESTABLISHED;
-	vb_cm_goodbye(&message, &as_connected);
+	vb_cm_teardown_message(&message, &as_connected);
 	return send_with_data(conn, VB_CM_DO_DISCONNECT, &message, private_data, length);
 }
 

@@ -9,17 +9,17 @@
 
 typedef void action(struct vb_cm_conn *conn, const struct vb_cm_message *message);
 
-/* Whenever the process is killed, the ledger must show at least what it owes. */
+/* Whenever the process is killed, the connection table must show at least what it owes. */
 static void publish(struct vb_cm_conn *conn)
 {
-	if (!conn->ledger_entry)
+	if (!conn->table_entry)
 		return;
 	if (conn->record.state != VB_CM_TIMEWAIT) {
-		vb_cm_ledger_update(conn->ledger_entry, &conn->record);
+		vb_cm_table_update(conn->table_entry, &conn->record);
 		return;
 	}
-	vb_cm_ledger_close(conn->cm->ledger, conn->ledger_entry);
-	conn->ledger_entry = NULL;
+	vb_cm_table_remove(conn->cm->table, conn->table_entry);
+	conn->table_entry = NULL;
 }
 
 static void raise_event(struct vb_cm_conn *conn, const struct vb_conn_event *event)
@@ -184,7 +184,7 @@ static void give_up(struct vb_cm_conn *conn, const struct vb_cm_message *none)
 	struct vb_cm_message rej;
 
 	unanswered.state = VB_CM_REQ_SENT;
-	vb_cm_goodbye(&rej, &unanswered);
+	vb_cm_teardown_message(&rej, &unanswered);
 	send_once(conn, &rej);
 	time_out(conn, none);
 }
@@ -202,7 +202,7 @@ static void close_as_stale(struct vb_cm_conn *conn, const struct vb_cm_message *
 	struct vb_cm_message dreq;
 
 	conn->close_status = -ECONNRESET;
-	vb_cm_goodbye(&dreq, &conn->record);
+	vb_cm_teardown_message(&dreq, &conn->record);
 	send_until_answered(conn, &dreq);
 }
 
@@ -279,11 +279,11 @@ static void leave_timewait(struct vb_cm_conn *conn, const struct vb_cm_message *
 		raise_event(conn, &(struct vb_conn_event){ .type = VB_CONN_TIMEWAIT_EXIT });
 }
 
-static void say_goodbye(struct vb_cm_conn *conn, const struct vb_cm_message *goodbye)
+static void send_teardown(struct vb_cm_conn *conn, const struct vb_cm_message *teardown)
 {
-	if (goodbye->kind == VB_CM_DREQ || goodbye->kind == VB_CM_DREP)
+	if (teardown->kind == VB_CM_DREQ || teardown->kind == VB_CM_DREP)
 		mark_closed(conn);
-	send_once(conn, goodbye);
+	send_once(conn, teardown);
 }
 
 static void say_no_more(struct vb_cm_conn *conn, const struct vb_cm_message *message)
@@ -306,14 +306,14 @@ static const struct rule {
 		[VB_CM_GOT_REJ] = { take_rejection, VB_CM_TIMEWAIT },
 		[VB_CM_FOUND_STALE] = { fail_as_stale, VB_CM_TIMEWAIT },
 		[VB_CM_NO_ANSWER] = { give_up, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_REQ_RECEIVED] = {
 		[VB_CM_GOT_REQ] = { send_mra, VB_CM_REQ_RECEIVED },
 		[VB_CM_GOT_REJ] = { take_rejection, VB_CM_TIMEWAIT },
 		[VB_CM_DO_ACCEPT] = { send_until_answered, VB_CM_REP_SENT },
 		[VB_CM_DO_REJECT] = { send_once, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_REP_SENT] = {
 		[VB_CM_GOT_RTU] = { take_rtu, VB_CM_ESTABLISHED },
@@ -325,14 +325,14 @@ static const struct rule {
 		[VB_CM_DO_NOTIFY] = { take_data_as_rtu, VB_CM_ESTABLISHED },
 		[VB_CM_DO_REJECT] = { send_once, VB_CM_TIMEWAIT },
 		[VB_CM_DO_DISCONNECT] = { send_until_answered, VB_CM_DREQ_SENT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_REP_RECEIVED] = {
 		[VB_CM_GOT_REP] = { send_mra, VB_CM_REP_RECEIVED },
 		[VB_CM_GOT_REJ] = { take_rejection, VB_CM_TIMEWAIT },
 		[VB_CM_DO_CONFIRM] = { send_once, VB_CM_ESTABLISHED },
 		[VB_CM_DO_REJECT] = { send_once, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_ESTABLISHED] = {
 		[VB_CM_GOT_REP] = { repeat, VB_CM_ESTABLISHED }, /* our RTU was lost */
@@ -340,7 +340,7 @@ static const struct rule {
 		[VB_CM_GOT_REJ] = { finish_closing, VB_CM_TIMEWAIT },
 		[VB_CM_FOUND_STALE] = { close_as_stale, VB_CM_DREQ_SENT },
 		[VB_CM_DO_DISCONNECT] = { send_until_answered, VB_CM_DREQ_SENT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_DREQ_SENT] = {
 		[VB_CM_GOT_DREP] = { finish_closing, VB_CM_TIMEWAIT },
@@ -352,7 +352,7 @@ static const struct rule {
 	},
 	[VB_CM_DREQ_RECEIVED] = {
 		[VB_CM_DO_DISCONNECT] = { release_drep, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_SIDR_SENT] = {
 		[VB_CM_GOT_SIDR_REP] = { take_sidr_rep, VB_CM_TIMEWAIT },
@@ -361,7 +361,7 @@ static const struct rule {
 	[VB_CM_SIDR_RECEIVED] = {
 		[VB_CM_DO_ANSWER] = { send_once, VB_CM_TIMEWAIT },
 		[VB_CM_DO_REJECT] = { send_once, VB_CM_TIMEWAIT },
-		[VB_CM_DO_DESTROY] = { say_goodbye, VB_CM_TIMEWAIT },
+		[VB_CM_DO_DESTROY] = { send_teardown, VB_CM_TIMEWAIT },
 	},
 	[VB_CM_TIMEWAIT] = {
 		[VB_CM_GOT_REQ] = { answer_late, VB_CM_TIMEWAIT },

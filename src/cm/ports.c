@@ -206,7 +206,7 @@ int vb_cm_conn_listen(struct vb_conn *base)
 void vb_cm_conn_unbind(struct vb_cm_conn *conn)
 {
 	if (conn->binding.listening)
-		vb_cm_lobby_close(conn->cm, conn->binding.service_id);
+		vb_cm_overflow_close(conn->cm, conn->binding.service_id);
 	if (conn->claimed)
 		conn->cm->host->release(conn->cm, &conn->binding);
 	if (conn->bound)

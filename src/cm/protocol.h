@@ -6,7 +6,7 @@
 
 enum vb_cm_hub_type {
 	VB_CM_HUB_DATAGRAM,	 /* vb_cm_datagram, in both directions */
-	VB_CM_HUB_HELLO,	 /* vb_cm_hello, and the ledger, if any */
+	VB_CM_HUB_HELLO,	 /* vb_cm_hello, and the connection table, if any */
 	VB_CM_HUB_CLAIM_AGENT,	 /* vb_cm_agent_claim */
 	VB_CM_HUB_RELEASE_AGENT, /* vb_cm_agent_claim */
 	VB_CM_HUB_BIND,		 /* vb_cm_binding; the status is the port, if the hub chose it */
@@ -21,8 +21,9 @@ enum vb_cm_hub_type {
 	VB_CM_HUB_RENEW,	   /* vb_cm_binding; no call, and it comes back if it is refused */
 	VB_CM_HUB_KEEP_PORTS,	   /* vb_cm_set of the blocks that an earlier hub lent */
 	/*
-	 * Datagrams that find the socket full go in a batch at the end of the ledger's file, which
-	 * the hub reads as it grows. Each batch is followed by an empty slot. Neither has a body.
+	 * Datagrams that find the socket full go in a batch at the end of the connection table's
+	 * file, which the hub reads as it grows. Each batch is followed by an empty slot. Neither
+	 * has a body.
 	 */
 	VB_CM_HUB_BATCH_BEGINS,
 	VB_CM_HUB_BATCH_ENDS,

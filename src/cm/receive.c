@@ -107,7 +107,7 @@ static struct vb_cm_conn *create_passive(struct vb_cm_conn *listener,
 
 	if (!conn)
 		return NULL;
-	if (vb_cm_conn_enrol(conn)) {
+	if (vb_cm_conn_register(conn)) {
 		vb_cm_conn_free(conn);
 		return NULL;
 	}
@@ -122,7 +122,7 @@ static struct vb_cm_conn *create_passive(struct vb_cm_conn *listener,
 	vb_cm_take_path(conn, request, from);
 	vb_cm_take_offer(conn, request);
 	remember_peer(conn, request);
-	vb_cm_ledger_update(conn->ledger_entry, &conn->record);
+	vb_cm_table_update(conn->table_entry, &conn->record);
 	return conn;
 }
 
@@ -236,13 +236,13 @@ void vb_cm_receive(struct vb_mad_agent *agent, const struct vb_mad_received *mad
 		return;
 	}
 	if (message.kind == VB_CM_REQ || message.kind == VB_CM_SIDR_REQ) {
-		vb_cm_lobby_serve(cm, message.service_id);
+		vb_cm_overflow_serve(cm, message.service_id);
 		if (!vb_cm_take_request(cm, &message, mad->from))
-			vb_cm_lobby_enter(cm, &message, mad->from);
+			vb_cm_overflow_add(cm, &message, mad->from);
 		return;
 	}
 	if (message.kind == VB_CM_REJ && !message.remote_id)
-		vb_cm_lobby_withdraw(cm, message.local_id, mad->from);
+		vb_cm_overflow_withdraw(cm, message.local_id, mad->from);
 	conn = addressee(cm, &message, mad->from);
 	if (conn && message.kind == VB_CM_REP && conn->record.state == VB_CM_REQ_SENT)
 		take_first_reply(conn, &message, mad->from);

@@ -11,7 +11,7 @@
 enum vb_core_type {
 	/*
 	 * Call with a vb_hello, and the fabric's folder if it has one. The status is the member's
-	 * ID, and the descriptor is the door.
+	 * ID, and the descriptor is the join socket.
 	 */
 	VB_CORE_HELLO,
 	/* Call with a GID; the status is 1 if a member has that address, otherwise 0. */
@@ -29,9 +29,9 @@ enum vb_core_type {
 	/* From the hub: a vb_introduction, with the descriptors of enum vb_peer_fd. */
 	VB_CORE_PEER,
 	/*
-	 * Call with an interface's name, in IF_NAMESIZE bytes, and the keeper that an earlier hub
-	 * gave out, if any. The reply has the descriptors of enum vb_network_fd; IPv6 may be
-	 * missing.
+	 * Call with an interface's name, in IF_NAMESIZE bytes, and the descriptor store that an
+	 * earlier hub gave out, if any. The reply has the descriptors of enum vb_network_fd; IPv6
+	 * may be missing.
 	 */
 	VB_CORE_NETWORK,
 	/* From the hub, to those on the network: a vb_network_drops. */
@@ -66,8 +66,8 @@ enum vb_peer_fd {
 };
 
 enum vb_network_fd {
-	VB_NETWORK_KEEPER_IN,
-	VB_NETWORK_KEEPER_OUT,
+	VB_NETWORK_FD_STORE_IN,
+	VB_NETWORK_FD_STORE_OUT,
 	VB_NETWORK_IPV4,
 	VB_NETWORK_IPV6,
 };

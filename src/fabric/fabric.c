@@ -53,10 +53,10 @@ void vb_member_disconnect(struct vb_member *member)
 
 static void set_aside(struct vb_member *member, const struct vb_message *message)
 {
-	struct vb_letter *letter = vb_letter_new(message);
+	struct vb_queued_message *queued = vb_queued_message_new(message);
 
-	if (letter)
-		vb_list_append(&member->arrived, &letter->link);
+	if (queued)
+		vb_list_append(&member->arrived, &queued->link);
 	vb_work_defer(&member->catch_up);
 }
 
@@ -125,9 +125,9 @@ static void go_online(struct vb_member *member)
 			service->rejoined(service);
 	if (member->state != VB_MEMBER_ONLINE)
 		return;
-	vb_list_for_each(letter, &member->held, struct vb_letter, link)
-		vb_mailbox_send(&member->mailbox, &letter->message);
-	vb_letters_free(&member->held);
+	vb_list_for_each(queued, &member->held, struct vb_queued_message, link)
+		vb_mailbox_send(&member->mailbox, &queued->message);
+	vb_message_queue_free(&member->held);
 	member->held_count = 0;
 	vb_calls_send_unsent(member);
 	tell_of_room(member);
@@ -141,11 +141,11 @@ static void catch_up(struct vb_work *work)
 	if (member->state == VB_MEMBER_ADMITTED && !holds_back_messages(member))
 		go_online(member);
 	while (!vb_list_empty(&member->arrived) && !holds_back_messages(member)) {
-		struct vb_letter *letter =
-			vb_container_of(vb_list_pop(&member->arrived), struct vb_letter, link);
+		struct vb_queued_message *queued = vb_container_of(vb_list_pop(&member->arrived),
+								   struct vb_queued_message, link);
 
-		deliver(member, &letter->message, false);
-		vb_letter_free(letter);
+		deliver(member, &queued->message, false);
+		vb_queued_message_free(queued);
 	}
 	if (member->id && !vb_timer_armed(&member->join_timer))
 		vb_join_start(member);
@@ -182,11 +182,11 @@ static int hold(struct vb_member *member, const struct vb_message *message)
 {
 	if (member->held_count == MOST_HELD)
 		return -ENOBUFS;
-	struct vb_letter *letter = vb_letter_new(message);
+	struct vb_queued_message *queued = vb_queued_message_new(message);
 
-	if (!letter)
+	if (!queued)
 		return -ENOMEM;
-	vb_list_append(&member->held, &letter->link);
+	vb_list_append(&member->held, &queued->link);
 	member->held_count++;
 	vb_join_start(member);
 	return 0;
@@ -222,8 +222,8 @@ bool vb_member_has_room(struct vb_member *member)
 static void forget_membership(struct vb_member *member)
 {
 	vb_mailbox_close(&member->mailbox);
-	vb_letters_free(&member->arrived);
-	vb_letters_free(&member->held);
+	vb_message_queue_free(&member->arrived);
+	vb_message_queue_free(&member->held);
 	vb_close(&member->claim);
 	member->state = VB_MEMBER_OFFLINE;
 	member->id = member->wire_port = member->held_count = 0;
@@ -254,7 +254,7 @@ void vb_member_leave(struct vb_member *member)
 	if (member->state == VB_MEMBER_ONLINE)
 		vb_mailbox_flush(&member->mailbox);
 	forget_membership(member);
-	vb_join_close_door(member);
+	vb_join_close_socket(member);
 }
 
 void vb_member_init(struct vb_member *member)
@@ -266,7 +266,7 @@ void vb_member_init(struct vb_member *member)
 				      .waking_timer.expired = stop_holding_back,
 				      .fork_hook.in_child = in_child,
 				      .claim = -1,
-				      .door = -1 };
+				      .join_socket = -1 };
 	vb_list_init(&member->services);
 	vb_list_init(&member->arrived);
 	vb_list_init(&member->held);

@@ -16,7 +16,7 @@
 #include "base/lock.h"
 #include "base/timer.h"
 #include "fabric/mailbox.h"
-#include "fabric/place.h"
+#include "fabric/rendezvous.h"
 
 /* The callbacks are optional. */
 struct vb_fabric_service {
@@ -65,7 +65,7 @@ enum vb_member_state {
 struct vb_member {
 	enum vb_member_state state;
 	uint32_t id;
-	struct vb_place place;
+	struct vb_rendezvous rendezvous;
 	struct vb_list services;
 	struct vb_fork_hook fork_hook;
 
@@ -77,8 +77,8 @@ struct vb_member {
 	uint16_t wire_port;
 	int claim;
 	/* Lets a forked child join the same hub, even if it has become another user by then. */
-	int door;
-	uint64_t door_cookie;
+	int join_socket;
+	uint64_t join_socket_cookie;
 
 	/* Messages. */
 	struct vb_mailbox mailbox;

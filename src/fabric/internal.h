@@ -17,7 +17,7 @@ void vb_member_wait(struct vb_member *member);
 void vb_join_start(struct vb_member *member);
 void vb_join_timer_expired(struct vb_timer *timer);
 void vb_join_take_reply(struct vb_member *member, struct vb_message *reply);
-void vb_join_close_door(struct vb_member *member);
+void vb_join_close_socket(struct vb_member *member);
 
 /* calls.c */
 void vb_calls_take_reply(struct vb_member *member, struct vb_message *reply);

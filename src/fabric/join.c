@@ -24,7 +24,7 @@ static uint64_t cookie_of(int fd)
 	return cookie;
 }
 
-static int knock_at_door(struct vb_member *member)
+static int dial_by_join_socket(struct vb_member *member)
 {
 	int ends[2];
 	int err = (int)vb_sys(SYS_socketpair, AF_UNIX,
@@ -32,7 +32,7 @@ static int knock_at_door(struct vb_member *member)
 
 	if (err)
 		return err;
-	err = vb_message_write(member->door,
+	err = vb_message_write(member->join_socket,
 			       &(struct vb_message){ .fd_count = 1, .fds = { ends[1] } });
 	vb_close(&ends[1]);
 	if (err)
@@ -44,26 +44,27 @@ static int knock_at_door(struct vb_member *member)
 static int dial(struct vb_member *member)
 {
 	/* A daemon closes all it inherited, and the number may be one of its own files by now. */
-	if (member->door >= 0 && cookie_of(member->door) != member->door_cookie)
-		member->door = -1;
-	if (member->door >= 0) {
-		int fd = knock_at_door(member);
+	if (member->join_socket >= 0 &&
+	    cookie_of(member->join_socket) != member->join_socket_cookie)
+		member->join_socket = -1;
+	if (member->join_socket >= 0) {
+		int fd = dial_by_join_socket(member);
 
-		vb_close(&member->door);
+		vb_close(&member->join_socket);
 		if (fd >= 0)
 			return fd;
 	}
-	member->place.uid = geteuid();
-	int fd = vb_place_connect(&member->place);
+	member->rendezvous.uid = geteuid();
+	int fd = vb_rendezvous_connect(&member->rendezvous);
 	if (fd != -ECONNREFUSED)
 		return fd;
-	int seat = vb_place_take_seat(&member->place);
-	if (seat < 0)
-		return seat == -EADDRINUSE ? -EAGAIN : seat;
+	int hub_lock = vb_rendezvous_take_hub_lock(&member->rendezvous);
+	if (hub_lock < 0)
+		return hub_lock == -EADDRINUSE ? -EAGAIN : hub_lock;
 	int err = member->hubs_started++ < MOST_HUBS_TO_START
-			  ? vb_place_start_hub(&member->place, seat)
+			  ? vb_rendezvous_start_hub(&member->rendezvous, hub_lock)
 			  : -ECHILD;
-	vb_close(&seat);
+	vb_close(&hub_lock);
 	return err ? err : -EAGAIN;
 }
 
@@ -77,11 +78,11 @@ static int list_gids(struct vb_hello *hello)
 	return VB_MIN(count, 0);
 }
 
-void vb_join_close_door(struct vb_member *member)
+void vb_join_close_socket(struct vb_member *member)
 {
-	if (cookie_of(member->door) == member->door_cookie)
-		vb_close(&member->door);
-	member->door = -1;
+	if (cookie_of(member->join_socket) == member->join_socket_cookie)
+		vb_close(&member->join_socket);
+	member->join_socket = -1;
 }
 
 static int say_hello(struct vb_member *member)
@@ -99,8 +100,8 @@ static int say_hello(struct vb_member *member)
 	memcpy(hello.build_id, vb_build_id, sizeof(hello.build_id));
 	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
 		return err;
-	if (member->place.is_folder) {
-		message.fds[message.fd_count++] = vb_place_open_folder(&member->place);
+	if (member->rendezvous.is_folder) {
+		message.fds[message.fd_count++] = vb_rendezvous_open_folder(&member->rendezvous);
 		if (message.fds[0] < 0)
 			return message.fds[0];
 	}
@@ -133,10 +134,10 @@ static const char *explain(int err)
 
 static void give_up(struct vb_member *member, int err)
 {
-	vb_warn("cannot join fabric %s: %s", member->place.name, explain(err));
+	vb_warn("cannot join fabric %s: %s", member->rendezvous.name, explain(err));
 	member->state = VB_MEMBER_OFFLINE;
 	member->join_error = err;
-	vb_letters_free(&member->held);
+	vb_message_queue_free(&member->held);
 	member->held_count = 0;
 	vb_calls_fail_all(member, err);
 	if (member->id)
@@ -178,7 +179,7 @@ void vb_join_start(struct vb_member *member)
 {
 	if (member->state != VB_MEMBER_OFFLINE)
 		return;
-	int err = member->id ? 0 : vb_place_init(&member->place);
+	int err = member->id ? 0 : vb_rendezvous_init(&member->rendezvous);
 
 	member->join_deadline = vb_now() + VB_HUB_PATIENCE;
 	member->hubs_started = 0;
@@ -205,7 +206,7 @@ void vb_join_timer_expired(struct vb_timer *timer)
 
 static int claim_id(struct vb_member *member, uint32_t id)
 {
-	member->claim = vb_place_claim(&member->place, id);
+	member->claim = vb_rendezvous_claim(&member->rendezvous, id);
 	if (member->claim < 0)
 		return member->claim == -EADDRINUSE ? -EAGAIN : member->claim;
 	vb_fd_hold(&member->claim);
@@ -217,8 +218,8 @@ void vb_join_take_reply(struct vb_member *member, struct vb_message *reply)
 	int id = reply->status;
 	int err = !reply->is_reply || id == 0 || id > VB_MEMBER_LAST ? -EPROTO : VB_MIN(id, 0);
 
-	member->door = vb_message_take_fd(reply, 0);
-	member->door_cookie = cookie_of(member->door);
+	member->join_socket = vb_message_take_fd(reply, 0);
+	member->join_socket_cookie = cookie_of(member->join_socket);
 	if (!err && !member->id)
 		err = claim_id(member, (uint32_t)id);
 	if (err) {

@@ -120,42 +120,42 @@ void vb_message_close_fds(struct vb_message *message)
 	message->fd_count = 0;
 }
 
-struct vb_letter *vb_letter_new(const struct vb_message *message)
+struct vb_queued_message *vb_queued_message_new(const struct vb_message *message)
 {
-	struct vb_letter *letter = vb_alloc(sizeof(*letter) + message->len);
+	struct vb_queued_message *queued = vb_alloc(sizeof(*queued) + message->len);
 
-	if (!letter)
+	if (!queued)
 		return NULL;
-	letter->message = *message;
-	letter->message.body = letter->body;
-	letter->message.fd_count = 0;
+	queued->message = *message;
+	queued->message.body = queued->body;
+	queued->message.fd_count = 0;
 	if (message->len)
-		memcpy(letter->body, message->body, message->len);
+		memcpy(queued->body, message->body, message->len);
 	for (unsigned int i = 0; i < message->fd_count; i++) {
 		int fd = (int)vb_sys(SYS_fcntl, message->fds[i], F_DUPFD_CLOEXEC, 0);
 
 		if (fd < 0) {
-			vb_letter_free(letter);
+			vb_queued_message_free(queued);
 			return NULL;
 		}
-		letter->message.fds[i] = fd;
-		letter->message.fd_count++;
-		vb_fd_hold(&letter->message.fds[i]);
+		queued->message.fds[i] = fd;
+		queued->message.fd_count++;
+		vb_fd_hold(&queued->message.fds[i]);
 	}
-	return letter;
+	return queued;
 }
 
-void vb_letter_free(struct vb_letter *letter)
+void vb_queued_message_free(struct vb_queued_message *queued)
 {
-	vb_list_remove(&letter->link);
-	vb_message_close_fds(&letter->message);
-	vb_free(letter);
+	vb_list_remove(&queued->link);
+	vb_message_close_fds(&queued->message);
+	vb_free(queued);
 }
 
-void vb_letters_free(struct vb_list *letters)
+void vb_message_queue_free(struct vb_list *queue)
 {
-	vb_list_for_each_safe(letter, letters, struct vb_letter, link)
-		vb_letter_free(letter);
+	vb_list_for_each_safe(queued, queue, struct vb_queued_message, link)
+		vb_queued_message_free(queued);
 }
 
 int vb_mailbox_open(struct vb_mailbox *mailbox, int fd)
@@ -171,12 +171,13 @@ int vb_mailbox_open(struct vb_mailbox *mailbox, int fd)
 void vb_mailbox_close(struct vb_mailbox *mailbox)
 {
 	vb_watch_close(&mailbox->watch);
-	vb_letters_free(&mailbox->backlog);
+	vb_message_queue_free(&mailbox->backlog);
 }
 
 static size_t cost_of(const struct vb_message *message)
 {
-	return sizeof(struct vb_letter) + message->len + (size_t)message->fd_count * COST_OF_FD;
+	return sizeof(struct vb_queued_message) + message->len +
+	       (size_t)message->fd_count * COST_OF_FD;
 }
 
 int vb_mailbox_send(struct vb_mailbox *mailbox, const struct vb_message *message)
@@ -192,10 +193,10 @@ int vb_mailbox_send(struct vb_mailbox *mailbox, const struct vb_message *message
 	/* A reply is awaited, and each call has only one, so it may go a little over. */
 	if (mailbox->backlog_cost > (message->is_reply ? 2 * MAX_BACKLOG : MAX_BACKLOG))
 		return -ENOBUFS;
-	struct vb_letter *letter = vb_letter_new(message);
-	if (!letter)
+	struct vb_queued_message *queued = vb_queued_message_new(message);
+	if (!queued)
 		return -ENOMEM;
-	vb_list_append(&mailbox->backlog, &letter->link);
+	vb_list_append(&mailbox->backlog, &queued->link);
 	mailbox->backlog_cost += cost_of(message);
 	vb_watch_set(&mailbox->watch, EPOLLIN | EPOLLOUT);
 	return 0;
@@ -203,11 +204,11 @@ int vb_mailbox_send(struct vb_mailbox *mailbox, const struct vb_message *message
 
 void vb_mailbox_flush(struct vb_mailbox *mailbox)
 {
-	vb_list_for_each_safe(letter, &mailbox->backlog, struct vb_letter, link) {
-		if (vb_message_write(mailbox->watch.fd, &letter->message) == -EAGAIN)
+	vb_list_for_each_safe(queued, &mailbox->backlog, struct vb_queued_message, link) {
+		if (vb_message_write(mailbox->watch.fd, &queued->message) == -EAGAIN)
 			return;
-		mailbox->backlog_cost -= cost_of(&letter->message);
-		vb_letter_free(letter);
+		mailbox->backlog_cost -= cost_of(&queued->message);
+		vb_queued_message_free(queued);
 	}
 	vb_watch_set(&mailbox->watch, EPOLLIN);
 }

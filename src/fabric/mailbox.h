@@ -19,16 +19,16 @@ int vb_message_peek(int fd, struct vb_message *message);
 void vb_message_close_fds(struct vb_message *message);
 
 /* A message that owns its body and descriptors. */
-struct vb_letter {
+struct vb_queued_message {
 	struct vb_list link;
 	struct vb_message message;
 	alignas(max_align_t) uint8_t body[];
 };
 
 /* Copies the body and duplicates the descriptors. NULL if either is in short supply. */
-struct vb_letter *vb_letter_new(const struct vb_message *message);
-void vb_letter_free(struct vb_letter *letter);
-void vb_letters_free(struct vb_list *letters);
+struct vb_queued_message *vb_queued_message_new(const struct vb_message *message);
+void vb_queued_message_free(struct vb_queued_message *queued);
+void vb_message_queue_free(struct vb_list *queue);
 
 /* Set `watch.ready`, which calls vb_mailbox_flush() on EPOLLOUT. */
 struct vb_mailbox {

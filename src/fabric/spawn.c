@@ -16,7 +16,7 @@
 #include "base/settings.h"
 #include "base/stack.h"
 #include "base/sys.h"
-#include "fabric/place.h"
+#include "fabric/rendezvous.h"
 
 #define HUB_PROGRAM "verbatim-hub"
 #define STACK_SIZE 32768
@@ -32,10 +32,10 @@ int plain_clone(int (*body)(void *), void *stack, int flags, void *argument) __a
 struct launch {
 	char program[PATH_MAX];
 	char fabric[PATH_MAX + 32];
-	char seat_text[16];
+	char hub_lock_text[16];
 	char *arguments[3];
 	char *environment[MAX_VARIABLES + 2];
-	int seat;
+	int hub_lock;
 	_Alignas(max_align_t) char stacks[2][STACK_SIZE];
 	int error;
 };
@@ -70,17 +70,17 @@ static bool concerns_hub(const char *variable)
 	       strstr(variable, "SAN_OPTIONS=");
 }
 
-static void prepare(struct launch *launch, const struct vb_place *place, int seat)
+static void prepare(struct launch *launch, const struct vb_rendezvous *rendezvous, int hub_lock)
 {
 	size_t count = 0;
 
-	launch->seat = seat;
-	(void)snprintf(launch->seat_text, sizeof(launch->seat_text), "%d", seat);
+	launch->hub_lock = hub_lock;
+	(void)snprintf(launch->hub_lock_text, sizeof(launch->hub_lock_text), "%d", hub_lock);
 	launch->arguments[0] = launch->program;
-	launch->arguments[1] = launch->seat_text;
+	launch->arguments[1] = launch->hub_lock_text;
 	/* First, so that it wins if the program has changed the variable since it joined. */
 	(void)snprintf(launch->fabric, sizeof(launch->fabric), "%s=%s",
-		       vb_settings[VB_SET_FABRIC].variable, place->name);
+		       vb_settings[VB_SET_FABRIC].variable, rendezvous->name);
 	launch->environment[count++] = launch->fabric;
 	for (char **variable = environ; variable && *variable && count <= MAX_VARIABLES; variable++)
 		if (concerns_hub(*variable))
@@ -92,7 +92,7 @@ IN_CLONE static int become_hub(void *argument)
 	struct launch *launch = argument;
 
 	syscall(SYS_setsid);
-	syscall(SYS_fcntl, launch->seat, F_SETFD, 0);
+	syscall(SYS_fcntl, launch->hub_lock, F_SETFD, 0);
 	syscall(SYS_execve, launch->program, launch->arguments, launch->environment);
 	launch->error = errno;
 	return 1;
@@ -127,7 +127,7 @@ static int run(struct launch *launch)
 	return -launch->error;
 }
 
-int vb_place_start_hub(const struct vb_place *place, int seat)
+int vb_rendezvous_start_hub(const struct vb_rendezvous *rendezvous, int hub_lock)
 {
 	struct launch *launch = vb_alloc(sizeof(*launch));
 	int err = -ENOEXEC;
@@ -135,7 +135,7 @@ int vb_place_start_hub(const struct vb_place *place, int seat)
 	if (!launch)
 		return -ENOMEM;
 	if (find_hub(launch->program)) {
-		prepare(launch, place, seat);
+		prepare(launch, rendezvous, hub_lock);
 		err = run(launch);
 		if (err)
 			vb_warn("cannot start %s: %s", launch->program, strerror(-err));

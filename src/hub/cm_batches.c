@@ -1,4 +1,5 @@
-/* The datagrams that a member has put in its ledger's file, for want of room in its socket. */
+/* The datagrams that a member has put in its connection table's file, for want of room in its
+ * socket. */
 #include "hub/cm_internal.h"
 
 #include "base/sys.h"
@@ -10,7 +11,7 @@
 
 bool vb_hub_cm_read_batch(struct vb_hub_cm_client *client, struct vb_cm_datagram *datagram)
 {
-	if (vb_sys(SYS_pread64, client->ledger_fd, datagram, sizeof(*datagram),
+	if (vb_sys(SYS_pread64, client->table_fd, datagram, sizeof(*datagram),
 		   client->next_in_batch) != sizeof(*datagram) ||
 	    !vb_mad_filter_matches(&vb_cm_filter, datagram->mad))
 		return false;
@@ -46,7 +47,7 @@ int vb_hub_cm_batch_ends(struct vb_hub_cm_client *client, const void *body)
 
 	pass_on(client);
 	vb_timer_cancel(&client->batch_timer);
-	vb_sys(SYS_fallocate, client->ledger_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start,
+	vb_sys(SYS_fallocate, client->table_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start,
 	       client->next_in_batch - start);
 	client->next_in_batch += sizeof(struct vb_cm_datagram);
 	return 0;

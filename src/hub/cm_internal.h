@@ -11,7 +11,7 @@
 struct vb_hub_cm_client {
 	struct vb_hub_member *member;
 	struct vb_cm_hello hello;
-	int ledger_fd;
+	int table_fd;
 	uint64_t next_in_batch; /* an offset in that file */
 	struct vb_timer batch_timer;
 	struct vb_list bindings;
@@ -20,7 +20,7 @@ struct vb_hub_cm_client {
 	struct vb_cm_set port_blocks;
 	struct vb_cm_set missed; /* its peers under an earlier hub, until they are back or dead */
 	/* The requests let through since its mailbox became crowded, by a hash of their sender. */
-	uint8_t rationed[256];
+	uint8_t let_through[256];
 };
 
 static inline struct vb_hub_cm_client *vb_hub_cm_client(const struct vb_hub_member *member)
@@ -105,9 +105,9 @@ struct vb_hub_cm_client *vb_hub_cm_find_listener(const struct vb_cm_target *targ
 						 const struct vb_hub_arrival *arrival);
 void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client);
 
-/* cm_goodbyes.c */
-void vb_hub_cm_say_goodbyes(struct vb_hub_cm_client *client);
-bool vb_hub_cm_owes_goodbyes(void);
+/* cm_teardown.c */
+void vb_hub_cm_tear_down(struct vb_hub_cm_client *client);
+bool vb_hub_cm_owes_teardowns(void);
 int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body);
 /* Whether a member of an earlier hub lives, but has not come back: it may be stopped. */
 bool vb_hub_cm_is_away(uint32_t id);

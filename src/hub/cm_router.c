@@ -7,7 +7,7 @@
 #define QKEY_OF_OWN_QP 0x80000000u /* a sender with this bit uses its QP's Q_Key */
 #define ROUTE_BITS 14
 #define CROWDED_MAILBOX (2u << 20)
-#define RATION 16
+#define MOST_WHEN_CROWDED 16
 
 /*
  * Where recent requests went. Their repeats and cancellations do not name the receiver's ID, and
@@ -74,11 +74,11 @@ static void forward_request(struct vb_hub_cm_client *client, const struct vb_hub
 			    const struct vb_cm_message *request)
 {
 	uint32_t owner = arrival->from_network ? 0 : vb_mad_tid_owner(request->tid);
-	uint8_t *count = &client->rationed[(uint8_t)((key_of(arrival, 0) >> 56) + owner)];
+	uint8_t *count = &client->let_through[(uint8_t)((key_of(arrival, 0) >> 56) + owner)];
 
 	if (vb_hub_client_of(client->member)->mailbox.backlog_cost < CROWDED_MAILBOX)
-		memset(client->rationed, 0, sizeof(client->rationed));
-	else if (*count == RATION)
+		memset(client->let_through, 0, sizeof(client->let_through));
+	else if (*count == MOST_WHEN_CROWDED)
 		return;
 	else
 		++*count;
@@ -126,7 +126,7 @@ static void answer_for_nobody(const struct vb_hub_arrival *arrival)
 					 .qpn = arrival->datagram.qpn };
 
 	/* After a restart the addressee may be on its way back, and the sender will try again. */
-	if (!vb_hub_is_young() && write_answer(answer.mad, arrival->datagram.mad) &&
+	if (!vb_hub_is_recovering() && write_answer(answer.mad, arrival->datagram.mad) &&
 	    !vb_hub_cm_is_away(vb_cm_addressee(arrival->datagram.mad)))
 		vb_hub_cm_send(arrival->port_guid, NULL, &answer);
 }

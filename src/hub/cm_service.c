@@ -65,7 +65,7 @@ static struct vb_hub_cm_client *client_for(struct vb_hub_member *member)
 	if (!client)
 		return NULL;
 	client->member = member;
-	client->ledger_fd = -1;
+	client->table_fd = -1;
 	vb_list_init(&client->bindings);
 	vb_list_init(&client->memberships);
 	member->state[VB_SERVICE_CM] = client;
@@ -80,11 +80,11 @@ static int take_hello(struct vb_hub_cm_client *client, struct vb_message *hello)
 		return -EINVAL;
 	client->hello = *body;
 	client->next_in_batch = body->batch_offset;
-	vb_close(&client->ledger_fd);
-	client->ledger_fd = vb_message_take_fd(hello, 0);
+	vb_close(&client->table_fd);
+	client->table_fd = vb_message_take_fd(hello, 0);
 	/* Only memory files have seals, and reading one cannot block. */
-	if (client->ledger_fd >= 0 && vb_sys(SYS_fcntl, client->ledger_fd, F_GET_SEALS) < 0)
-		vb_close(&client->ledger_fd);
+	if (client->table_fd >= 0 && vb_sys(SYS_fcntl, client->table_fd, F_GET_SEALS) < 0)
+		vb_close(&client->table_fd);
 	return 0;
 }
 
@@ -114,9 +114,9 @@ static void left(struct vb_hub_member *member)
 	vb_hub_cm_unbind_all(client);
 	vb_hub_cm_release_agents(client);
 	vb_hub_cm_drop_memberships(client);
-	if (client->ledger_fd >= 0)
-		vb_hub_cm_say_goodbyes(client);
-	vb_close(&client->ledger_fd);
+	if (client->table_fd >= 0)
+		vb_hub_cm_tear_down(client);
+	vb_close(&client->table_fd);
 	member->state[VB_SERVICE_CM] = NULL;
 	vb_free(client);
 }
@@ -137,5 +137,5 @@ static void from_network(const uint8_t source_gid[VB_GID_LEN], const uint8_t des
 
 const struct vb_hub_service vb_hub_cm_service = { .receive = receive,
 						  .left = left,
-						  .busy = vb_hub_cm_owes_goodbyes,
+						  .busy = vb_hub_cm_owes_teardowns,
 						  .from_network = from_network };

@@ -1,7 +1,7 @@
 /*
  * The hub's part in management datagrams: it plays the one kernel that processes would share. It
  * knows who serves which class and port, routes datagrams to them, answers for those who do not
- * exist, and says goodbye for those who died.
+ * exist, and tears down the connections of those who died.
  */
 #ifndef VB_HUB_CM_SERVICE_H
 #define VB_HUB_CM_SERVICE_H

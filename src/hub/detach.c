@@ -11,21 +11,21 @@
 
 #include "hub/internal.h"
 
-#define SEAT (STDERR_FILENO + 1)
+#define HUB_LOCK (STDERR_FILENO + 1)
 #define INIT_PID 1
 
 /* A pipe held open here would hang whoever reads it. */
-static int keep_only_seat(int inherited_seat)
+static int keep_only_hub_lock(int inherited_hub_lock)
 {
-	if (dup2(inherited_seat, SEAT) < 0)
+	if (dup2(inherited_hub_lock, HUB_LOCK) < 0)
 		return -errno;
-	closefrom(SEAT + 1);
-	for (int fd = 0; fd < SEAT; fd++) {
+	closefrom(HUB_LOCK + 1);
+	for (int fd = 0; fd < HUB_LOCK; fd++) {
 		close(fd);
 		if (open("/dev/null", O_RDWR) < 0 && open("/", O_RDONLY) < 0)
 			return -errno;
 	}
-	return SEAT;
+	return HUB_LOCK;
 }
 
 static void lift_limits(void)
@@ -63,10 +63,10 @@ static void reset_signals(void)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-int vb_hub_detach(int inherited_seat)
+int vb_hub_detach(int inherited_hub_lock)
 {
 	reset_signals();
 	lift_limits();
 	reset_scheduling();
-	return chdir("/") ? -errno : keep_only_seat(inherited_seat);
+	return chdir("/") ? -errno : keep_only_hub_lock(inherited_hub_lock);
 }

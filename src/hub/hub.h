@@ -69,7 +69,7 @@ bool vb_hub_catch_up_with(struct vb_hub_member *holder);
 #define VB_HUB_CATCH_UPS 8
 
 /* Whether the members of a hub that was killed may still be on their way back. */
-bool vb_hub_is_young(void);
+bool vb_hub_is_recovering(void);
 
 /* Whether the GID is an address of the member's network namespace, or of any member's. */
 bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[16]);

@@ -4,7 +4,7 @@
 
 #include "fabric/core.h"
 #include "fabric/mailbox.h"
-#include "fabric/place.h"
+#include "fabric/rendezvous.h"
 #include "hub/hub.h"
 
 /* Port 4791 steers by the low bits of a range, to one of this many sockets. */
@@ -42,10 +42,10 @@ bool vb_hub_is_claimed(uint32_t id);
 bool vb_hub_in_folder(void);
 /* Whether the hello's descriptor, or -1, entitles its sender to join. */
 bool vb_hub_accepts_proof(int fd);
-int vb_hub_door(void);
+int vb_hub_join_socket(void);
 
-/* detach.c. Returns the seat's new descriptor. */
-int vb_hub_detach(int inherited_seat);
+/* detach.c. Returns the hub lock's new descriptor. */
+int vb_hub_detach(int inherited_hub_lock);
 
 /* members.c. Takes over `fd`. */
 void vb_hub_admit(int fd);

@@ -1,4 +1,4 @@
-/* The hub's life: it is handed its seat, lets processes in, and exits when nobody needs it. */
+/* The hub's life: it is handed the hub lock, lets processes in, and exits when nobody needs it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -15,35 +15,35 @@
 #define SPARE_DESCRIPTORS 8
 
 static bool accept_client(struct vb_watch *watch, uint32_t events);
-static bool answer_door(struct vb_watch *watch, uint32_t events);
+static bool accept_from_join_socket(struct vb_watch *watch, uint32_t events);
 static void resume_accepting(struct vb_timer *timer);
 static void leave_if_idle(struct vb_timer *timer);
 
 static struct vb_watch listener = { .ready = accept_client };
-static struct vb_watch door = { .ready = answer_door };
+static struct vb_watch join_socket = { .ready = accept_from_join_socket };
 static struct vb_timer accept_timer = { .expired = resume_accepting };
 static struct vb_timer idle_timer = { .expired = leave_if_idle };
-static struct vb_place place;
-static int seat, door_outside, client_count;
+static struct vb_rendezvous rendezvous;
+static int hub_lock, join_socket_for_members, client_count;
 
 bool vb_hub_is_claimed(uint32_t id)
 {
-	return vb_hub_find(id) || vb_place_is_claimed(&place, seat, id);
+	return vb_hub_find(id) || vb_rendezvous_is_claimed(&rendezvous, hub_lock, id);
 }
 
 bool vb_hub_in_folder(void)
 {
-	return place.is_folder;
+	return rendezvous.is_folder;
 }
 
 bool vb_hub_accepts_proof(int fd)
 {
-	return !place.is_folder || vb_place_is_opened_by(seat, fd);
+	return !rendezvous.is_folder || vb_rendezvous_is_opened_by(hub_lock, fd);
 }
 
-int vb_hub_door(void)
+int vb_hub_join_socket(void)
 {
-	return door_outside;
+	return join_socket_for_members;
 }
 
 bool vb_hub_is_busy(void)
@@ -70,9 +70,9 @@ static void leave_if_idle(struct vb_timer *timer)
 		vb_timer_after(timer, LINGER);
 		return;
 	}
-	vb_place_vacate(&place);
+	vb_rendezvous_vacate(&rendezvous);
 	vb_watch_close(&listener);
-	vb_watch_close(&door);
+	vb_watch_close(&join_socket);
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
 		if (vb_hub_services[i]->stop)
 			vb_hub_services[i]->stop();
@@ -97,14 +97,15 @@ static bool is_own_user(int fd)
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == place.uid;
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+	       peer.uid == rendezvous.uid;
 }
 
 static bool accept_client(struct vb_watch *watch, uint32_t events)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-	if (fd >= 0 && (place.is_folder || is_own_user(fd))) {
+	if (fd >= 0 && (rendezvous.is_folder || is_own_user(fd))) {
 		admit_if_room(fd);
 	} else if (fd >= 0) {
 		close(fd);
@@ -121,8 +122,8 @@ static void resume_accepting(struct vb_timer *timer)
 		vb_watch_set(&listener, EPOLLIN);
 }
 
-/* Only members and their forked children hold the door, so whoever knocks may come in. */
-static bool answer_door(struct vb_watch *watch, uint32_t events)
+/* Only members and their forked children have the join socket, so whoever uses it is admitted. */
+static bool accept_from_join_socket(struct vb_watch *watch, uint32_t events)
 {
 	static struct vb_message_buffer buffer;
 	struct vb_message message;
@@ -138,15 +139,15 @@ static bool answer_door(struct vb_watch *watch, uint32_t events)
 static int start_serving(void)
 {
 	int ends[2];
-	int fd = vb_place_listen(&place, seat);
+	int fd = vb_rendezvous_listen(&rendezvous, hub_lock);
 
 	if (fd < 0)
 		return fd;
 	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends))
 		return -errno;
-	door_outside = ends[1];
+	join_socket_for_members = ends[1];
 	vb_hub_count_client(0);
-	int err = vb_watch_add(&door, ends[0], EPOLLIN, VB_WATCH_CONTROL);
+	int err = vb_watch_add(&join_socket, ends[0], EPOLLIN, VB_WATCH_CONTROL);
 	return err ? err : vb_watch_add(&listener, fd, EPOLLIN, VB_WATCH_CONTROL);
 }
 
@@ -156,8 +157,8 @@ int main(int argc, char **argv)
 		(void)fputs("verbatim-hub: verbatim starts this program by itself\n", stderr);
 		return 2;
 	}
-	seat = vb_hub_detach((int)strtol(argv[1], NULL, 10));
-	if (seat < 0 || vb_place_init(&place))
+	hub_lock = vb_hub_detach((int)strtol(argv[1], NULL, 10));
+	if (hub_lock < 0 || vb_rendezvous_init(&rendezvous))
 		return 1;
 	vb_lock();
 	int err = start_serving();

@@ -10,7 +10,7 @@
 #define MESSAGES_PER_ROUND 32
 #define MOST_IN_SOCKET 1024
 #define DEEPEST_CATCH_UP 4
-#define YOUTH VB_SECOND
+#define LONGEST_RECOVERY VB_SECOND
 /* What a returning member needs after its hello to tell the services its state. */
 #define TIME_TO_REGISTER (100 * VB_MILLISECOND)
 
@@ -38,14 +38,14 @@ static bool is_somebody_missing(void)
 	return false;
 }
 
-bool vb_hub_is_young(void)
+bool vb_hub_is_recovering(void)
 {
 	static bool all_back;
 	uint64_t now = vb_now();
 
 	if (now < registering_until)
 		return true;
-	all_back = all_back || now - first_hello > YOUTH || !is_somebody_missing();
+	all_back = all_back || now - first_hello > LONGEST_RECOVERY || !is_somebody_missing();
 	return !all_back;
 }
 
@@ -141,8 +141,9 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 	by_id[id] = &client->member;
 	vb_list_append(&vb_hub_members, &client->member.link);
 	vb_hub_announce_newcomer();
-	vb_hub_reply(&client->member,
-		     &(struct vb_message){ .status = id, .fd_count = 1, .fds = { vb_hub_door() } });
+	vb_hub_reply(&client->member, &(struct vb_message){ .status = id,
+							    .fd_count = 1,
+							    .fds = { vb_hub_join_socket() } });
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* The fabric's place on the network: sockets for its members, and QP 1 for the hub itself. */
+/* The fabric on the network: sockets for its members, and QP 1 for the hub itself. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -127,7 +127,7 @@ static void close_port(void)
 	vb_shared_port_close(&port);
 }
 
-/* Goodbyes for the last member may still be on their way. */
+/* Teardown messages for the last member may still be on their way. */
 static void close_when_quiet(struct vb_timer *timer)
 {
 	if (vb_hub_is_busy())
@@ -139,13 +139,13 @@ static void close_when_quiet(struct vb_timer *timer)
 static int open_port(const char *interface, struct vb_message *request)
 {
 	const struct vb_udp_options options = { .interface_index = if_nametoindex(interface) };
-	int keeper[2] = { -1, -1 };
+	int fd_store[2] = { -1, -1 };
 
 	if (request->fd_count == 2)
 		for (unsigned int i = 0; i < 2; i++)
-			keeper[i] = vb_message_take_fd(request, i);
-	int err = keeper[0] < 0 ? vb_shared_port_open(&port, interface)
-				: vb_shared_port_adopt(&port, interface, keeper);
+			fd_store[i] = vb_message_take_fd(request, i);
+	int err = fd_store[0] < 0 ? vb_shared_port_open(&port, interface)
+				  : vb_shared_port_adopt(&port, interface, fd_store);
 	if (err)
 		return err;
 	for (unsigned int family = 0; !err && family < port.families; family++) {
@@ -172,7 +172,7 @@ static void discard_stale_packets(unsigned int slot)
 static void hand_out(struct vb_hub_client *client, unsigned int slot)
 {
 	struct vb_message reply = { .fd_count = (uint8_t)(VB_NETWORK_IPV4 + port.families),
-				    .fds = { port.keeper[0], port.keeper[1] } };
+				    .fds = { port.fd_store[0], port.fd_store[1] } };
 
 	discard_stale_packets(slot);
 	memcpy(&reply.fds[VB_NETWORK_IPV4], port.sockets[slot], sizeof(port.sockets[slot]));

@@ -8,7 +8,7 @@
 #include "link/udp.h"
 
 #define BTH_QPN_WORD 4
-#define KEEPER_BUFFER (1 << 20)
+#define FD_STORE_BUFFER (1 << 20)
 
 static int steer(int fd)
 {
@@ -61,7 +61,7 @@ static int add_slot(struct vb_shared_port *port)
 		}
 	}
 	if (!err)
-		err = vb_message_write(port->keeper[VB_NETWORK_KEEPER_IN], &kept);
+		err = vb_message_write(port->fd_store[VB_NETWORK_FD_STORE_IN], &kept);
 	if (err)
 		vb_message_close_fds(&kept); /* the last of a group leaves the others in place */
 	else
@@ -82,10 +82,10 @@ int vb_shared_port_open(struct vb_shared_port *port, const char interface[IF_NAM
 {
 	*port = (struct vb_shared_port){ .families = VB_PORT_FAMILIES };
 	memcpy(port->interface, interface, IF_NAMESIZE);
-	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, port->keeper))
+	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, port->fd_store))
 		return -errno;
-	vb_set_socket_option(port->keeper[VB_NETWORK_KEEPER_IN], SOL_SOCKET, SO_SNDBUF,
-			     KEEPER_BUFFER);
+	vb_set_socket_option(port->fd_store[VB_NETWORK_FD_STORE_IN], SOL_SOCKET, SO_SNDBUF,
+			     FD_STORE_BUFFER);
 	int err = add_slot(port);
 	if (err)
 		vb_shared_port_close(port);
@@ -93,12 +93,12 @@ int vb_shared_port_open(struct vb_shared_port *port, const char interface[IF_NAM
 }
 
 int vb_shared_port_adopt(struct vb_shared_port *port, const char interface[IF_NAMESIZE],
-			 const int keeper[2])
+			 const int fd_store[2])
 {
-	int out = keeper[VB_NETWORK_KEEPER_OUT];
+	int out = fd_store[VB_NETWORK_FD_STORE_OUT];
 	struct vb_message kept;
 
-	*port = (struct vb_shared_port){ .keeper = { keeper[0], keeper[1] } };
+	*port = (struct vb_shared_port){ .fd_store = { fd_store[0], fd_store[1] } };
 	memcpy(port->interface, interface, IF_NAMESIZE);
 	/* With an offset set, each peek moves on to the next message, and none is consumed. */
 	int err = vb_set_socket_option(out, SOL_SOCKET, SO_PEEK_OFF, 0);
@@ -123,7 +123,7 @@ void vb_shared_port_close(struct vb_shared_port *port)
 	for (unsigned int slot = 0; slot < port->slots; slot++)
 		for (unsigned int family = 0; family < port->families; family++)
 			vb_close(&port->sockets[slot][family]);
-	vb_close(&port->keeper[0]);
-	vb_close(&port->keeper[1]);
+	vb_close(&port->fd_store[0]);
+	vb_close(&port->fd_store[1]);
 	port->slots = 0;
 }

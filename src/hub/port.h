@@ -3,8 +3,9 @@
  * one SO_REUSEPORT group, and a filter steers packets by QP number. Slot 0 gets those for QP 1.
  *
  * The kernel numbers a group's sockets in the order of binding, and renumbers them when one
- * closes. So none ever does: a copy of each lies unread in a socket pair, the keeper, which the hub
- * and all members hold. Steering goes on whoever dies, and the next hub reads the keeper.
+ * closes. So none ever does: a copy of each lies unread in a socket pair, the descriptor store,
+ * which the hub and all members hold. Steering goes on whoever dies, and the next hub reads the
+ * descriptor store.
  */
 #ifndef VB_HUB_PORT_H
 #define VB_HUB_PORT_H
@@ -19,7 +20,7 @@ enum vb_port_family {
 
 struct vb_shared_port {
 	char interface[IF_NAMESIZE];
-	int keeper[2];
+	int fd_store[2];
 	unsigned int families; /* 1 on a host without IPv6 */
 	unsigned int slots;    /* 0 while the port is closed */
 	int sockets[VB_PORT_SLOTS][VB_PORT_FAMILIES];
@@ -27,9 +28,9 @@ struct vb_shared_port {
 
 /* Binds slot 0; -EADDRINUSE if anybody else has the port. */
 int vb_shared_port_open(struct vb_shared_port *port, const char interface[IF_NAMESIZE]);
-/* Takes over the port of an earlier hub, and its keeper also on failure. */
+/* Takes over the port of an earlier hub, and its descriptor store also on failure. */
 int vb_shared_port_adopt(struct vb_shared_port *port, const char interface[IF_NAMESIZE],
-			 const int keeper[2]);
+			 const int fd_store[2]);
 /* Binds the slots up to this one. */
 int vb_shared_port_extend(struct vb_shared_port *port, unsigned int slot);
 void vb_shared_port_close(struct vb_shared_port *port);

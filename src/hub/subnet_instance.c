@@ -147,26 +147,26 @@ static bool wants_kept_subnet(const struct vb_subnet_request *request, int file_
 static const struct vb_topology_port *find_host(const char *name, uint64_t default_guid,
 						struct vb_topology_error *error)
 {
-	const struct vb_topology_port *place =
+	const struct vb_topology_port *topo =
 		*name ? NULL : vb_topology_find_port(&vb_hub_subnet.topology, default_guid);
 
-	if (!place)
-		place = vb_topology_find_host(&vb_hub_subnet.topology, name, error);
-	if (!place && vb_hub_subnet.file_fd < 0)
+	if (!topo)
+		topo = vb_topology_find_host(&vb_hub_subnet.topology, name, error);
+	if (!topo && vb_hub_subnet.file_fd < 0)
 		vb_topology_fail(error, 0,
 				 "no adapter is called \"%.64s\": this fabric has no topology "
 				 "loaded, and so only \"host1\"; " VB_SUBNET_LOAD_ADVICE,
 				 name);
-	return place;
+	return topo;
 }
 
 /* Once only, so that `verbatim link` has the last word. */
-static void plug_in_spare(const struct vb_topology_port *place)
+static void plug_in_spare(const struct vb_topology_port *topo)
 {
-	if (!place->unplugged || vb_hub_subnet.spares_in_use >> place->node->index & 1)
+	if (!topo->unplugged || vb_hub_subnet.spares_in_use >> topo->node->index & 1)
 		return;
-	vb_hub_subnet.spares_in_use |= 1U << place->node->index;
-	vb_subnet_set_cable(vb_subnet_port(vb_hub_subnet.subnet, place), true);
+	vb_hub_subnet.spares_in_use |= 1U << topo->node->index;
+	vb_subnet_set_cable(vb_subnet_port(vb_hub_subnet.subnet, topo), true);
 	vb_work_run(false); /* the manager's sweep */
 }
 
@@ -174,7 +174,7 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 						     int file_fd, const struct vb_subnet_ops *ops,
 						     struct vb_topology_error *error)
 {
-	const struct vb_topology_port *place = NULL;
+	const struct vb_topology_port *topo = NULL;
 	uint64_t host_guid = 0;
 
 	vb_hub_subnet_reap();
@@ -183,19 +183,19 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 	vb_hub_subnet.users++;
 	if (!(vb_hub_subnet.subnet ? check(request, file_fd, &host_guid, error)
 				   : build(request, file_fd, ops, error)))
-		place = find_host(request->node,
-				  request->port_guid ? request->port_guid : host_guid, error);
-	if (place && request->adapter && place->guid != request->port_guid)
-		place = vb_topology_find_sibling(&vb_hub_subnet.topology, place, request->adapter,
-						 error);
-	if (!place) {
+		topo = find_host(request->node, request->port_guid ? request->port_guid : host_guid,
+				 error);
+	if (topo && request->adapter && topo->guid != request->port_guid)
+		topo = vb_topology_find_sibling(&vb_hub_subnet.topology, topo, request->adapter,
+						error);
+	if (!topo) {
 		vb_hub_subnet_release();
 		return NULL;
 	}
-	plug_in_spare(place);
+	plug_in_spare(topo);
 	vb_hub_subnet.keep |= request->keep;
 	vb_hub_subnet.recabled = false;
-	return place;
+	return topo;
 }
 
 void vb_hub_subnet_release(void)

@@ -106,7 +106,7 @@ static int judge(const struct host *host, const struct vb_subnet_reach *destinat
 			       ? -EACCES
 			       : -EHOSTUNREACH;
 	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
-	if (!peer || (!host_of(peer) && vb_hub_is_young()))
+	if (!peer || (!host_of(peer) && vb_hub_is_recovering()))
 		return 0;
 	return host_of(peer) && host_of(peer)->port == port ? 0 : -EHOSTUNREACH;
 }
@@ -205,12 +205,12 @@ static const struct vb_topology_port *acquire(struct vb_hub_member *member,
 	    request->has_file > message->fd_count)
 		return NULL;
 
-	const struct vb_topology_port *place = vb_hub_subnet_acquire(
+	const struct vb_topology_port *topo = vb_hub_subnet_acquire(
 		request, request->has_file ? message->fds[0] : -1, &ops, &error);
 
-	if (!place)
+	if (!topo)
 		refuse(member, &error);
-	return place;
+	return topo;
 }
 
 static int hold(struct vb_hub_member *member, struct vb_message *message)
@@ -266,10 +266,10 @@ static enum vb_subnet_obstacle obstacle_for(const struct host *host,
 	return VB_OBSTACLE_NONE;
 }
 
-static void welcome(struct host *host, const struct vb_subnet_request *request,
-		    const struct vb_topology_node *node, int shared_fd)
+static void send_port_info(struct host *host, const struct vb_subnet_request *request,
+			   const struct vb_topology_node *node, int shared_fd)
 {
-	struct vb_subnet_welcome body = {
+	struct vb_subnet_port_info body = {
 		.status = host->told,
 		.node_guid = node->guid,
 		.system_guid = node->system_guid,
@@ -307,9 +307,9 @@ static void detach(struct vb_hub_member *member)
 
 static int attach(struct vb_hub_member *member, const struct vb_message *message)
 {
-	const struct vb_topology_port *place = acquire(member, message);
+	const struct vb_topology_port *topo = acquire(member, message);
 
-	if (!place)
+	if (!topo)
 		return -EINVAL;
 	struct host *host = vb_alloc(sizeof(*host));
 	int shared_fd = host ? share_memory(host) : -ENOMEM;
@@ -322,14 +322,14 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	detach(member);
 	member->state[VB_SERVICE_SUBNET] = host;
 	host->member = member;
-	host->port = vb_subnet_port(vb_hub_subnet.subnet, place);
+	host->port = vb_subnet_port(vb_hub_subnet.subnet, topo);
 	vb_subnet_port_status(host->port, &host->told);
 	vb_list_append(&hosts, &host->link);
 	/* Its ID may have been that of a member on another port. */
 	for (struct vb_hash_node *node = vb_hash_find(&questions_by_peer, member->id); node;
 	     node = vb_hash_find_next(node))
 		reconsider(vb_container_of(node, struct question, by_peer));
-	welcome(host, message->body, place->node, shared_fd);
+	send_port_info(host, message->body, topo->node, shared_fd);
 	vb_close(&shared_fd);
 	return 0;
 }

@@ -155,8 +155,8 @@ static int mpa_reject(struct vb_conn *base, int reason, const void *private_data
 	return 0;
 }
 
-/* The goodbye may take a while, and the connection then lingers without an owner. */
-static void say_goodbye(struct vb_mpa_conn *conn)
+/* The teardown may take a while, and the connection then lingers without an owner. */
+static void tear_down(struct vb_mpa_conn *conn)
 {
 	if (vb_mpa_can(conn, VB_MPA_DO_REJECT))
 		mpa_reject(&conn->base, 0, NULL, 0);
@@ -177,7 +177,7 @@ static void mpa_destroy(struct vb_conn *base)
 	conn->orphaned = true;
 	vb_list_append(&vb_mpa_device(conn)->lingering, &conn->lingering_node);
 	if (!inherited)
-		say_goodbye(conn);
+		tear_down(conn);
 	if (inherited || !vb_mpa_can(conn, VB_MPA_TIMED_OUT))
 		vb_mpa_free(conn);
 }

@@ -22,7 +22,7 @@ struct vb_subnet_port *vb_named_port(struct vb_subnet_port *entry, uint32_t numb
 
 void vb_node_info_encode(struct vb_subnet_port *entry, uint8_t info[VB_NODE_INFO_LEN])
 {
-	const struct vb_topology_node *node = entry->node->place;
+	const struct vb_topology_node *node = entry->node->topo;
 
 	vb_field_set(info, VB_NI_BASE_VERSION, VB_MAD_BASE_VERSION);
 	vb_field_set(info, VB_NI_CLASS_VERSION, VB_SMP_CLASS_VERSION);
@@ -30,7 +30,7 @@ void vb_node_info_encode(struct vb_subnet_port *entry, uint8_t info[VB_NODE_INFO
 	vb_field_set(info, VB_NI_PORT_COUNT, node->port_count);
 	vb_field_set(info, VB_NI_SYSTEM_GUID, node->system_guid);
 	vb_field_set(info, VB_NI_NODE_GUID, node->guid);
-	vb_field_set(info, VB_NI_PORT_GUID, vb_end_port(entry)->place->guid);
+	vb_field_set(info, VB_NI_PORT_GUID, vb_end_port(entry)->topo->guid);
 	vb_field_set(info, VB_NI_PARTITION_CAP, VB_SUBNET_PKEYS);
 	vb_field_set(info, VB_NI_DEVICE_ID, node->device_id);
 	vb_field_set(info, VB_NI_LOCAL_PORT, entry->number);
@@ -39,7 +39,7 @@ void vb_node_info_encode(struct vb_subnet_port *entry, uint8_t info[VB_NODE_INFO
 
 void vb_node_description_encode(const struct vb_subnet_node *node, uint8_t text[VB_SMP_DATA_LEN])
 {
-	memcpy(text, node->place->description, VB_SMP_DATA_LEN);
+	memcpy(text, node->topo->description, VB_SMP_DATA_LEN);
 }
 
 static int access_node_info(struct vb_access *access)
@@ -77,7 +77,7 @@ static int access_sm_info(struct vb_access *access)
 {
 	const struct vb_subnet_port *port = vb_end_port(access->entry);
 
-	vb_field_set(access->answer, VB_SMI_GUID, port->place->guid);
+	vb_field_set(access->answer, VB_SMI_GUID, port->topo->guid);
 	if (port->manager == port) {
 		vb_field_set(access->answer, VB_SMI_STATE, VB_SM_STATE_MASTER);
 		vb_field_set(access->answer, VB_SMI_ACTIVITY,

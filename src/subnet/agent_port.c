@@ -103,7 +103,7 @@ static int set_port_info(struct vb_access *access, struct vb_subnet_port *port)
 {
 	const uint8_t *wanted = access->wanted;
 	uint64_t physical = vb_field_get(wanted, VB_PI_PHYSICAL_STATE);
-	bool has_link = port->number != 0 || port->node->place->enhanced_port0;
+	bool has_link = port->number != 0 || port->node->topo->enhanced_port0;
 	uint8_t info[VB_SMP_DATA_LEN];
 
 	memcpy(info, port->info, sizeof(info));
@@ -144,7 +144,7 @@ int vb_access_mellanox_port_info(struct vb_access *access)
 
 	if (!port)
 		return VB_MAD_STATUS_BAD_VALUE;
-	bool supported = port->place->speed == VB_SPEED_FDR10;
+	bool supported = port->topo->speed == VB_SPEED_FDR10;
 
 	vb_field_set(access->answer, VB_MELLANOX_FDR10_SUPPORTED, supported);
 	vb_field_set(access->answer, VB_MELLANOX_FDR10_ENABLED, supported);

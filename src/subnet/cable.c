@@ -33,7 +33,7 @@ static unsigned speeds_enabled(const struct vb_subnet_port *port)
 	unsigned speeds = vb_port_get(port, VB_PI_SPEED_ENABLED) |
 			  vb_port_get(port, VB_PI_EXTENDED_SPEED_ENABLED) << EXTENDED_SPEED_SHIFT;
 
-	if (port->place->speed == VB_SPEED_FDR10 && (speeds & VB_SPEED_QDR))
+	if (port->topo->speed == VB_SPEED_FDR10 && (speeds & VB_SPEED_QDR))
 		speeds |= VB_SPEED_FDR10;
 	/* So that a tool that knows nothing of XDR can still slow a link. */
 	if (speeds & VB_SPEED_NDR)
@@ -62,12 +62,12 @@ static void set_down(struct vb_subnet_port *port)
 
 void vb_link_power_on(struct vb_subnet_port *port)
 {
-	const struct vb_topology_port *place = port->place;
-	unsigned speeds = place->speed * 2U - 1;
+	const struct vb_topology_port *topo = port->topo;
+	unsigned speeds = topo->speed * 2U - 1;
 	unsigned extended = (speeds & EXTENDED_SPEEDS) >> EXTENDED_SPEED_SHIFT;
 
-	vb_port_set(port, VB_PI_WIDTH_SUPPORTED, widths_up_to(place->width));
-	vb_port_set(port, VB_PI_WIDTH_ENABLED, widths_up_to(place->width));
+	vb_port_set(port, VB_PI_WIDTH_SUPPORTED, widths_up_to(topo->width));
+	vb_port_set(port, VB_PI_WIDTH_ENABLED, widths_up_to(topo->width));
 	vb_port_set(port, VB_PI_SPEED_SUPPORTED, speeds & PLAIN_SPEEDS);
 	vb_port_set(port, VB_PI_SPEED_ENABLED, speeds & PLAIN_SPEEDS);
 	vb_port_set(port, VB_PI_EXTENDED_SPEED_SUPPORTED, extended);
@@ -75,10 +75,10 @@ void vb_link_power_on(struct vb_subnet_port *port)
 	vb_port_set(port, VB_PI_EXTENDED_SPEED2_SUPPORTED, speeds >> EXTENDED_SPEED2_SHIFT);
 	vb_port_set(port, VB_PI_EXTENDED_SPEED2_ENABLED, speeds >> EXTENDED_SPEED2_SHIFT);
 	vb_port_set(port, VB_PI_DOWN_DEFAULT, VB_PHYSICAL_POLLING);
-	set_up(port, place->width, place->speed);
-	if (port->number == 0 && !place->node->enhanced_port0)
+	set_up(port, topo->width, topo->speed);
+	if (port->number == 0 && !topo->node->enhanced_port0)
 		vb_port_set(port, VB_PI_STATE, VB_LINK_ACTIVE);
-	port->unplugged = place->unplugged;
+	port->unplugged = topo->unplugged;
 	if (port->number != 0 && (!port->peer || port->unplugged))
 		set_down(port);
 }

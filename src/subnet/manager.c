@@ -88,7 +88,7 @@ static void assign_lids(struct vb_manager *manager)
 			vb_port_set(port, VB_PI_LID, 0);
 	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));)
 		if (port->manager && !vb_port_lid(port))
-			claim_lids(manager, port, port->place->lid, port->place->lmc);
+			claim_lids(manager, port, port->topo->lid, port->topo->lmc);
 	for (struct vb_subnet_port *port = NULL; (port = vb_subnet_next_port(subnet, port));)
 		while (port->manager && !vb_port_lid(port) && next < VB_LID_MULTICAST)
 			claim_lids(manager, port, next++, 0);

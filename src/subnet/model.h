@@ -35,7 +35,7 @@ enum vb_counter {
 struct vb_subnet_port {
 	struct vb_subnet_node *node;
 	struct vb_subnet_port *peer; /* whether or not the link is up */
-	const struct vb_topology_port *place;
+	const struct vb_topology_port *topo;
 	struct vb_subnet_port *manager; /* where the built-in one that reaches this port runs */
 	struct vb_hash_node by_guid;
 	uint64_t lease_end; /* of its M_Key protection; 0 while the lease does not run */
@@ -54,7 +54,7 @@ struct vb_subnet_port {
 
 struct vb_subnet_node {
 	struct vb_subnet *subnet;
-	const struct vb_topology_node *place;
+	const struct vb_topology_node *topo;
 	bool is_switch;
 	uint8_t port_count;
 	uint32_t linear_size;

@@ -178,9 +178,9 @@ static void carry(struct vb_subnet *subnet, struct packet *packet)
 	while (travel(&at, packet)) {
 		int status = serve(&at);
 
-		if (status == VB_AGENT_NOT_MINE && at.port->node->place->type == VB_NODE_ADAPTER) {
+		if (status == VB_AGENT_NOT_MINE && at.port->node->topo->type == VB_NODE_ADAPTER) {
 			vb_subnet_announce(subnet);
-			subnet->ops->deliver(subnet->owner, at.port->place->guid, packet->qpn,
+			subnet->ops->deliver(subnet->owner, at.port->topo->guid, packet->qpn,
 					     &at.from, packet->mad);
 			break;
 		}

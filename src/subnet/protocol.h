@@ -16,8 +16,8 @@ enum vb_subnet_message {
 	 * Both send a vb_subnet_request, and a sealed memfd with the topology if `has_file`.
 	 * HOLD may add a pidfd, and the subnet then lasts at least as long as that process. Its
 	 * status is 1 if the subnet is the default one.
-	 * ATTACH is answered with a vb_subnet_welcome, and memfds of a vb_subnet_shared and of the
-	 * topology.
+	 * ATTACH is answered with a vb_subnet_port_info, and memfds of a vb_subnet_shared and of
+	 * the topology.
 	 */
 	VB_SUBNET_HOLD,
 	VB_SUBNET_ATTACH,
@@ -51,7 +51,7 @@ enum vb_subnet_obstacle {
 	VB_OBSTACLE_COUNT,
 };
 
-struct vb_subnet_welcome {
+struct vb_subnet_port_info {
 	struct vb_subnet_port_status status;
 	uint64_t node_guid;
 	uint64_t system_guid;

@@ -56,7 +56,7 @@ static void add_edges(struct graph *graph)
 
 			if (vb_port_is_up(exit) && exit->peer->node->is_switch)
 				graph->edges[count++] = (struct edge){
-					graph->vertex_of[exit->peer->node->place->index], (uint8_t)i
+					graph->vertex_of[exit->peer->node->topo->index], (uint8_t)i
 				};
 		}
 		graph->vertices[v + 1].first_edge = count;

@@ -10,9 +10,9 @@
 
 static void init_end_port(struct vb_subnet_port *port)
 {
-	bool adapter = port->node->place->type == VB_NODE_ADAPTER;
+	bool adapter = port->node->topo->type == VB_NODE_ADAPTER;
 
-	vb_put_be64(port->guids, port->place->guid);
+	vb_put_be64(port->guids, port->topo->guid);
 	vb_port_set(port, VB_PI_GID_PREFIX, VB_GID_PREFIX_DEFAULT);
 	vb_port_set(port, VB_PI_CAPABILITIES,
 		    END_PORT_CAPABILITIES | (adapter ? VB_CAP_CM | VB_CAP_REREGISTER : 0));
@@ -21,13 +21,13 @@ static void init_end_port(struct vb_subnet_port *port)
 			    VB_CAP2_XDR);
 	vb_port_set(port, VB_PI_GUID_CAP, VB_SUBNET_GUIDS);
 	vb_port_set(port, VB_PI_RESPONSE_TIME, VB_SUBNET_LIFETIME);
-	vb_hash_insert(&port->node->subnet->ports_by_guid, &port->by_guid, port->place->guid);
+	vb_hash_insert(&port->node->subnet->ports_by_guid, &port->by_guid, port->topo->guid);
 }
 
 static void init_port(struct vb_subnet *subnet, struct vb_subnet_port *port)
 {
-	if (port->place->peer)
-		port->peer = vb_subnet_port(subnet, port->place->peer);
+	if (port->topo->peer)
+		port->peer = vb_subnet_port(subnet, port->topo->peer);
 	vb_put_be16(port->pkeys, VB_PKEY_DEFAULT);
 	vb_port_set(port, VB_PI_MTU_CAP, VB_SUBNET_MTU);
 	vb_port_set(port, VB_PI_NEIGHBOR_MTU, VB_SUBNET_MTU);
@@ -35,7 +35,7 @@ static void init_port(struct vb_subnet *subnet, struct vb_subnet_port *port)
 	vb_port_set(port, VB_PI_OPERATIONAL_VLS, VL_CAP);
 	vb_port_set(port, VB_PI_ARBITRATION_HIGH_CAP, VB_SUBNET_ARBITRATION_ENTRIES);
 	vb_port_set(port, VB_PI_ARBITRATION_LOW_CAP, VB_SUBNET_ARBITRATION_ENTRIES);
-	if (vb_topology_is_end_port(port->place))
+	if (vb_topology_is_end_port(port->topo))
 		init_end_port(port);
 	vb_link_power_on(port);
 }
@@ -50,24 +50,24 @@ static void init_switch_info(struct vb_subnet_node *node)
 	vb_field_set(info, VB_SI_ENFORCEMENT_CAP, VB_SUBNET_PKEYS);
 	vb_field_set(info, VB_SI_CAN_ENFORCE_INBOUND, 1);
 	vb_field_set(info, VB_SI_CAN_ENFORCE_OUTBOUND, 1);
-	vb_field_set(info, VB_SI_ENHANCED_PORT0, node->place->enhanced_port0);
+	vb_field_set(info, VB_SI_ENHANCED_PORT0, node->topo->enhanced_port0);
 }
 
 static struct vb_subnet_node *create_node(struct vb_subnet *subnet,
-					  const struct vb_topology_node *place)
+					  const struct vb_topology_node *topo)
 {
 	struct vb_subnet_node *node =
-		vb_alloc(sizeof(*node) + (place->port_count + 1U) * sizeof(node->ports[0]));
+		vb_alloc(sizeof(*node) + (topo->port_count + 1U) * sizeof(node->ports[0]));
 
 	if (!node)
 		return NULL;
 	node->subnet = subnet;
-	node->place = place;
-	node->is_switch = place->type == VB_NODE_SWITCH;
-	node->port_count = place->port_count;
+	node->topo = topo;
+	node->is_switch = topo->type == VB_NODE_SWITCH;
+	node->port_count = topo->port_count;
 	for (unsigned i = 0; i <= node->port_count; i++) {
 		node->ports[i].node = node;
-		node->ports[i].place = &place->ports[i];
+		node->ports[i].topo = &topo->ports[i];
 		node->ports[i].number = (uint8_t)i;
 	}
 	if (node->is_switch)
@@ -151,10 +151,9 @@ void vb_subnet_announce(struct vb_subnet *subnet)
 	subnet->ops->changed(subnet->owner);
 }
 
-struct vb_subnet_port *vb_subnet_port(struct vb_subnet *subnet,
-				      const struct vb_topology_port *place)
+struct vb_subnet_port *vb_subnet_port(struct vb_subnet *subnet, const struct vb_topology_port *topo)
 {
-	return &subnet->nodes[place->node->index]->ports[place->number];
+	return &subnet->nodes[topo->node->index]->ports[topo->number];
 }
 
 struct vb_subnet_port *vb_subnet_find_guid(struct vb_subnet *subnet, uint64_t guid)
@@ -172,7 +171,7 @@ struct vb_subnet_port *vb_subnet_next_port(struct vb_subnet *subnet, struct vb_s
 {
 	if (port && port->number < port->node->port_count)
 		return port + 1;
-	uint32_t next = port ? port->node->place->index + 1 : 0;
+	uint32_t next = port ? port->node->topo->index + 1 : 0;
 
 	if (next == subnet->node_count)
 		return NULL;
@@ -182,13 +181,13 @@ struct vb_subnet_port *vb_subnet_next_port(struct vb_subnet *subnet, struct vb_s
 void vb_port_gid(const struct vb_subnet_port *port, uint8_t gid[16])
 {
 	vb_put_be64(gid, vb_port_get(port, VB_PI_GID_PREFIX));
-	vb_put_be64(gid + 8, port->place->guid);
+	vb_put_be64(gid + 8, port->topo->guid);
 }
 
 void vb_subnet_port_status(const struct vb_subnet_port *port, struct vb_subnet_port_status *status)
 {
 	*status = (struct vb_subnet_port_status){
-		.guid = port->place->guid,
+		.guid = port->topo->guid,
 		.gid_prefix = vb_port_get(port, VB_PI_GID_PREFIX),
 		.capabilities = vb_port_get(port, VB_PI_CAPABILITIES),
 		.reregistrations = port->reregistrations,

@@ -56,7 +56,7 @@ struct vb_subnet *vb_subnet_create(const struct vb_topology *topology, bool mana
 void vb_subnet_destroy(struct vb_subnet *subnet);
 
 struct vb_subnet_port *vb_subnet_port(struct vb_subnet *subnet,
-				      const struct vb_topology_port *place);
+				      const struct vb_topology_port *topo);
 struct vb_subnet_port *vb_subnet_find_guid(struct vb_subnet *subnet, uint64_t guid);
 void vb_subnet_port_status(const struct vb_subnet_port *port, struct vb_subnet_port_status *status);
 

@@ -66,7 +66,7 @@ static void raise_trap(struct vb_subnet_port *port, enum vb_trap number, enum vb
 		return;
 	vb_field_set(notice, VB_NOTICE_GENERIC, 1);
 	vb_field_set(notice, VB_NOTICE_TYPE, type);
-	vb_field_set(notice, VB_NOTICE_PRODUCER, port->node->place->type);
+	vb_field_set(notice, VB_NOTICE_PRODUCER, port->node->topo->type);
 	vb_field_set(notice, VB_NOTICE_TRAP, number);
 	vb_field_set(notice, VB_NOTICE_ISSUER_LID, vb_port_lid(port));
 	memcpy(trap->notice, notice, sizeof(trap->notice));

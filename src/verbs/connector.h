@@ -116,8 +116,9 @@ struct vb_connector_ops {
 	int (*create)(struct vb_connector *connector, enum vb_port_space space,
 		      enum ibv_qp_type qp_type, struct vb_conn **conn);
 	/*
-	 * In any state, and no event follows. The peer gets the goodbye that the state calls for;
-	 * a listener's requests already handed up live on. An inherited one is only freed.
+	 * In any state, and no event follows. The peer gets the teardown message that the state
+	 * calls for; a listener's requests already handed up live on. An inherited one is only
+	 * freed.
 	 */
 	void (*destroy)(struct vb_conn *conn);
 

@@ -33,7 +33,7 @@ enum action {
 	SEND_EXAMPLE = VB_SERVICE_COUNT,
 	COME_FROM_NETWORK,
 	WRITE_FILE, /* which goes with the next message */
-	WRITE_LEDGER,
+	WRITE_TABLE,
 	GREET,
 	LEAVE,
 	ACTIONS,
@@ -134,18 +134,18 @@ static void write_file(const void *bytes, size_t len)
 }
 
 /* One connection in the given state, with the next member. */
-static void write_ledger(unsigned int member, uint8_t state, const uint8_t *changes, size_t len)
+static void write_table(unsigned int member, uint8_t state, const uint8_t *changes, size_t len)
 {
 	const struct vb_cm_record record = { .state = state % VB_CM_STATE_COUNT,
 					     .local_id = (member + 1) << VB_CM_OWNER_SHIFT,
 					     .remote_id = (member + 2) << VB_CM_OWNER_SHIFT,
 					     .peer = hub_rig_own_port };
-	uint8_t ledger[offsetof(struct vb_cm_ledger, records) + sizeof(record)] = { 0 };
+	uint8_t table[offsetof(struct vb_cm_table, records) + sizeof(record)] = { 0 };
 
-	memcpy(ledger + offsetof(struct vb_cm_ledger, used), &(uint32_t){ 1 }, sizeof(uint32_t));
-	memcpy(ledger + offsetof(struct vb_cm_ledger, records), &record, sizeof(record));
-	change(ledger, sizeof(ledger), changes, len);
-	write_file(ledger, sizeof(ledger));
+	memcpy(table + offsetof(struct vb_cm_table, used), &(uint32_t){ 1 }, sizeof(uint32_t));
+	memcpy(table + offsetof(struct vb_cm_table, records), &record, sizeof(record));
+	change(table, sizeof(table), changes, len);
+	write_file(table, sizeof(table));
 }
 
 static struct vb_cm_datagram example_datagram(unsigned int number, const uint8_t *changes,
@@ -203,8 +203,8 @@ static void take_step(const uint8_t *step, const uint8_t *body, size_t len)
 					       datagram.mad, VB_MAD_LEN);
 	} else if (action == WRITE_FILE) {
 		write_file(body, len);
-	} else if (action == WRITE_LEDGER) {
-		write_ledger(member, type, body, len);
+	} else if (action == WRITE_TABLE) {
+		write_table(member, type, body, len);
 	} else if (action == GREET) {
 		greet(body, len);
 	} else {

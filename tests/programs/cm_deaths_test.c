@@ -296,7 +296,7 @@ static void expect_all_closed(void)
 
 static void every_connection_of_a_dead_process_had_its_own_port_and_is_closed(void **state)
 {
-	/* It takes seconds, and goodbyes go the same way with and without --wire. */
+	/* It takes seconds, and teardown messages go the same way with and without --wire. */
 	serve(connect_many, getenv("VERBATIM_WIRE") ? MANY : MORE_THAN_A_MAILBOX);
 	kill_child();
 	expect_all_closed();
@@ -311,7 +311,7 @@ static void connect_many_and_exit(void)
 	_exit(0);
 }
 
-static void goodbyes_survive_an_exit_while_the_hub_is_slow(void **state)
+static void teardowns_survive_an_exit_while_the_hub_is_slow(void **state)
 {
 	pid_t hub;
 
@@ -363,7 +363,7 @@ int main(void)
 		TEST(a_dead_server_rejects_the_request),
 		TEST(a_dead_peer_releases_its_held_drep),
 		TEST(every_connection_of_a_dead_process_had_its_own_port_and_is_closed),
-		TEST(goodbyes_survive_an_exit_while_the_hub_is_slow),
+		TEST(teardowns_survive_an_exit_while_the_hub_is_slow),
 		TEST(a_peer_that_dies_unknown_to_a_new_hub_is_noticed),
 		TEST(a_request_whose_sender_dies_with_the_hub_is_rejected),
 	};

@@ -125,7 +125,7 @@ static void a_busy_listener_still_serves_others(void **state)
 	expect_bounded(server.pid, before, LISTENER_GROWTH_KIB);
 }
 
-/* The goodbye of a destroyed ID is sent once, so the hub must keep room for it. */
+/* The teardown message of a destroyed ID is sent once, so the hub must keep room for it. */
 static void a_stopped_listener_loses_nothing_of_others(void **state)
 {
 	struct cm_pair *pair = *state;

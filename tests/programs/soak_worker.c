@@ -36,7 +36,7 @@ enum {
 	CALLS = 4,
 	SLOTS = 96,
 	AREA_WORDS = 8192,
-	SILENCE_S = 20, /* a goodbye is sent once, and may be among the lost packets */
+	SILENCE_S = 20, /* a teardown message is sent once, and may be among the lost packets */
 	HANG_S = 60,
 	POLLS_IN_A_ROW = 200,
 	ACK_TIMEOUT = 13,

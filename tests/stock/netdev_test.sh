@@ -113,7 +113,7 @@ across 10.5.0.1 7004
 across fd05::1 7005
 await_traffic client2 client3
 
-echo "The hub says goodbye across the network for a process that is killed."
+echo "The hub disconnects across the network for a process that is killed."
 stop client2 KILL
 await_output server2 DISCONNECT
 stop client3 KILL

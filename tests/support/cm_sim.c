@@ -50,8 +50,8 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	struct cm_node *from = vb_container_of(port, struct cm_node, port);
 	unsigned int position = cm_sim.sent++;
 
-	if (from->cm.ledger)
-		cm_sim.ledger_state = from->cm.ledger->records[0].state;
+	if (from->cm.table)
+		cm_sim.table_state = from->cm.table->records[0].state;
 	if (position < CM_SIM_LOG_LEN)
 		memcpy(cm_sim.log[position], mad, VB_MAD_LEN);
 	if (is_lost(mad, position))
@@ -78,13 +78,13 @@ static int join(struct vb_cm *cm)
 	return 0;
 }
 
-static int open_ledger(struct vb_cm *cm)
+static int open_table(struct vb_cm *cm)
 {
-	static struct vb_cm_ledger ledgers[CM_SIM_NODES];
+	static struct vb_cm_table tables[CM_SIM_NODES];
 
-	cm->ledger = &ledgers[node_of(cm) - cm_sim.nodes];
-	cm->ledger->capacity = VB_CM_MAX_CONNECTIONS;
-	cm->ledger->used = cm->ledger->first_free = 0;
+	cm->table = &tables[node_of(cm) - cm_sim.nodes];
+	cm->table->capacity = VB_CM_MAX_CONNECTIONS;
+	cm->table->used = cm->table->first_free = 0;
 	return 0;
 }
 
@@ -135,7 +135,7 @@ void cm_sim_start(bool infiniband)
 {
 	static const struct vb_mad_port_ops port_ops = { .transmit = transmit };
 	static const struct vb_cm_host host = { .join = join,
-						.open_ledger = open_ledger,
+						.open_table = open_table,
 						.claim = claim,
 						.renew = ignore_binding,
 						.release = ignore_binding,
@@ -207,8 +207,8 @@ bool cm_sim_at_rest(void)
 		if (cm->by_id.count || cm->by_remote_id.count || cm->by_remote_qpn.count ||
 		    cm->orphan_count)
 			return false;
-		for (uint32_t n = 0; cm->ledger && n < cm->ledger->used; n++)
-			if (cm->ledger->records[n].state != VB_CM_IDLE)
+		for (uint32_t n = 0; cm->table && n < cm->table->used; n++)
+			if (cm->table->records[n].state != VB_CM_IDLE)
 				return false;
 	}
 	return true;

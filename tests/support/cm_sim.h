@@ -23,7 +23,7 @@ struct cm_sim {
 	/* Every datagram sent since cm_sim_clear_log, lost or not; the log keeps the first ones. */
 	unsigned int sent;
 	uint8_t log[CM_SIM_LOG_LEN][VB_MAD_LEN];
-	uint32_t ledger_state; /* of the sender's first entry, as the last datagram left */
+	uint32_t table_state; /* of the sender's first entry, as the last datagram left */
 
 	/* For the test to set: datagrams to lose, by position (bit n is the nth) or by CM kind. */
 	uint64_t lose_positions;

@@ -71,7 +71,7 @@ bool vb_hub_accepts_proof(int fd)
 	return true;
 }
 
-int vb_hub_door(void)
+int vb_hub_join_socket(void)
 {
 	return STDERR_FILENO;
 }

@@ -66,12 +66,12 @@ static void a_request_that_finds_no_memory_is_tried_again(void **state)
 	expect_last(&server, VB_CONN_REQUEST, 0);
 }
 
-static void a_request_that_finds_the_ledger_full_is_tried_again(void **state)
+static void a_request_that_finds_the_table_full_is_tried_again(void **state)
 {
 	const struct vb_conn_params other_qp = { .qpn = CLIENT_QPN + 1 };
 
 	pair_request();
-	server_node->cm.ledger->capacity = 1;
+	server_node->cm.table->capacity = 1;
 	cm_party_resolve(&second_client, client_node, server_node, IBV_QPT_RC);
 	cm_sim_deliver();
 	assert_int_equal(CM_CALL(&second_client, connect, &other_qp), 0);
@@ -103,7 +103,7 @@ static void a_flood_of_rejected_requests_uses_bounded_memory(void **state)
 	}
 	assert_int_equal(listener.seen[VB_CONN_REQUEST], 12001);
 	assert_int_equal(server_node->cm.by_id.count, 8192);
-	assert_int_equal(server_node->cm.ledger->used, 1);
+	assert_int_equal(server_node->cm.table->used, 1);
 }
 
 int main(void)
@@ -114,7 +114,7 @@ int main(void)
 		PAIR_TEST(a_refused_request_that_is_withdrawn_stays_away),
 		PAIR_TEST(a_refused_request_is_not_kept_for_the_next_listener),
 		PAIR_TEST(a_request_that_finds_no_memory_is_tried_again),
-		PAIR_TEST(a_request_that_finds_the_ledger_full_is_tried_again),
+		PAIR_TEST(a_request_that_finds_the_table_full_is_tried_again),
 		PAIR_TEST(a_flood_of_rejected_requests_uses_bounded_memory),
 	};
 

@@ -117,7 +117,7 @@ static const struct ending {
 	{ disconnect_client, &server, &client, VB_CONN_CLOSED, 0 },
 };
 
-static void destroying_says_one_goodbye_at_any_stage(void **state)
+static void destroying_sends_one_teardown_at_any_stage(void **state)
 {
 	for (const struct ending *ending = endings; ending < endings + VB_COUNT(endings);
 	     ending++) {
@@ -134,22 +134,22 @@ static void destroying_says_one_goodbye_at_any_stage(void **state)
 	}
 }
 
-static void the_ledger_holds_the_same_goodbye(void **state)
+static void the_table_holds_the_same_teardown(void **state)
 {
 	for (const struct ending *ending = endings; ending < endings + VB_COUNT(endings);
 	     ending++) {
 		const struct cm_node *node = ending->leaver == &client ? client_node : server_node;
-		struct vb_cm_message goodbye;
+		struct vb_cm_message teardown;
 		uint8_t mad[VB_MAD_LEN];
 
 		ending->reach();
-		assert_true(vb_cm_goodbye(&goodbye, &node->cm.ledger->records[0]));
-		vb_cm_encode(&goodbye, mad);
+		assert_true(vb_cm_teardown_message(&teardown, &node->cm.table->records[0]));
+		vb_cm_encode(&teardown, mad);
 		cm_sim_clear_log();
 		cm_party_destroy(ending->leaver);
 		assert_memory_equal(cm_sim.log[0], mad, VB_MAD_LEN);
-		assert_int_not_equal(cm_sim.ledger_state, VB_CM_IDLE); /* had it been killed then */
-		assert_false(vb_cm_goodbye(&goodbye, &node->cm.ledger->records[0]));
+		assert_int_not_equal(cm_sim.table_state, VB_CM_IDLE); /* had it been killed then */
+		assert_false(vb_cm_teardown_message(&teardown, &node->cm.table->records[0]));
 		assert_int_equal(pair_stop(state), 0);
 		pair_start(state);
 	}
@@ -185,8 +185,8 @@ int main(void)
 		PAIR_TEST(a_dreq_in_timewait_or_for_nobody_is_answered_at_once),
 		PAIR_TEST(a_dreq_from_a_stranger_or_for_another_qp_closes_nothing),
 		PAIR_TEST(disconnecting_allocates_nothing),
-		PAIR_TEST(destroying_says_one_goodbye_at_any_stage),
-		PAIR_TEST(the_ledger_holds_the_same_goodbye),
+		PAIR_TEST(destroying_sends_one_teardown_at_any_stage),
+		PAIR_TEST(the_table_holds_the_same_teardown),
 		PAIR_TEST(destroying_cancels_a_dreq),
 		PAIR_TEST(a_forked_child_says_nothing),
 	};

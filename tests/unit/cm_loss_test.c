@@ -153,7 +153,8 @@ static void seeded_faults_change_nothing(void **state)
 	}
 }
 
-/* A goodbye is sent once, so its loss may leave the survivor connected, but never half-way. */
+/* A teardown message is sent once, so its loss may leave the survivor connected, but never
+ * half-way. */
 static void either_side_may_vanish_at_any_time_under_heavy_loss(void **state)
 {
 	(void)state;

@@ -324,7 +324,7 @@ static void completed_sends_survive_any_departure(void **state)
 	}
 }
 
-static void destroying_says_goodbye(void **state)
+static void destroying_closes_the_connection(void **state)
 {
 	rig_connect();
 	side_post_recv(client, side_sge(client, 0, 8));
@@ -387,7 +387,7 @@ int main(void)
 		PEER_TEST(a_dead_peers_last_data_is_delivered),
 		PEER_TEST(leaving_rts_by_force_resets),
 		PEER_TEST(completed_sends_survive_any_departure),
-		PEER_TEST(destroying_says_goodbye),
+		PEER_TEST(destroying_closes_the_connection),
 		PEER_TEST(sqd_without_a_connection_just_flushes),
 		PEER_TEST(a_forked_child_cannot_close_our_connection),
 	};

@@ -1,4 +1,4 @@
-#include "fabric/place.h"
+#include "fabric/rendezvous.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -21,22 +21,23 @@ struct unix_name {
 	socklen_t len;
 };
 
-int vb_place_init(struct vb_place *place)
+int vb_rendezvous_init(struct vb_rendezvous *rendezvous)
 {
 	const char *name = vb_setting_text(VB_SET_FABRIC);
 
-	place->is_folder = strchr(name, '/') != NULL;
-	place->uid = geteuid();
-	size_t len = (size_t)snprintf(place->name, sizeof(place->name), "%s", name);
-	return len > (place->is_folder ? PATH_MAX - 1 : VB_MAX_FABRIC_NAME) ? -ENAMETOOLONG : 0;
+	rendezvous->is_folder = strchr(name, '/') != NULL;
+	rendezvous->uid = geteuid();
+	size_t len = (size_t)snprintf(rendezvous->name, sizeof(rendezvous->name), "%s", name);
+	return len > (rendezvous->is_folder ? PATH_MAX - 1 : VB_MAX_FABRIC_NAME) ? -ENAMETOOLONG
+										 : 0;
 }
 
-static struct unix_name abstract_name(const struct vb_place *place, uint32_t id)
+static struct unix_name abstract_name(const struct vb_rendezvous *rendezvous, uint32_t id)
 {
 	struct unix_name name = { .address.sun_family = AF_UNIX };
 	int len = snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
-			   "verbatim/%s/%u/%.*s/%u", vb_build_id, place->uid, VB_MAX_FABRIC_NAME,
-			   place->name, id);
+			   "verbatim/%s/%u/%.*s/%u", vb_build_id, rendezvous->uid,
+			   VB_MAX_FABRIC_NAME, rendezvous->name, id);
 
 	name.len = offsetof(struct sockaddr_un, sun_path) + 1 + len;
 	return name;
@@ -74,19 +75,20 @@ static int listening_socket(const struct unix_name *name)
 	return fd < 0 ? fd : unless_failed(fd, vb_sys(SYS_listen, fd, SOMAXCONN));
 }
 
-int vb_place_open_folder(const struct vb_place *place)
+int vb_rendezvous_open_folder(const struct vb_rendezvous *rendezvous)
 {
-	return (int)vb_sys(SYS_openat, AT_FDCWD, place->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return (int)vb_sys(SYS_openat, AT_FDCWD, rendezvous->name,
+			   O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static int connect_in_folder(const struct vb_place *place)
+static int connect_in_folder(const struct vb_rendezvous *rendezvous)
 {
 	struct unix_name name;
-	int folder = vb_place_open_folder(place);
+	int folder = vb_rendezvous_open_folder(rendezvous);
 
 	if (folder < 0)
 		return folder;
-	if (!file_name(&name, place->name)) {
+	if (!file_name(&name, rendezvous->name)) {
 		char alias[32];
 
 		(void)snprintf(alias, sizeof(alias), "/proc/self/fd/%d", folder);
@@ -97,12 +99,12 @@ static int connect_in_folder(const struct vb_place *place)
 	return fd == -ENOENT ? -ECONNREFUSED : fd;
 }
 
-int vb_place_connect(const struct vb_place *place)
+int vb_rendezvous_connect(const struct vb_rendezvous *rendezvous)
 {
-	if (place->is_folder)
-		return connect_in_folder(place);
+	if (rendezvous->is_folder)
+		return connect_in_folder(rendezvous);
 
-	struct unix_name name = abstract_name(place, HUB_ID);
+	struct unix_name name = abstract_name(rendezvous, HUB_ID);
 	struct ucred hub = { .uid = (uid_t)-1 };
 	socklen_t size = sizeof(hub);
 	int fd = unix_socket(SOCK_SEQPACKET, SYS_connect, &name);
@@ -110,7 +112,7 @@ int vb_place_connect(const struct vb_place *place)
 	if (fd < 0)
 		return fd;
 	vb_sys(SYS_getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &hub, &size);
-	return unless_failed(fd, hub.uid == place->uid ? 0 : -EPERM);
+	return unless_failed(fd, hub.uid == rendezvous->uid ? 0 : -EPERM);
 }
 
 /* Whatever could keep the hub from binding is tried here, where a failure can be reported. */
@@ -126,37 +128,38 @@ static long prepare_folder(int folder)
 	return vb_sys(SYS_faccessat, folder, ".", W_OK);
 }
 
-int vb_place_take_seat(const struct vb_place *place)
+int vb_rendezvous_take_hub_lock(const struct vb_rendezvous *rendezvous)
 {
-	if (place->is_folder) {
-		int folder = vb_place_open_folder(place);
+	if (rendezvous->is_folder) {
+		int folder = vb_rendezvous_open_folder(rendezvous);
 
 		return folder < 0 ? folder : unless_failed(folder, prepare_folder(folder));
 	}
-	struct unix_name name = abstract_name(place, HUB_ID);
+	struct unix_name name = abstract_name(rendezvous, HUB_ID);
 	return listening_socket(&name);
 }
 
-int vb_place_claim(const struct vb_place *place, uint32_t id)
+int vb_rendezvous_claim(const struct vb_rendezvous *rendezvous, uint32_t id)
 {
-	if (place->is_folder) {
+	if (rendezvous->is_folder) {
 		struct flock lock = { .l_type = F_RDLCK, .l_start = id, .l_len = 1 };
-		int fd = vb_place_open_folder(place);
+		int fd = vb_rendezvous_open_folder(rendezvous);
 
 		return fd < 0 ? fd : unless_failed(fd, vb_sys(SYS_fcntl, fd, F_OFD_SETLK, &lock));
 	}
-	struct unix_name name = abstract_name(place, id);
+	struct unix_name name = abstract_name(rendezvous, id);
 	return unix_socket(SOCK_DGRAM, SYS_bind, &name);
 }
 
-bool vb_place_is_claimed(const struct vb_place *place, int seat, uint32_t id)
+bool vb_rendezvous_is_claimed(const struct vb_rendezvous *rendezvous, int hub_lock, uint32_t id)
 {
-	if (place->is_folder) {
+	if (rendezvous->is_folder) {
 		struct flock lock = { .l_type = F_WRLCK, .l_start = id, .l_len = 1 };
 
-		return vb_sys(SYS_fcntl, seat, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+		return vb_sys(SYS_fcntl, hub_lock, F_OFD_GETLK, &lock) == 0 &&
+		       lock.l_type != F_UNLCK;
 	}
-	struct unix_name name = abstract_name(place, id);
+	struct unix_name name = abstract_name(rendezvous, id);
 	int fd = unix_socket(SOCK_DGRAM, SYS_connect, &name);
 	bool claimed = fd >= 0;
 
@@ -165,23 +168,23 @@ bool vb_place_is_claimed(const struct vb_place *place, int seat, uint32_t id)
 }
 
 /* Reaching the socket takes only the right to enter the folder, and so does O_PATH. */
-bool vb_place_is_opened_by(int seat, int fd)
+bool vb_rendezvous_is_opened_by(int hub_lock, int fd)
 {
 	long flags = vb_sys(SYS_fcntl, fd, F_GETFL);
 	struct stat ours = { 0 }, theirs = { 0 };
 
-	return flags >= 0 && !(flags & O_PATH) && !vb_sys(SYS_fstat, seat, &ours) &&
+	return flags >= 0 && !(flags & O_PATH) && !vb_sys(SYS_fstat, hub_lock, &ours) &&
 	       !vb_sys(SYS_fstat, fd, &theirs) && ours.st_dev == theirs.st_dev &&
 	       ours.st_ino == theirs.st_ino;
 }
 
-int vb_place_listen(const struct vb_place *place, int seat)
+int vb_rendezvous_listen(const struct vb_rendezvous *rendezvous, int hub_lock)
 {
 	struct unix_name name;
 
-	if (!place->is_folder)
-		return seat;
-	long err = vb_sys(SYS_fchdir, seat);
+	if (!rendezvous->is_folder)
+		return hub_lock;
+	long err = vb_sys(SYS_fchdir, hub_lock);
 	if (err)
 		return (int)err;
 	/* The folder's permissions decide who may join, not the socket's. */
@@ -190,8 +193,8 @@ int vb_place_listen(const struct vb_place *place, int seat)
 	return listening_socket(&name);
 }
 
-void vb_place_vacate(const struct vb_place *place)
+void vb_rendezvous_vacate(const struct vb_rendezvous *rendezvous)
 {
-	if (place->is_folder)
+	if (rendezvous->is_folder)
 		vb_sys(SYS_unlinkat, AT_FDCWD, SOCKET_FILE, 0);
 }

@@ -1,6 +1,7 @@
 /*
- * Requests that found a backlog full. One of each sender waits here, and is offered again ahead of
- * every later request, so that a flood cannot take each place as it comes free.
+ * The overflow queue, for requests that found a backlog full. One of each sender waits here, and is
+ * offered again ahead of every later request, so that a flood cannot take each slot as it comes
+ * free.
  */
 #include "cm/conn.h"
 
@@ -33,12 +34,12 @@ static bool same_sender(struct vb_cm *cm, const struct waiter *waiter,
 		!cm->host->is_in_fabric(cm, from));
 }
 
-void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
-		       const struct vb_mad_addr *from)
+void vb_cm_overflow_add(struct vb_cm *cm, const struct vb_cm_message *request,
+			const struct vb_mad_addr *from)
 {
 	struct waiter *newcomer;
 
-	vb_list_for_each(waiter, &cm->lobby, struct waiter, link) {
+	vb_list_for_each(waiter, &cm->overflow, struct waiter, link) {
 		if (waiter->request.service_id != request->service_id ||
 		    !same_sender(cm, waiter, request, from))
 			continue;
@@ -51,15 +52,15 @@ void vb_cm_lobby_enter(struct vb_cm *cm, const struct vb_cm_message *request,
 		return;
 	*newcomer =
 		(struct waiter){ .request = *request, .from = *from, .expires = vb_now() + STAY };
-	vb_list_append(&cm->lobby, &newcomer->link);
+	vb_list_append(&cm->overflow, &newcomer->link);
 	cm->waiter_count++;
 }
 
-void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id)
+void vb_cm_overflow_serve(struct vb_cm *cm, uint64_t service_id)
 {
 	bool has_room = true;
 
-	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link) {
+	vb_list_for_each_safe(waiter, &cm->overflow, struct waiter, link) {
 		bool leaves = vb_now() >= waiter->expires;
 
 		if (!leaves && has_room && waiter->request.service_id == service_id)
@@ -69,23 +70,23 @@ void vb_cm_lobby_serve(struct vb_cm *cm, uint64_t service_id)
 	}
 }
 
-void vb_cm_lobby_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from)
+void vb_cm_overflow_withdraw(struct vb_cm *cm, uint32_t id, const struct vb_mad_addr *from)
 {
-	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link)
+	vb_list_for_each_safe(waiter, &cm->overflow, struct waiter, link)
 		if (waiter->request.local_id == id && vb_mad_same_peer(&waiter->from, from))
 			dismiss(cm, waiter);
 }
 
-/* Only marks them, since a handler that the lobby has called may destroy its listener. */
-void vb_cm_lobby_close(struct vb_cm *cm, uint64_t service_id)
+/* Only marks them, since a handler that this queue has called may destroy its listener. */
+void vb_cm_overflow_close(struct vb_cm *cm, uint64_t service_id)
 {
-	vb_list_for_each(waiter, &cm->lobby, struct waiter, link)
+	vb_list_for_each(waiter, &cm->overflow, struct waiter, link)
 		if (waiter->request.service_id == service_id)
 			waiter->expires = 0;
 }
 
-void vb_cm_lobby_clear(struct vb_cm *cm)
+void vb_cm_overflow_clear(struct vb_cm *cm)
 {
-	vb_list_for_each_safe(waiter, &cm->lobby, struct waiter, link)
+	vb_list_for_each_safe(waiter, &cm->overflow, struct waiter, link)
 		dismiss(cm, waiter);
 }

@@ -52,7 +52,7 @@ static bool add_source(struct vb_text *text, FILE *answer, const char *file, con
 	return false;
 }
 
-static void add_place(struct vb_text *text, char *line)
+static void add_location(struct vb_text *text, char *line)
 {
 	char *at = strstr(line, BEFORE_FILE), *plus = strrchr(line, '+');
 	FILE *answer;
@@ -84,6 +84,6 @@ void vb_print_finding(const struct vb_text *finding)
 	copy.chars[sizeof(copy.chars) - 1] = '\0';
 	vb_text_add(&text, "%s", strsep(&rest, "\n"));
 	while (rest)
-		add_place(&text, strsep(&rest, "\n"));
+		add_location(&text, strsep(&rest, "\n"));
 	fprintf(stderr, "verbatim: %s\n", text.chars);
 }

@@ -1,4 +1,4 @@
-/* What the peers of a dead process are told: its goodbyes, or, without its ledger, that it died. */
+/* What the peers of a dead process are told: DREQs and REJs, or without its table, that it died. */
 #include "hub/cm_internal.h"
 
 #include "base/alloc.h"
@@ -6,33 +6,33 @@
 #include "hub/internal.h"
 
 #define RECORDS_PER_READ 128
-/* Goodbyes are sent once, so they go no faster than sockets and mailboxes take them. */
+/* Teardown messages are sent once, so they go no faster than sockets and mailboxes take them. */
 #define BURST 128
 #define BURST_PAUSE VB_MILLISECOND
 #define CROWDED_MAILBOX (4u << 20) /* more than a flood of requests can fill */
 #define LOOKS_PER_BURST 16384
 #define RECHECK_PAUSE (50 * VB_MILLISECOND)
 
-struct goodbye {
+struct teardown {
 	struct vb_list link;
 	uint64_t port_guid;
 	struct vb_cm_datagram datagram;
 };
 
 static void send_burst(struct vb_timer *timer);
-static void call_roll(struct vb_timer *timer);
+static void check_missing(struct vb_timer *timer);
 
 static struct vb_list owed = VB_LIST_INIT(owed);
 static uint32_t owed_count;
 static struct vb_timer burst_timer = { .expired = send_burst };
-static struct vb_timer roll_timer = { .expired = call_roll };
+static struct vb_timer missing_timer = { .expired = check_missing };
 
-static bool must_wait(const struct goodbye *goodbye)
+static bool must_wait(const struct teardown *teardown)
 {
-	const struct vb_hub_member *peer = vb_hub_find(vb_cm_addressee(goodbye->datagram.mad));
+	const struct vb_hub_member *peer = vb_hub_find(vb_cm_addressee(teardown->datagram.mad));
 
 	return peer && vb_hub_client_of(peer)->mailbox.backlog_cost > CROWDED_MAILBOX &&
-	       (goodbye->port_guid || vb_hub_member_has_gid(peer, goodbye->datagram.peer.gid));
+	       (teardown->port_guid || vb_hub_member_has_gid(peer, teardown->datagram.peer.gid));
 }
 
 static void send_burst(struct vb_timer *timer)
@@ -40,14 +40,15 @@ static void send_burst(struct vb_timer *timer)
 	uint32_t sent = 0;
 
 	for (uint32_t looks = VB_MIN(owed_count, LOOKS_PER_BURST); looks && sent < BURST; looks--) {
-		struct goodbye *goodbye = vb_container_of(vb_list_pop(&owed), struct goodbye, link);
+		struct teardown *teardown =
+			vb_container_of(vb_list_pop(&owed), struct teardown, link);
 
-		if (must_wait(goodbye)) {
-			vb_list_append(&owed, &goodbye->link);
+		if (must_wait(teardown)) {
+			vb_list_append(&owed, &teardown->link);
 			continue;
 		}
-		vb_hub_cm_send(goodbye->port_guid, NULL, &goodbye->datagram);
-		vb_free(goodbye);
+		vb_hub_cm_send(teardown->port_guid, NULL, &teardown->datagram);
+		vb_free(teardown);
 		owed_count--;
 		sent++;
 	}
@@ -57,16 +58,16 @@ static void send_burst(struct vb_timer *timer)
 
 static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_datagram *datagram)
 {
-	struct goodbye *goodbye =
-		owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*goodbye)) : NULL;
+	struct teardown *teardown =
+		owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*teardown)) : NULL;
 
-	if (!goodbye) {
+	if (!teardown) {
 		vb_hub_cm_send(vb_hub_cm_port(client), NULL, datagram);
 		return;
 	}
-	goodbye->port_guid = vb_hub_cm_port(client);
-	goodbye->datagram = *datagram;
-	vb_list_append(&owed, &goodbye->link);
+	teardown->port_guid = vb_hub_cm_port(client);
+	teardown->datagram = *datagram;
+	vb_list_append(&owed, &teardown->link);
 	owed_count++;
 }
 
@@ -76,7 +77,7 @@ static void owe_for_record(const struct vb_hub_cm_client *client, const struct v
 	struct vb_cm_message message;
 
 	if (vb_cm_owner_of(record->local_id) != client->member->id ||
-	    !vb_cm_goodbye(&message, record))
+	    !vb_cm_teardown_message(&message, record))
 		return;
 	vb_cm_encode(&message, datagram.mad);
 	owe(client, &datagram);
@@ -98,19 +99,19 @@ static void owe_batches(struct vb_hub_cm_client *client)
 	}
 }
 
-void vb_hub_cm_say_goodbyes(struct vb_hub_cm_client *client)
+void vb_hub_cm_tear_down(struct vb_hub_cm_client *client)
 {
 	struct vb_cm_record records[RECORDS_PER_READ];
 	uint32_t used = 0;
 
 	owe_batches(client);
-	vb_sys(SYS_pread64, client->ledger_fd, &used, sizeof(used),
-	       offsetof(struct vb_cm_ledger, used));
+	vb_sys(SYS_pread64, client->table_fd, &used, sizeof(used),
+	       offsetof(struct vb_cm_table, used));
 	used = VB_MIN(used, VB_CM_MAX_CONNECTIONS);
 	for (uint32_t first = 0; first < used; first += RECORDS_PER_READ) {
-		long len = vb_sys(SYS_pread64, client->ledger_fd, records,
+		long len = vb_sys(SYS_pread64, client->table_fd, records,
 				  VB_MIN(used - first, RECORDS_PER_READ) * sizeof(*records),
-				  vb_cm_ledger_size(first));
+				  vb_cm_table_size(first));
 
 		for (long i = 0; i < len / (long)sizeof(*records); i++)
 			owe_for_record(client, &records[i]);
@@ -118,7 +119,7 @@ void vb_hub_cm_say_goodbyes(struct vb_hub_cm_client *client)
 	send_burst(&burst_timer);
 }
 
-bool vb_hub_cm_owes_goodbyes(void)
+bool vb_hub_cm_owes_teardowns(void)
 {
 	return owed_count;
 }
@@ -139,11 +140,11 @@ static bool account_for(uint32_t id, const struct vb_hub_cm_client *asker)
 
 	/* A member that came without an ID is a newcomer, and has been given that of the dead. */
 	if (member && vb_hub_client_of(member)->hello.id)
-		return client && client->ledger_fd >= 0;
+		return client && client->table_fd >= 0;
 	return !vb_hub_cm_is_away(id) && !vb_hub_send(asker->member, &news);
 }
 
-static void call_roll(struct vb_timer *timer)
+static void check_missing(struct vb_timer *timer)
 {
 	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link) {
 		struct vb_hub_cm_client *client = vb_hub_cm_client(member);
@@ -162,7 +163,7 @@ static void call_roll(struct vb_timer *timer)
 int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body)
 {
 	client->missed = *(const struct vb_cm_set *)body;
-	if (!vb_timer_armed(&roll_timer))
-		vb_timer_after(&roll_timer, RECHECK_PAUSE);
+	if (!vb_timer_armed(&missing_timer))
+		vb_timer_after(&missing_timer, RECHECK_PAUSE);
 	return 0;
 }

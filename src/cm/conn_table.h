@@ -1,9 +1,9 @@
 /*
- * The ledger: what it takes to end each of a process's connections. The process keeps it in memory
- * that outlives it, and the hub reads it once the process is dead.
+ * The connection table: what it takes to tear down each of an adapter's connections. It is in
+ * memory that outlives the process, and the hub reads it once that is dead.
  */
-#ifndef VB_CM_LEDGER_H
-#define VB_CM_LEDGER_H
+#ifndef VB_CM_CONN_TABLE_H
+#define VB_CM_CONN_TABLE_H
 
 #include "mad/mad.h"
 #include "wire/cm.h"
@@ -36,29 +36,29 @@ struct vb_cm_record {
 	uint64_t service_id;
 	uint64_t local_guid;
 	struct vb_mad_addr peer;
-	uint32_t next_free; /* the ledger's own */
+	uint32_t next_free; /* the connection table's own */
 };
 
 /* Zeroed but for its capacity, it is empty. Only the part in use is ever touched. */
-struct vb_cm_ledger {
+struct vb_cm_table {
 	uint32_t capacity; /* the records that there is memory for */
 	uint32_t used;
 	uint32_t first_free; /* an index plus one */
 	struct vb_cm_record records[VB_CM_MAX_CONNECTIONS];
 };
 
-static inline size_t vb_cm_ledger_size(uint32_t capacity)
+static inline size_t vb_cm_table_size(uint32_t capacity)
 {
-	return offsetof(struct vb_cm_ledger, records) + capacity * sizeof(struct vb_cm_record);
+	return offsetof(struct vb_cm_table, records) + capacity * sizeof(struct vb_cm_record);
 }
 
-/* NULL if the ledger is full. */
-struct vb_cm_record *vb_cm_ledger_open(struct vb_cm_ledger *ledger);
-void vb_cm_ledger_close(struct vb_cm_ledger *ledger, struct vb_cm_record *entry);
+/* NULL if the connection table is full. */
+struct vb_cm_record *vb_cm_table_add(struct vb_cm_table *table);
+void vb_cm_table_remove(struct vb_cm_table *table, struct vb_cm_record *entry);
 /* The entry makes sense at whichever instruction the process is killed. */
-void vb_cm_ledger_update(struct vb_cm_record *entry, const struct vb_cm_record *record);
+void vb_cm_table_update(struct vb_cm_record *entry, const struct vb_cm_record *record);
 
 /* Builds what the peer is owed if the connection ends now. Returns false if that is nothing. */
-bool vb_cm_goodbye(struct vb_cm_message *goodbye, const struct vb_cm_record *record);
+bool vb_cm_teardown_message(struct vb_cm_message *teardown, const struct vb_cm_record *record);
 
 #endif

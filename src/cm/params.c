@@ -1,4 +1,4 @@
-/* The terms of a connection: what a REQ and a REP say about the QPs, and the QPs' attributes. */
+/* A connection's parameters: what a REQ and a REP say about the QPs, and the QPs' attributes. */
 #include "cm/conn.h"
 
 #include <string.h>
