@@ -95,7 +95,7 @@ static bool should_stop(const struct vb_loop *loop)
 static void note_thread_gone(struct vb_loop *loop)
 {
 	vb_loops.threads -= loop->thread.id != 0;
-	loop->thread.started = false;
+	loop->thread.started = loop->thread.creating = false;
 	loop->thread.id = 0;
 }
 
@@ -131,9 +131,11 @@ static void keep_threads_through_exit(void)
 void vb_loop_note_end_of_main(void)
 {
 	(void)atexit(keep_threads_through_exit);
+	vb_lock();
 	vb_loops.main_ended = true;
 	if (vb_control_loop.thread.started)
 		vb_background_kick(&vb_control_loop);
+	vb_unlock();
 }
 
 /*
@@ -181,17 +183,33 @@ static bool goes_on(struct vb_loop *loop)
 	return true;
 }
 
-static void *serve(void *argument)
+struct birth {
+	struct vb_loop *loop;
+	atomic_bool running;
+};
+
+static struct vb_loop *settle_in(struct birth *birth)
 {
-	struct vb_loop *loop = argument;
-	struct epoll_event events[VB_EVENT_BATCH];
-	long count = 0;
+	struct vb_loop *loop = birth->loop;
 
 	pthread_setname_np(pthread_self(), "verbatim");
 	ask_for_short_slice();
 	vb_thread.is_background = true;
+	vb_loop_lock(loop);
 	vb_loops.threads++;
-	loop->thread.id = vb_sys(SYS_gettid);
+	loop->thread.id = loop->thread.created_id = vb_sys(SYS_gettid);
+	loop->thread.creating = false;
+	vb_unlock();
+	birth->running = true;
+	return loop;
+}
+
+static void *serve(void *birth)
+{
+	struct vb_loop *loop = settle_in(birth);
+	struct epoll_event events[VB_EVENT_BATCH];
+	long count = 0;
+
 	while (count >= 0 || count == -EINTR) {
 		bool may_sleep, skip_asking;
 		int set;
@@ -218,6 +236,7 @@ static void *serve(void *argument)
 static int start_thread(struct vb_loop *loop)
 {
 	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+	struct birth birth = { loop };
 	sigset_t blocked, before;
 	pthread_t thread;
 	int err;
@@ -226,10 +245,10 @@ static int start_thread(struct vb_loop *loop)
 	for (size_t i = 0; i < VB_COUNT(faults); i++)
 		sigdelset(&blocked, faults[i]);
 	pthread_sigmask(SIG_SETMASK, &blocked, &before);
-	err = pthread_create(&thread, NULL, serve, loop);
+	err = pthread_create(&thread, NULL, serve, &birth);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	/* A sanitizer holds its locks while a thread starts, and a fork would copy them held. */
-	while (!err && !loop->thread.id)
+	while (!err && !birth.running)
 		vb_nap(THREAD_POLL);
 	if (!err)
 		return -pthread_detach(thread);
@@ -239,24 +258,52 @@ static int start_thread(struct vb_loop *loop)
 	return err == EAGAIN ? -ENOMEM : -err;
 }
 
+static void create_thread(struct vb_postponed *call)
+{
+	struct vb_loop *loop = vb_container_of(call, struct vb_loop, thread.creation);
+	int err = start_thread(loop);
+
+	if (!err)
+		return;
+	vb_loop_lock(loop);
+	loop->thread.error = err;
+	loop->thread.started = loop->thread.creating = false;
+	vb_unlock();
+}
+
 int vb_background_start(struct vb_loop *loop)
 {
-	int err;
+	struct vb_background *thread = &loop->thread;
 
-	if (loop->thread.started || vb_clock_is_virtual())
+	if (thread->started || vb_clock_is_virtual())
 		return 0;
-	loop->thread.started = true; /* the timers' own watch comes back here */
-	err = vb_timers_open(loop);
-	if (!err)
-		err = start_thread(loop);
-	loop->thread.started = !err;
 	vb_loops.starter = vb_sys(SYS_getpid);
-	return err;
+	thread->started = true; /* the timers' own watch comes back here */
+	thread->error = vb_timers_open(loop);
+	thread->started = thread->creating = !thread->error;
+	if (thread->error)
+		return thread->error;
+	thread->created_id = 0;
+	vb_postpone(&thread->creation, create_thread);
+	return 0;
 }
 
 int vb_loop_start(void)
 {
 	return vb_background_start(&vb_control_loop);
+}
+
+/* It does not wait for another thread's creation, which may be waiting for the caller. */
+int vb_loop_await_thread(void)
+{
+	const struct vb_background *thread = &vb_control_loop.thread;
+	int err = vb_loop_start();
+
+	if (err || !thread->creating)
+		return err;
+	vb_unlock_in_call();
+	vb_relock();
+	return thread->started ? 0 : thread->error;
 }
 
 void vb_loop_resume(void)
@@ -270,9 +317,9 @@ void vb_loop_resume(void)
 static bool give_way(struct vb_loop *loop, uint64_t deadline)
 {
 	vb_background_kick(loop);
-	vb_unlock();
+	vb_unlock_in_call();
 	vb_nap(THREAD_POLL);
-	vb_lock();
+	vb_relock();
 	vb_claim(loop);
 	return vb_now() < deadline;
 }
@@ -302,20 +349,24 @@ static void await_reaping(long thread)
 
 static void stop(struct vb_loop *loop, uint64_t deadline)
 {
+	bool has_thread;
 	long thread;
 
 	vb_claim(loop);
-	thread = loop->thread.id;
+	has_thread = loop->thread.id || loop->thread.creating;
 	loop->thread.stopping = !loop->users;
-	if (!thread && should_stop(loop))
+	while (loop->thread.creating && should_stop(loop) && give_way(loop, deadline))
+		continue;
+	thread = has_thread ? loop->thread.created_id : 0;
+	if (!thread && !loop->thread.creating && should_stop(loop))
 		close_loop(loop); /* what a failed start has left */
 	while (thread && loop->thread.id == thread && should_stop(loop) && give_way(loop, deadline))
 		continue;
 	if (loop->thread.id == thread)
 		return;
-	vb_unlock();
+	vb_unlock_in_call();
 	await_reaping(thread);
-	vb_lock();
+	vb_relock();
 }
 
 /* The control loop first, while nobody can have opened a device since the caller looked. */
@@ -350,7 +401,7 @@ int vb_loop_run(void)
 	int err;
 
 	vb_lock();
-	err = vb_loop_start();
+	err = vb_loop_await_thread();
 	while (!err && !vb_loops.quitting)
 		vb_wait(&vb_loops.quit, VB_NEVER);
 	vb_unlock();

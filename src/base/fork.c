@@ -5,11 +5,14 @@
 #include "base/lock.h"
 #include "base/loop_private.h"
 #include "base/notifier.h"
+#include "base/signals.h"
 
 uint32_t vb_fork_generation;
-atomic_bool vb_fork_watched;
 
 static struct vb_list hooks = VB_LIST_INIT(hooks);
+/* Those made with a lock held, as by a crash handler that starts a debugger. We stay out of them.
+ */
+static VB_THREAD_LOCAL unsigned int interrupting_forks;
 
 void vb_fork_hook_add(struct vb_fork_hook *hook)
 {
@@ -22,7 +25,7 @@ void vb_fork_hook_remove(struct vb_fork_hook *hook)
 	vb_list_remove(&hook->node);
 }
 
-static void in_child(void)
+static void disown_parents(void)
 {
 	struct vb_list pending = VB_LIST_INIT(pending);
 	struct vb_list *node;
@@ -39,25 +42,41 @@ static void in_child(void)
 		vb_list_append(&hooks, node);
 		hook->in_child(hook);
 	}
-	vb_unlock();
 }
 
 /* Holding every lock across the fork hands the child every structure whole. */
 static void before_fork(void)
 {
+	if (vb_thread.held) {
+		interrupting_forks++;
+		return;
+	}
+	vb_thread.is_forking = true;
 	vb_lock();
 	vb_claim_all();
+	vb_thread.is_forking = false;
 }
 
-static void register_handlers(void)
+static void after_fork(void)
 {
-	pthread_atfork(before_fork, vb_unlock, in_child);
-	atomic_store_explicit(&vb_fork_watched, true, memory_order_release);
+	if (interrupting_forks)
+		interrupting_forks--;
+	else
+		vb_unlock();
 }
 
-void vb_fork_start_watching(void)
+static void in_child(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	vb_signals_after_fork();
+	if (!interrupting_forks)
+		disown_parents();
+	after_fork();
+}
 
-	pthread_once(&once, register_handlers);
+__attribute__((constructor)) void vb_fork_register(void)
+{
+	static atomic_bool registered;
+
+	if (!atomic_exchange(&registered, true))
+		pthread_atfork(before_fork, after_fork, in_child);
 }

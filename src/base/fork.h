@@ -17,6 +17,9 @@ struct vb_fork_hook {
 void vb_fork_hook_add(struct vb_fork_hook *hook);
 void vb_fork_hook_remove(struct vb_fork_hook *hook);
 
+/* Registers our handlers with libc, once. Those registered later run outside ours. */
+void vb_fork_register(void);
+
 /* Grows by one in each child: an object that recorded another value is inherited. */
 extern uint32_t vb_fork_generation;
 

@@ -5,13 +5,17 @@
 #include <time.h>
 
 #include "base/loop_private.h"
+#include "base/signals.h"
 #include "base/sys.h"
 
 #define EXIT_PATIENCE (100 * VB_MILLISECOND)
 
 void vb_lock_without_bias(struct vb_loop *loop)
 {
-	vb_fork_watch();
+	if (vb_unlikely(!vb_loops.used) && !vb_thread.is_forking) {
+		vb_signals_wrap();
+		vb_loops.used = true;
+	}
 	vb_mutex_lock(&loop->mutex);
 }
 
@@ -118,6 +122,18 @@ void vb_unlock_in_full(struct vb_loop *loop)
 	vb_note_released();
 }
 
+void vb_unlock_in_call(void)
+{
+	vb_thread.uninterruptible++;
+	vb_unlock();
+}
+
+void vb_relock(void)
+{
+	vb_lock();
+	vb_thread.uninterruptible--;
+}
+
 int vb_wait(struct vb_condition *condition, uint64_t deadline)
 {
 	struct timespec until = vb_timespec(deadline);
@@ -132,6 +148,16 @@ int vb_wait(struct vb_condition *condition, uint64_t deadline)
 	vb_lock();
 	condition->waiters--;
 	return result == -ETIMEDOUT || result == -EINTR ? (int)result : 0;
+}
+
+int vb_wait_uninterruptibly(struct vb_condition *condition, uint64_t deadline)
+{
+	int result;
+
+	vb_thread.uninterruptible++;
+	result = vb_wait(condition, deadline);
+	vb_thread.uninterruptible--;
+	return result == -EINTR ? 0 : result;
 }
 
 void vb_wake_all(struct vb_condition *condition)

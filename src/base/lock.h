@@ -10,9 +10,10 @@
 #define VB_BASE_LOCK_H
 
 #include "base/loop.h"
+#include "base/postpone.h"
 
 void vb_lock(void);
-/* Gives up after a while, since exit may come from a signal that interrupted the holder. */
+/* Gives up after a while, since a holder may have faulted, and be in the handler for good. */
 bool vb_lock_for_exit(void);
 
 static inline bool vb_in_control(void)
@@ -38,7 +39,6 @@ static inline void vb_tell_tsan(void (*note)(void *address))
 void vb_lock_without_bias(struct vb_loop *loop);
 bool vb_trylock_without_bias(struct vb_loop *loop);
 void vb_unlock_in_full(struct vb_loop *loop);
-void vb_signals_resume(void);
 
 static inline void vb_loop_lock(struct vb_loop *loop)
 {
@@ -62,8 +62,8 @@ static inline void vb_note_released(void)
 {
 	atomic_signal_fence(memory_order_seq_cst);
 	vb_thread.held = NULL;
-	if (vb_unlikely(vb_thread.signals_postponed))
-		vb_signals_resume();
+	if (vb_unlikely(vb_thread.has_postponed))
+		vb_run_postponed();
 }
 
 /* Releases whichever lock is held, and the claims. Deferred work runs first. */
@@ -81,6 +81,13 @@ static inline void vb_unlock(void)
 	vb_bias_leave(&loop->mutex, slot);
 	vb_note_released();
 }
+
+/*
+ * Release the control lock in mid-call, and take it again. Signals stay postponed in between, as
+ * in an uninterruptible sleep, so that no handler meets a call half done, or jumps out of it.
+ */
+void vb_unlock_in_call(void);
+void vb_relock(void);
 
 void vb_claim_other(struct vb_loop *loop);
 
@@ -109,6 +116,8 @@ struct vb_condition {
  * (VB_NEVER for none), and takes it again. Returns 0, -ETIMEDOUT or -EINTR; 0 may be spurious.
  */
 int vb_wait(struct vb_condition *condition, uint64_t deadline);
+/* The same with signals postponed, for a wait that ends by itself. Never -EINTR. */
+int vb_wait_uninterruptibly(struct vb_condition *condition, uint64_t deadline);
 void vb_wake_all(struct vb_condition *condition);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include "base/list.h"
 #include "base/mutex.h"
+#include "base/postpone.h"
 #include "base/timer.h"
 
 #define VB_MAX_LOOPS 256
@@ -144,7 +145,11 @@ struct vb_loop {
 
 	struct vb_background {
 		bool started, stopping, serving;
-		atomic_long id;			 /* of the thread, or 0 */
+		atomic_long id;	 /* of the thread, or 0 */
+		bool creating;	 /* from its start until it runs */
+		int error;	 /* of the last creation */
+		long created_id; /* kept after its end */
+		struct vb_postponed creation;
 		int sleep_fd;			 /* what it uses while it is without the lock */
 		uint64_t busy_rounds, last_busy; /* since it last slept */
 		uint32_t linger_rounds;
@@ -176,10 +181,12 @@ struct vb_loop *vb_loop_at(uint32_t index);
 struct vb_loop *vb_loop_for_thread(void);
 
 /*
- * Makes sure that the control loop's thread runs. Watches do so themselves; whoever will rely on
- * timers, sources or lazy work calls this when creating its object, where it can still fail.
+ * Has the control loop's thread started at the next release, since libc calls the program's
+ * allocator for that. Watches do so themselves; whoever relies on timers or lazy work calls this.
  */
 int vb_loop_start(void);
+/* The same, releasing the lock until it runs, for a call that can still report a failure. */
+int vb_loop_await_thread(void);
 /*
  * Ends the thread and closes the descriptors of each loop with no watch and no user, and releases
  * the lock until the kernel no longer counts those threads.
@@ -187,7 +194,7 @@ int vb_loop_start(void);
 void vb_loop_stop(void);
 /* Calls off a stop that is under way, and starts a stopped control loop if it has timers left. */
 void vb_loop_resume(void);
-/* From now on our threads end once they are the last, so that the process does. */
+/* From now on our threads end once they are the last, so that the process does. Takes the lock. */
 void vb_loop_note_end_of_main(void);
 /* The process's threads, less the loops'; 0 without /proc. Needs no lock. */
 long vb_loop_count_other_threads(void);

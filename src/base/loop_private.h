@@ -10,6 +10,7 @@ extern struct vb_loops {
 	struct vb_list claimed;
 	atomic_int threads;
 	atomic_long starter; /* the PID of the process that started them */
+	atomic_bool used;    /* a lock has been taken, and not just for a fork */
 	bool exiting;
 	bool main_ended, alone; /* the program has no main thread, or no thread at all */
 	struct vb_timer thread_count;
@@ -20,16 +21,6 @@ extern struct vb_loops {
 /* descriptor.c */
 /* The table describes this process from now on. */
 void vb_fds_adopt(void);
-
-/* fork.c */
-extern atomic_bool vb_fork_watched;
-void vb_fork_start_watching(void);
-
-static inline void vb_fork_watch(void)
-{
-	if (vb_unlikely(!atomic_load_explicit(&vb_fork_watched, memory_order_acquire)))
-		vb_fork_start_watching();
-}
 
 /* background.c */
 /* Needs no lock. False in a child of vfork, which sees its parent's loops. */

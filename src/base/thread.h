@@ -7,10 +7,13 @@
 struct vb_thread {
 	/* The loop whose lock it holds: set before the taking, and cleared after the release. */
 	struct vb_loop *volatile held;
-	struct vb_bias_slot *bias_slot;	 /* once a mutex has been biased to it */
-	struct vb_loop *shard;		 /* the loop that its CQs move to, once it has one */
-	volatile bool signals_postponed; /* until it holds no lock */
-	bool is_background;		 /* one of ours */
+	struct vb_bias_slot *bias_slot; /* once a mutex has been biased to it */
+	struct vb_loop *shard;		/* the loop that its CQs move to, once it has one */
+	volatile bool has_postponed;	/* calls or signals, until it holds no lock */
+	/* While it is not 0, signals stay postponed although the lock is released in mid-call. */
+	volatile uint16_t uninterruptible;
+	bool is_forking;
+	bool is_background; /* one of ours */
 };
 
 extern VB_THREAD_LOCAL struct vb_thread vb_thread;

@@ -21,7 +21,7 @@ static inline bool vb_turn_is_taken(const struct vb_turn *turn)
 static inline void vb_turn_take(struct vb_turn *turn)
 {
 	while (vb_turn_is_taken(turn))
-		vb_wait(&turn->over, VB_NEVER);
+		vb_wait_uninterruptibly(&turn->over, VB_NEVER);
 	turn->taken = true;
 	turn->generation = vb_fork_generation;
 }

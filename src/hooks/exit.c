@@ -4,17 +4,13 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "base/lock.h"
 #include "base/loop.h"
 #include "process/process.h"
 
 static void thread_ends(void *unused)
 {
-	if (gettid() != getpid())
-		return;
-	vb_lock();
-	vb_loop_note_end_of_main();
-	vb_unlock();
+	if (gettid() == getpid())
+		vb_loop_note_end_of_main();
 }
 
 /* librdmacm never closes its device, and our thread must not outlast the program's own. */

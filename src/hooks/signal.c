@@ -1,20 +1,26 @@
 /*
- * Hooks that keep the SIGSEGV and SIGBUS handlers of memory/nofault.h in place. Those record what
- * the program asks for, report it back, and call it for every fault that is not their own. They
- * also unblock the two, which the program must not see.
+ * Hooks that keep our handlers in front of the program's, unseen: those of memory/nofault.h for
+ * SIGSEGV and SIGBUS, which also unblock the two, and the wrapper of base/signals.h for the rest.
  */
 #include "hooks/hook.h"
 
 #include <signal.h>
 
+#include "base/signals.h"
 #include "memory/nofault.h"
 
-/* ThreadSanitizer calls sigaction as it starts, when no instrumented code may run yet. */
-static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-__attribute__((constructor)) static void find_next(void)
+static struct {
+	/* ThreadSanitizer calls sigaction as it starts, when no instrumented code may run yet. */
+	bool ready;
+	atomic_bool interrupts[NSIG]; /* as siginterrupt has asked of later calls to signal */
+} hooks;
+
+__attribute__((constructor)) static void get_ready(void)
 {
-	next_sigaction = NEXT(sigaction);
+	vb_signals_init(NEXT(sigaction));
+	hooks.ready = true;
 }
 
 VB_EXPORT int sigprocmask(int how, const sigset_t *set, sigset_t *old)
@@ -32,40 +38,61 @@ VB_EXPORT int pthread_sigmask(int how, const sigset_t *set, sigset_t *old)
 VB_EXPORT __attribute__((no_sanitize("thread"))) int
 sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-	if (!next_sigaction)
-		return ((__typeof__(sigaction) *)dlsym(RTLD_NEXT, "sigaction"))(number, action,
+	if (!hooks.ready)
+		return ((vb_sigaction_function *)dlsym(RTLD_NEXT, "sigaction"))(number, action,
 										old);
-	return vb_nofault_sigaction(number, action, old) ? 0 : next_sigaction(number, action, old);
+	return vb_nofault_sigaction(number, action, old) ? 0 : vb_sigaction(number, action, old);
 }
+ALSO_AS(sigaction, __sigaction);
 
 /* libc's variants of signal call sigaction by an internal name, which the hook above misses. */
-static bool kept_by_nofault(int number, sighandler_t handler, int flags, sighandler_t *previous)
+static sighandler_t set_handler(int number, struct sigaction action)
 {
-	struct sigaction action = { .sa_handler = handler, .sa_flags = flags }, old;
+	struct sigaction old;
 
-	if (handler == SIG_ERR || !vb_nofault_sigaction(number, &action, &old))
-		return false;
-	*previous = old.sa_handler;
-	return true;
+	if (action.sa_handler != SIG_ERR)
+		return sigaction(number, &action, &old) ? SIG_ERR : old.sa_handler;
+	errno = EINVAL;
+	return SIG_ERR;
+}
+
+VB_EXPORT int siginterrupt(int number, int interrupts)
+{
+	if (NEXT(siginterrupt)(number, interrupts))
+		return -1;
+	hooks.interrupts[number] = interrupts;
+	return 0;
 }
 
 VB_EXPORT sighandler_t signal(int number, sighandler_t handler)
 {
-	sighandler_t previous;
+	struct sigaction action = { .sa_handler = handler };
 
-	if (kept_by_nofault(number, handler, SA_RESTART, &previous))
-		return previous;
-	return NEXT(signal)(number, handler);
+	if (sigaddset(&action.sa_mask, number))
+		return SIG_ERR;
+	action.sa_flags = hooks.interrupts[number] ? 0 : SA_RESTART;
+	return set_handler(number, action);
 }
 ALSO_AS(signal, bsd_signal);
+ALSO_AS(signal, ssignal);
 
 /* What signal means to a program compiled as strict ISO C. */
 VB_EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler)
 {
-	sighandler_t previous;
-
-	if (kept_by_nofault(number, handler, SA_RESETHAND | SA_NODEFER, &previous))
-		return previous;
-	return NEXT(__sysv_signal)(number, handler);
+	return set_handler(number, (struct sigaction){ .sa_handler = handler,
+						       .sa_flags = SA_RESETHAND | SA_NODEFER });
 }
 ALSO_AS(__sysv_signal, sysv_signal);
+
+VB_EXPORT sighandler_t sigset(int number, sighandler_t handler)
+{
+	struct sigaction action = { .sa_handler = handler }, old;
+	const bool holds = handler == SIG_HOLD;
+	sigset_t only, mask;
+
+	sigemptyset(&only);
+	if (sigaddset(&only, number) || sigaction(number, holds ? NULL : &action, &old) ||
+	    sigprocmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &only, &mask))
+		return SIG_ERR;
+	return sigismember(&mask, number) ? SIG_HOLD : old.sa_handler;
+}

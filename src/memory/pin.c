@@ -71,6 +71,14 @@ static void release_elsewhere(struct vb_piece *pieces)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
+static void finish_destroying(struct vb_postponed *call)
+{
+	struct vb_pin *pin = vb_container_of(call, struct vb_pin, release);
+
+	release_elsewhere(pin->pieces);
+	vb_free(pin);
+}
+
 void vb_pin_destroy(struct vb_pin *pin)
 {
 	struct vb_piece *kept = NULL;
@@ -90,9 +98,11 @@ void vb_pin_destroy(struct vb_pin *pin)
 		}
 	}
 	vb_pieces_unlock();
-	vb_free(pin);
+	pin->pieces = kept;
 	if (kept)
-		release_elsewhere(kept);
+		vb_postpone(&pin->release, finish_destroying);
+	else
+		vb_free(pin);
 }
 
 void vb_exporter_add(struct vb_exporter *exporter, void (*withdraw)(struct vb_exporter *))

@@ -25,6 +25,7 @@ struct vb_pin {
 	atomic_uint displaced;	 /* its pieces that are not simply where they were registered */
 	struct vb_piece *pieces; /* in the order of the registered addresses */
 	struct vb_list node;
+	struct vb_postponed release;
 	void **unmap_stack; /* NULL, or VB_UNMAP_FRAMES of the latest call that took its pages */
 };
 
@@ -38,7 +39,7 @@ int vb_pages_populate(void *address, size_t length, bool writable);
 
 /* NULL if there is no memory. With `traced`, the pin gets an unmap_stack. */
 struct vb_pin *vb_pin_create(const void *address, size_t length, bool traced);
-/* Frees the pages that only this pin kept. */
+/* The pages that only this pin kept are freed as the lock is released. */
 void vb_pin_destroy(struct vb_pin *pin);
 
 /* What has become of pages that the program has given up. */

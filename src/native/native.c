@@ -124,6 +124,11 @@ VB_EXPORT int verbatim_endpoint_create(struct ibv_context *context, enum ibv_qp_
 
 	if (space < 0)
 		return space;
+	vb_lock();
+	error = vb_loop_await_thread();
+	vb_unlock();
+	if (error)
+		return error;
 	created = vb_alloc(sizeof(*created));
 	error = created ? vb_endpoint_create(device, space, type, &core) : -ENOMEM;
 	if (error) {

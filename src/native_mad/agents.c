@@ -25,7 +25,9 @@ VB_EXPORT int verbatim_mad_open(struct ibv_context *context, struct verbatim_mad
 		return -ENOMEM;
 	vb_lock();
 	vb_device_hold(device);
-	err = vb_cm_mad_port(device, &port);
+	err = vb_loop_await_thread();
+	if (!err)
+		err = vb_cm_mad_port(device, &port);
 	if (err)
 		vb_device_release(device);
 	vb_unlock();

@@ -138,6 +138,8 @@ static int create(struct vb_ucm_command *command)
 	int error = VB_MIN(qp_type, 0);
 
 	if (!error)
+		error = vb_loop_await_thread();
+	if (!error)
 		error = vb_endpoint_create_among(command->channel->file.devices, command->create.ps,
 						 qp_type, &endpoint);
 	if (error)

@@ -115,13 +115,17 @@ int vb_cq_resize(struct vb_cq *cq, int entries)
 	struct vb_buffer ring;
 	int err;
 
-	if (entries < 1 || VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries) ||
-	    (uint32_t)entries < vb_cq_count(cq))
+	if (entries < 1 || VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries))
 		return -EINVAL;
 	err = vb_buffer_alloc(&ring, cq->parent_domain,
 			      (size_t)entries * sizeof(struct vb_completion));
 	if (err)
 		return err;
+	/* Only now, since allocating may have let more complete. */
+	if ((uint32_t)entries < vb_cq_count(cq)) {
+		vb_buffer_free(&ring);
+		return -EINVAL;
+	}
 	for (uint32_t i = 0; i < vb_cq_count(cq); i++)
 		((struct vb_completion *)ring.at)[i] = *entry_at(cq, i);
 	vb_buffer_free(&cq->ring);

@@ -1,6 +1,7 @@
 #include "verbs/pd.h"
 
 #include "base/alloc.h"
+#include "base/lock.h"
 #include "verbs/limit.h"
 
 /* A permission for confidential guests, of which we need not make use. Older headers lack it. */
@@ -107,26 +108,65 @@ int vb_td_destroy(struct vb_td *td)
 /* The resource type's top half names a kernel driver, and we are none. */
 #define QUEUE_RESOURCE 0
 
+/* A block from a parent domain's allocator, with all that it takes to hand it back. */
+struct vb_supplied {
+	struct vb_postponed call;
+	struct ibv_parent_domain_init_attr allocator; /* its `pd` is the parent domain */
+	void *block;
+};
+
+static void ask_allocator(struct vb_supplied *supplied, struct vb_pd *pd, size_t size)
+{
+	struct ibv_parent_domain_init_attr *allocator = &supplied->allocator;
+
+	*allocator = pd->parent;
+	allocator->pd = &pd->ibv;
+	pd->object.users++;
+	vb_unlock_in_call();
+	supplied->block = allocator->alloc(allocator->pd, allocator->pd_context, size,
+					   VB_CACHE_LINE, QUEUE_RESOURCE);
+	vb_relock();
+	vb_claim_all(); /* in place of the caller's claims */
+	pd->object.users--;
+}
+
 int vb_buffer_alloc(struct vb_buffer *buffer, struct vb_pd *pd, size_t size)
 {
+	*buffer = (struct vb_buffer){ 0 };
 	if (pd && pd->parent.alloc && size) {
-		buffer->at = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, VB_CACHE_LINE,
-					      QUEUE_RESOURCE);
-		buffer->supplier = pd;
-		if ((intptr_t)buffer->at != -1) /* IBV_ALLOCATOR_USE_DEFAULT */
-			return buffer->at ? 0 : -ENOMEM;
+		struct vb_supplied *supplied = vb_alloc(sizeof(*supplied));
+		void *block;
+
+		if (!supplied)
+			return -ENOMEM;
+		ask_allocator(supplied, pd, size);
+		block = supplied->block;
+		if (block && (intptr_t)block != -1) { /* IBV_ALLOCATOR_USE_DEFAULT */
+			*buffer = (struct vb_buffer){ block, supplied };
+			return 0;
+		}
+		vb_free(supplied);
+		if (!block)
+			return -ENOMEM;
 	}
-	*buffer = (struct vb_buffer){ .at = vb_alloc(size) };
+	buffer->at = vb_alloc(size);
 	return buffer->at ? 0 : -ENOMEM;
+}
+
+static void hand_back(struct vb_postponed *call)
+{
+	struct vb_supplied *supplied = vb_container_of(call, struct vb_supplied, call);
+	const struct ibv_parent_domain_init_attr *allocator = &supplied->allocator;
+
+	allocator->free(allocator->pd, allocator->pd_context, supplied->block, QUEUE_RESOURCE);
+	vb_free(supplied);
 }
 
 void vb_buffer_free(struct vb_buffer *buffer)
 {
-	struct vb_pd *pd = buffer->supplier;
-
-	if (!pd)
+	if (buffer->supplied)
+		vb_postpone(&buffer->supplied->call, hand_back);
+	else
 		vb_free(buffer->at);
-	else if (buffer->at)
-		pd->parent.free(&pd->ibv, pd->parent.pd_context, buffer->at, QUEUE_RESOURCE);
-	buffer->at = NULL;
+	*buffer = (struct vb_buffer){ 0 };
 }

@@ -55,10 +55,10 @@ int vb_ah_attr_for_reply(const struct vb_port *port, const struct ibv_wc *wc,
 /* A queue's memory, which a parent domain's own allocator may supply. */
 struct vb_buffer {
 	void *at;
-	struct vb_pd *supplier; /* NULL for our own */
+	struct vb_supplied *supplied; /* NULL for our own */
 };
 
-/* `pd` may be NULL. */
+/* `pd` may be NULL. A call of its allocator releases the lock for a while. */
 int vb_buffer_alloc(struct vb_buffer *buffer, struct vb_pd *pd, size_t size);
 void vb_buffer_free(struct vb_buffer *buffer);
 

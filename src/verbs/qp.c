@@ -175,6 +175,8 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	int err = vb_device_reopen(device);
 
 	if (!err)
+		err = vb_loop_await_thread();
+	if (!err)
 		err = check_features(device, init);
 	if (!err)
 		err = check_objects(&context->verbs.context, init);
@@ -182,8 +184,6 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 		err = grant_capacities(device, init, &cap);
 	if (!err)
 		err = VB_LIMIT_COUNT(device, max_qp, (int)device->qps.count);
-	if (!err)
-		err = vb_loop_start();
 	if (err)
 		return err;
 	created = vb_alloc(device->transport->qp_size);

@@ -151,6 +151,11 @@ static int resize(struct vb_srq *srq, uint32_t capacity)
 
 	if (err)
 		return err;
+	/* Only now, since allocating may have let another thread post. */
+	if (capacity < srq->queue.posted - srq->queue.done) {
+		vb_queue_fini(&resized);
+		return -EINVAL;
+	}
 	for (uint32_t i = srq->queue.done; i != srq->queue.posted; i++)
 		memcpy(vb_queue_at(&resized, resized.posted++), vb_queue_at(&srq->queue, i),
 		       resized.stride);
@@ -166,8 +171,7 @@ int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 	int err;
 
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || capacity < 1 || limit > capacity ||
-	    VB_LIMIT_SIZE(srq->object.context->device, max_srq_wr, capacity) ||
-	    capacity < srq->queue.posted - srq->queue.done)
+	    VB_LIMIT_SIZE(srq->object.context->device, max_srq_wr, capacity))
 		return -EINVAL;
 	err = capacity == srq->queue.capacity ? 0 : resize(srq, capacity);
 	if (!err)
