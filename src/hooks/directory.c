@@ -21,13 +21,14 @@ struct stream {
 };
 
 /* The DIR that a program holds is the address of a slot, which tells ours from libc's at once. */
-static struct stream *_Atomic slots[MAX_STREAMS];
+static struct stream *_Atomic open_streams[MAX_STREAMS];
 
 static struct stream *stream_of(DIR *directory)
 {
-	uintptr_t offset = (uintptr_t)directory - (uintptr_t)slots;
+	uintptr_t offset = (uintptr_t)directory - (uintptr_t)open_streams;
 
-	return offset < sizeof(slots) ? slots[offset / sizeof(slots[0])] : NULL;
+	return offset < sizeof(open_streams) ? open_streams[offset / sizeof(open_streams[0])]
+					     : NULL;
 }
 
 static DIR *open_stream(const char *path, int fd)
@@ -41,8 +42,8 @@ static DIR *open_stream(const char *path, int fd)
 	for (size_t i = 0; i < MAX_STREAMS; i++) {
 		struct stream *vacant = NULL;
 
-		if (atomic_compare_exchange_strong(&slots[i], &vacant, stream))
-			return (DIR *)&slots[i];
+		if (atomic_compare_exchange_strong(&open_streams[i], &vacant, stream))
+			return (DIR *)&open_streams[i];
 	}
 	free(stream);
 	return vb_hook_null(-EMFILE);

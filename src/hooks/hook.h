@@ -72,7 +72,7 @@ int vb_path_memory_file(const char *text, int flags);
 
 /* A descriptor that stands for one of the tree's directories. */
 int vb_path_open_directory(const char *path, int flags);
-/* Makes a stand-in for one the working directory. */
+/* Makes a placeholder for one the working directory. */
 int vb_path_enter_directory(const char *path);
 
 /* open.c and stat.c: open and stat within the tree. */

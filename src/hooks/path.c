@@ -1,7 +1,7 @@
 /*
  * Decides which paths lead into the tree.
  *
- * The kernel knows none of the tree's directories, so each has a stand-in that records its path:
+ * The kernel knows none of the tree's directories, so each has a placeholder that records its path:
  * an open one is a sealed memory file, and a working directory is a deleted temporary folder, which
  * a child process inherits and which leaves nothing behind.
  */
@@ -22,8 +22,10 @@
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
 /* These spare the processes that never enter the tree a system call on every relative path. */
-static atomic_bool opened_a_directory;
-static atomic_bool cwd_is_real;
+static struct {
+	atomic_bool opened_a_directory;
+	atomic_bool cwd_is_real;
+} hints;
 
 int vb_path_memory_file(const char *text, int flags)
 {
@@ -47,7 +49,7 @@ int vb_path_open_directory(const char *path, int flags)
 	char record[MARK_LENGTH + VB_SYSFS_PATH_MAX];
 
 	snprintf(record, sizeof(record), MARK "%s", path);
-	atomic_store(&opened_a_directory, true);
+	atomic_store(&hints.opened_a_directory, true);
 	return vb_path_memory_file(record, flags);
 }
 
@@ -56,7 +58,7 @@ static bool path_of_descriptor(int fd, char *path)
 	char record[MARK_LENGTH + VB_SYSFS_PATH_MAX] = "";
 	long seals;
 
-	if (!atomic_load(&opened_a_directory))
+	if (!atomic_load(&hints.opened_a_directory))
 		return false;
 	seals = syscall(SYS_fcntl, fd, F_GET_SEALS);
 	if (seals < 0 || (seals & SEALS) != SEALS ||
@@ -73,8 +75,8 @@ static void replace_all(char *text, char from, char to)
 		*text = to;
 }
 
-/* The stand-in for /a/b is named MARK|a|b|XXXXXX. */
-static int enter_stand_in(const char *parent, const char *path)
+/* The placeholder for /a/b is named MARK|a|b|XXXXXX. */
+static int enter_placeholder(const char *parent, const char *path)
 {
 	char folder[2 * VB_SYSFS_PATH_MAX];
 	int error;
@@ -92,11 +94,11 @@ static int enter_stand_in(const char *parent, const char *path)
 
 int vb_path_enter_directory(const char *path)
 {
-	int error = enter_stand_in("/tmp", path);
+	int error = enter_placeholder("/tmp", path);
 
 	if (error)
-		error = enter_stand_in("/dev/shm", path);
-	atomic_store(&cwd_is_real, false);
+		error = enter_placeholder("/dev/shm", path);
+	atomic_store(&hints.cwd_is_real, false);
 	return error;
 }
 
@@ -119,12 +121,12 @@ static bool path_of_cwd(char *path, bool even_if_real)
 {
 	long length;
 
-	if (atomic_load(&cwd_is_real) && !even_if_real)
+	if (atomic_load(&hints.cwd_is_real) && !even_if_real)
 		return false;
 	length = syscall(SYS_getcwd, path, VB_SYSFS_PATH_MAX);
 	if (length < 0 && errno == ENOENT)
 		return path_of_deleted_cwd(path);
-	atomic_store(&cwd_is_real, true);
+	atomic_store(&hints.cwd_is_real, true);
 	return length > 0 && even_if_real;
 }
 
