@@ -140,7 +140,8 @@ static int ask_for_port(const struct vb_netdev *netdev, struct vb_fabric_reply *
 	int err = vb_member_call(member_of(netdev), &request, reply);
 
 	for (int i = 0; err == -EADDRINUSE && i < TRIES_FOR_PORT; i++) {
-		vb_wait(&(struct vb_condition){ 0 }, vb_now() + PAUSE_BETWEEN_TRIES);
+		vb_wait_uninterruptibly(&(struct vb_condition){ 0 },
+					vb_now() + PAUSE_BETWEEN_TRIES);
 		err = vb_member_call(member_of(netdev), &request, reply);
 	}
 	return err;

@@ -171,7 +171,7 @@ void vb_member_wait(struct vb_member *member)
 
 	if (vb_timer_armed(&member->join_timer))
 		until = VB_MIN(until, member->join_timer.deadline);
-	if (vb_wait(&member->progress, until) != -ETIMEDOUT)
+	if (vb_wait_uninterruptibly(&member->progress, until) != -ETIMEDOUT)
 		return;
 	vb_member_read_ahead(member);
 	expire_if_due(&member->join_timer);

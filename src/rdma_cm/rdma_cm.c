@@ -110,7 +110,7 @@ static int id_find(struct vb_ucm_channel *channel, uint32_t handle, struct vb_uc
 			return -EINVAL;
 		if (!vb_turn_is_taken(&(*id)->command))
 			return 0;
-		vb_wait(&vb_process.cm.command_over, VB_NEVER);
+		vb_wait_uninterruptibly(&vb_process.cm.command_over, VB_NEVER);
 	}
 }
 
@@ -168,7 +168,8 @@ static int let_reader_catch_up(struct vb_ucm_command *command)
 	int error = 0;
 
 	while (!error && vb_ucm_reader_expects(command->id)) {
-		bool timed_out = vb_wait(&vb_process.cm.fetched, deadline) == -ETIMEDOUT;
+		bool timed_out =
+			vb_wait_uninterruptibly(&vb_process.cm.fetched, deadline) == -ETIMEDOUT;
 
 		/* Anything may have happened without the lock. */
 		error = id_find(command->channel, command->destroy.id, &command->id);

@@ -69,7 +69,7 @@ int vb_qp_attach_and_wait(struct vb_qp *qp, const union ibv_gid *gid, uint16_t l
 	    !device->transport->fence_attachments(device, &awaited.fence))
 		return err;
 	while (!awaited.passed)
-		vb_wait(&awaited.condition, VB_NEVER);
+		vb_wait_uninterruptibly(&awaited.condition, VB_NEVER);
 	if (!is_alive(device, qpn, qp))
 		return -EINVAL;
 	if (awaited.fence.status)
