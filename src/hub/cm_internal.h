@@ -15,6 +15,7 @@ struct vb_hub_cm_client {
 	uint64_t next_in_batch; /* an offset in that file */
 	struct vb_timer batch_timer;
 	struct vb_list bindings;
+	struct vb_list agents;
 	struct vb_list memberships;
 	uint32_t claim_count; /* bindings, agents and memberships */
 	struct vb_cm_set port_blocks;

@@ -10,18 +10,23 @@ struct claim {
 	struct vb_list link;
 };
 
-static struct vb_hash claims;
-static int claims_in_block[VB_CM_PORT_BLOCKS];
-
 /* Who listened last: a server between two listens must still be looked for at its adapter. */
-static struct former_listener {
+struct former_listener {
 	uint64_t service_id;
 	uint16_t member;
-} former_listeners[256];
+};
+
+static struct {
+	struct vb_hash claims;
+	int claims_in_block[VB_CM_PORT_BLOCKS];
+	int borrowers[VB_CM_PORT_BLOCKS + 1];
+	uint32_t last_lent;
+	struct former_listener former_listeners[256];
+} ports;
 
 static struct former_listener *former_listener_of(uint64_t service_id)
 {
-	return &former_listeners[service_id % VB_COUNT(former_listeners)];
+	return &ports.former_listeners[service_id % VB_COUNT(ports.former_listeners)];
 }
 
 static struct claim *claim_at(struct vb_hash_node *node)
@@ -31,7 +36,7 @@ static struct claim *claim_at(struct vb_hash_node *node)
 
 static struct claim *first_claim(uint64_t service_id)
 {
-	return claim_at(vb_hash_find(&claims, service_id));
+	return claim_at(vb_hash_find(&ports.claims, service_id));
 }
 
 static struct claim *next_claim(const struct claim *claim)
@@ -90,42 +95,44 @@ static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_b
 	return false;
 }
 
-static struct vb_cm_set lent_blocks(void)
+static int choose_in_block(uint64_t port_space, uint32_t block)
 {
-	struct vb_cm_set lent = { 0 };
+	uint32_t first = block * VB_CM_PORT_BLOCK, start = vb_random32();
 
-	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link) {
-		const struct vb_hub_cm_client *client = vb_hub_cm_client(member);
+	for (uint32_t i = 0; i < VB_CM_PORT_BLOCK; i++) {
+		uint32_t offset = first + (start + i) % VB_CM_PORT_BLOCK;
 
-		for (size_t i = 0; client && i < VB_COUNT(lent.words); i++)
-			lent.words[i] |= client->port_blocks.words[i];
+		if (offset < VB_CM_EPHEMERAL_PORTS &&
+		    !first_claim(port_space | (VB_CM_FIRST_EPHEMERAL_PORT + offset)))
+			return (int)(VB_CM_FIRST_EPHEMERAL_PORT + offset);
 	}
-	return lent;
+	return 0;
 }
 
 /* A port of a lent block is the last resort: it may be some connection's source. */
 static int choose_port(uint64_t port_space)
 {
-	uint32_t start = vb_random32() % VB_CM_EPHEMERAL_PORTS;
-	struct vb_cm_set lent = lent_blocks();
-	int chosen = -EADDRNOTAVAIL;
+	const uint32_t blocks = VB_CM_PORT_BLOCKS + 1; /* the last is short, and never lent */
+	uint32_t start = vb_random32() % blocks;
 
-	for (uint32_t i = 0; i < VB_CM_EPHEMERAL_PORTS; i++) {
-		uint32_t port = VB_CM_FIRST_EPHEMERAL_PORT + (start + i) % VB_CM_EPHEMERAL_PORTS;
+	for (int lent = 0; lent <= 1; lent++) {
+		for (uint32_t i = 0; i < blocks; i++) {
+			uint32_t block = (start + i) % blocks;
+			int port = (ports.borrowers[block] > 0) == lent
+					   ? choose_in_block(port_space, block)
+					   : 0;
 
-		if (first_claim(port_space | port))
-			continue;
-		chosen = (int)port;
-		if (!vb_cm_set_has(&lent, vb_cm_port_block(port)))
-			break;
+			if (port)
+				return port;
+		}
 	}
-	return chosen;
+	return -EADDRNOTAVAIL;
 }
 
 static void count_in_block(uint64_t service_id, int change)
 {
 	if (vb_cm_is_ip_service(service_id) && vb_cm_port_block(service_id) < VB_CM_PORT_BLOCKS)
-		claims_in_block[vb_cm_port_block(service_id)] += change;
+		ports.claims_in_block[vb_cm_port_block(service_id)] += change;
 }
 
 static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service_id)
@@ -136,7 +143,7 @@ static struct claim *add_claim(struct vb_hub_cm_client *client, uint64_t service
 		return NULL;
 	claim->client = client;
 	count_in_block(service_id, 1);
-	vb_hash_insert(&claims, &claim->by_service, service_id);
+	vb_hash_insert(&ports.claims, &claim->by_service, service_id);
 	vb_list_append(&client->bindings, &claim->link);
 	return claim;
 }
@@ -182,7 +189,7 @@ static void drop(struct claim *claim)
 		*former_listener_of(service_id) =
 			(struct former_listener){ service_id, claim->client->member->id };
 	count_in_block(service_id, -1);
-	vb_hash_remove(&claims, &claim->by_service);
+	vb_hash_remove(&ports.claims, &claim->by_service);
 	vb_list_remove(&claim->link);
 	vb_hub_cm_free_claim(claim->client, claim);
 }
@@ -206,28 +213,34 @@ void vb_hub_cm_unbind_all(struct vb_hub_cm_client *client)
 {
 	vb_list_for_each_safe(claim, &client->bindings, struct claim, link)
 		drop(claim);
+	vb_hub_cm_keep_ports(client, &(struct vb_cm_set){ 0 });
 }
 
 int vb_hub_cm_keep_ports(struct vb_hub_cm_client *client, const void *body)
 {
-	client->port_blocks = *(const struct vb_cm_set *)body;
+	const struct vb_cm_set *kept = body;
+
+	for (uint32_t i = 0; i < VB_CM_PORT_BLOCKS; i++)
+		ports.borrowers[i] +=
+			vb_cm_set_has(kept, i) - vb_cm_set_has(&client->port_blocks, i);
+	client->port_blocks = *kept;
 	return 0;
 }
 
 /* When no block is free, one is shared: a source port only names a connection, and routes none. */
 int vb_hub_cm_lend_ports(struct vb_hub_cm_client *client, const void *body)
 {
-	static uint32_t block;
-	struct vb_cm_set lent;
+	uint32_t block = ports.last_lent;
 
 	vb_hub_cm_keep_ports(client, body);
-	lent = lent_blocks();
 	for (int tries = 0; tries <= VB_CM_PORT_BLOCKS; tries++) {
 		block = (block + 1) % VB_CM_PORT_BLOCKS;
-		if (!vb_cm_set_has(&lent, block) && !claims_in_block[block])
+		if (!ports.borrowers[block] && !ports.claims_in_block[block])
 			break;
 	}
+	ports.borrowers[block] += !vb_cm_set_has(&client->port_blocks, block);
 	vb_cm_set_add(&client->port_blocks, block);
+	ports.last_lent = block;
 	return (int)block;
 }
 

@@ -67,6 +67,7 @@ static struct vb_hub_cm_client *client_for(struct vb_hub_member *member)
 	client->member = member;
 	client->table_fd = -1;
 	vb_list_init(&client->bindings);
+	vb_list_init(&client->agents);
 	vb_list_init(&client->memberships);
 	member->state[VB_SERVICE_CM] = client;
 	return client;

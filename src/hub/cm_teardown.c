@@ -22,10 +22,13 @@ struct teardown {
 static void send_burst(struct vb_timer *timer);
 static void check_missing(struct vb_timer *timer);
 
-static struct vb_list owed = VB_LIST_INIT(owed);
-static uint32_t owed_count;
-static struct vb_timer burst_timer = { .expired = send_burst };
-static struct vb_timer missing_timer = { .expired = check_missing };
+static struct {
+	struct vb_list owed;
+	uint32_t owed_count;
+	struct vb_timer burst_timer, missing_timer;
+} dead = { .owed = VB_LIST_INIT(dead.owed),
+	   .burst_timer.expired = send_burst,
+	   .missing_timer.expired = check_missing };
 
 static bool must_wait(const struct teardown *teardown)
 {
@@ -39,27 +42,28 @@ static void send_burst(struct vb_timer *timer)
 {
 	uint32_t sent = 0;
 
-	for (uint32_t looks = VB_MIN(owed_count, LOOKS_PER_BURST); looks && sent < BURST; looks--) {
+	for (uint32_t looks = VB_MIN(dead.owed_count, LOOKS_PER_BURST); looks && sent < BURST;
+	     looks--) {
 		struct teardown *teardown =
-			vb_container_of(vb_list_pop(&owed), struct teardown, link);
+			vb_container_of(vb_list_pop(&dead.owed), struct teardown, link);
 
 		if (must_wait(teardown)) {
-			vb_list_append(&owed, &teardown->link);
+			vb_list_append(&dead.owed, &teardown->link);
 			continue;
 		}
 		vb_hub_cm_send(teardown->port_guid, NULL, &teardown->datagram);
 		vb_free(teardown);
-		owed_count--;
+		dead.owed_count--;
 		sent++;
 	}
-	if (owed_count)
+	if (dead.owed_count)
 		vb_timer_after(timer, sent ? BURST_PAUSE : RECHECK_PAUSE);
 }
 
 static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_datagram *datagram)
 {
 	struct teardown *teardown =
-		owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*teardown)) : NULL;
+		dead.owed_count < VB_CM_MAX_CONNECTIONS ? vb_alloc(sizeof(*teardown)) : NULL;
 
 	if (!teardown) {
 		vb_hub_cm_send(vb_hub_cm_port(client), NULL, datagram);
@@ -67,8 +71,8 @@ static void owe(const struct vb_hub_cm_client *client, const struct vb_cm_datagr
 	}
 	teardown->port_guid = vb_hub_cm_port(client);
 	teardown->datagram = *datagram;
-	vb_list_append(&owed, &teardown->link);
-	owed_count++;
+	vb_list_append(&dead.owed, &teardown->link);
+	dead.owed_count++;
 }
 
 static void owe_for_record(const struct vb_hub_cm_client *client, const struct vb_cm_record *record)
@@ -116,12 +120,12 @@ void vb_hub_cm_tear_down(struct vb_hub_cm_client *client)
 		for (long i = 0; i < len / (long)sizeof(*records); i++)
 			owe_for_record(client, &records[i]);
 	}
-	send_burst(&burst_timer);
+	send_burst(&dead.burst_timer);
 }
 
 bool vb_hub_cm_owes_teardowns(void)
 {
-	return owed_count;
+	return dead.owed_count;
 }
 
 bool vb_hub_cm_is_away(uint32_t id)
@@ -163,7 +167,7 @@ static void check_missing(struct vb_timer *timer)
 int vb_hub_cm_look_for(struct vb_hub_cm_client *client, const void *body)
 {
 	client->missed = *(const struct vb_cm_set *)body;
-	if (!vb_timer_armed(&missing_timer))
-		vb_timer_after(&missing_timer, RECHECK_PAUSE);
+	if (!vb_timer_armed(&dead.missing_timer))
+		vb_timer_after(&dead.missing_timer, RECHECK_PAUSE);
 	return 0;
 }

@@ -120,9 +120,11 @@ static int take_gids(struct vb_hello *hello, const struct vb_message *message)
 {
 	if (message->len > sizeof(hello->gids) || message->len % VB_GID_LEN)
 		return -EINVAL;
+	vb_hub_remove_gids(hello);
 	hello->gid_count = (uint32_t)(message->len / VB_GID_LEN);
 	if (message->len)
 		memcpy(hello->gids, message->body, message->len);
+	vb_hub_add_gids(hello);
 	vb_hub_announce_newcomer();
 	return 0;
 }

@@ -50,6 +50,10 @@ int vb_hub_detach(int inherited_hub_lock);
 /* members.c. Takes over `fd`. */
 void vb_hub_admit(int fd);
 
+/* addresses.c. Short of memory, adding leaves out the last ones. */
+void vb_hub_add_gids(struct vb_hello *hello);
+void vb_hub_remove_gids(const struct vb_hello *hello);
+
 /* core.c */
 void vb_hub_announce_newcomer(void);
 

@@ -19,31 +19,36 @@ static bool accept_from_join_socket(struct vb_watch *watch, uint32_t events);
 static void resume_accepting(struct vb_timer *timer);
 static void leave_if_idle(struct vb_timer *timer);
 
-static struct vb_watch listener = { .ready = accept_client };
-static struct vb_watch join_socket = { .ready = accept_from_join_socket };
-static struct vb_timer accept_timer = { .expired = resume_accepting };
-static struct vb_timer idle_timer = { .expired = leave_if_idle };
-static struct vb_rendezvous rendezvous;
-static int hub_lock, join_socket_for_members, client_count;
+static struct {
+	struct vb_rendezvous rendezvous;
+	int lock;
+	struct vb_watch listener, join_socket;
+	int join_socket_for_members;
+	int client_count;
+	struct vb_timer accept_timer, idle_timer;
+} hub = { .listener.ready = accept_client,
+	  .join_socket.ready = accept_from_join_socket,
+	  .accept_timer.expired = resume_accepting,
+	  .idle_timer.expired = leave_if_idle };
 
 bool vb_hub_is_claimed(uint32_t id)
 {
-	return vb_hub_find(id) || vb_rendezvous_is_claimed(&rendezvous, hub_lock, id);
+	return vb_hub_find(id) || vb_rendezvous_is_claimed(&hub.rendezvous, hub.lock, id);
 }
 
 bool vb_hub_in_folder(void)
 {
-	return rendezvous.is_folder;
+	return hub.rendezvous.is_folder;
 }
 
 bool vb_hub_accepts_proof(int fd)
 {
-	return !rendezvous.is_folder || vb_rendezvous_is_opened_by(hub_lock, fd);
+	return !hub.rendezvous.is_folder || vb_rendezvous_is_opened_by(hub.lock, fd);
 }
 
 int vb_hub_join_socket(void)
 {
-	return join_socket_for_members;
+	return hub.join_socket_for_members;
 }
 
 bool vb_hub_is_busy(void)
@@ -56,11 +61,11 @@ bool vb_hub_is_busy(void)
 
 void vb_hub_count_client(int change)
 {
-	client_count += change;
-	if (client_count)
-		vb_timer_cancel(&idle_timer);
+	hub.client_count += change;
+	if (hub.client_count)
+		vb_timer_cancel(&hub.idle_timer);
 	else
-		vb_timer_after(&idle_timer, LINGER);
+		vb_timer_after(&hub.idle_timer, LINGER);
 }
 
 /* A process that connects from here on is reset, and starts the next hub. */
@@ -70,9 +75,9 @@ static void leave_if_idle(struct vb_timer *timer)
 		vb_timer_after(timer, LINGER);
 		return;
 	}
-	vb_rendezvous_vacate(&rendezvous);
-	vb_watch_close(&listener);
-	vb_watch_close(&join_socket);
+	vb_rendezvous_vacate(&hub.rendezvous);
+	vb_watch_close(&hub.listener);
+	vb_watch_close(&hub.join_socket);
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
 		if (vb_hub_services[i]->stop)
 			vb_hub_services[i]->stop();
@@ -98,34 +103,34 @@ static bool is_own_user(int fd)
 	socklen_t size = sizeof(peer);
 
 	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-	       peer.uid == rendezvous.uid;
+	       peer.uid == hub.rendezvous.uid;
 }
 
 static bool accept_client(struct vb_watch *watch, uint32_t events)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-	if (fd >= 0 && (rendezvous.is_folder || is_own_user(fd))) {
+	if (fd >= 0 && (hub.rendezvous.is_folder || is_own_user(fd))) {
 		admit_if_room(fd);
 	} else if (fd >= 0) {
 		close(fd);
 	} else if (errno != EAGAIN) {
 		vb_watch_set(watch, 0); /* out of descriptors or memory: do not spin */
-		vb_timer_after(&accept_timer, ACCEPT_PAUSE);
+		vb_timer_after(&hub.accept_timer, ACCEPT_PAUSE);
 	}
 	return fd >= 0;
 }
 
 static void resume_accepting(struct vb_timer *timer)
 {
-	if (listener.added)
-		vb_watch_set(&listener, EPOLLIN);
+	if (hub.listener.added)
+		vb_watch_set(&hub.listener, EPOLLIN);
 }
 
 /* Only members and their forked children have the join socket, so whoever uses it is admitted. */
 static bool accept_from_join_socket(struct vb_watch *watch, uint32_t events)
 {
-	static struct vb_message_buffer buffer;
+	struct vb_message_buffer buffer;
 	struct vb_message message;
 
 	if (vb_message_read(watch->fd, &message, &buffer))
@@ -139,16 +144,16 @@ static bool accept_from_join_socket(struct vb_watch *watch, uint32_t events)
 static int start_serving(void)
 {
 	int ends[2];
-	int fd = vb_rendezvous_listen(&rendezvous, hub_lock);
+	int fd = vb_rendezvous_listen(&hub.rendezvous, hub.lock);
 
 	if (fd < 0)
 		return fd;
 	if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends))
 		return -errno;
-	join_socket_for_members = ends[1];
+	hub.join_socket_for_members = ends[1];
 	vb_hub_count_client(0);
-	int err = vb_watch_add(&join_socket, ends[0], EPOLLIN, VB_WATCH_CONTROL);
-	return err ? err : vb_watch_add(&listener, fd, EPOLLIN, VB_WATCH_CONTROL);
+	int err = vb_watch_add(&hub.join_socket, ends[0], EPOLLIN, VB_WATCH_CONTROL);
+	return err ? err : vb_watch_add(&hub.listener, fd, EPOLLIN, VB_WATCH_CONTROL);
 }
 
 int main(int argc, char **argv)
@@ -157,8 +162,8 @@ int main(int argc, char **argv)
 		(void)fputs("verbatim-hub: verbatim starts this program by itself\n", stderr);
 		return 2;
 	}
-	hub_lock = vb_hub_detach((int)strtol(argv[1], NULL, 10));
-	if (hub_lock < 0 || vb_rendezvous_init(&rendezvous))
+	hub.lock = vb_hub_detach((int)strtol(argv[1], NULL, 10));
+	if (hub.lock < 0 || vb_rendezvous_init(&hub.rendezvous))
 		return 1;
 	vb_lock();
 	int err = start_serving();

@@ -22,31 +22,38 @@ const struct vb_hub_service *const vb_hub_services[VB_SERVICE_COUNT] = {
 };
 
 struct vb_list vb_hub_members = VB_LIST_INIT(vb_hub_members);
-static struct vb_hub_member *by_id[VB_MEMBER_LAST + 1];
-static uint64_t first_hello, registering_until;
+
+static struct {
+	struct vb_hub_member *by_id[VB_MEMBER_LAST + 1];
+	uint32_t last_range;
+	uint8_t slot_turns[VB_PORT_SLOTS];
+	uint64_t first_hello, registering_until;
+	bool all_back;
+	unsigned int catch_up_depth;
+} members;
 
 struct vb_hub_member *vb_hub_find(uint32_t id)
 {
-	return id <= VB_MEMBER_LAST ? by_id[id] : NULL;
+	return id <= VB_MEMBER_LAST ? members.by_id[id] : NULL;
 }
 
 static bool is_somebody_missing(void)
 {
 	for (uint32_t id = VB_RANGE_FIRST; id <= VB_RANGE_LAST; id++)
-		if (!by_id[id] && vb_hub_is_claimed(id))
+		if (!members.by_id[id] && vb_hub_is_claimed(id))
 			return true;
 	return false;
 }
 
 bool vb_hub_is_recovering(void)
 {
-	static bool all_back;
 	uint64_t now = vb_now();
 
-	if (now < registering_until)
+	if (now < members.registering_until)
 		return true;
-	all_back = all_back || now - first_hello > LONGEST_RECOVERY || !is_somebody_missing();
-	return !all_back;
+	members.all_back = members.all_back || now - members.first_hello > LONGEST_RECOVERY ||
+			   !is_somebody_missing();
+	return !members.all_back;
 }
 
 int vb_hub_send(struct vb_hub_member *member, const struct vb_message *message)
@@ -76,14 +83,12 @@ void vb_hub_reply(struct vb_hub_member *member, const struct vb_message *reply)
 /* In turn, from a random start, so that packets for the dead do not reach the living. */
 static int free_range(void)
 {
-	static uint32_t last;
-
-	if (!last)
-		last = VB_RANGE_FIRST + vb_random32() % VB_RANGE_LAST;
+	if (!members.last_range)
+		members.last_range = VB_RANGE_FIRST + vb_random32() % VB_RANGE_LAST;
 	for (int i = 0; i < VB_RANGE_LAST; i++) {
-		last = last % VB_RANGE_LAST + 1;
-		if (!vb_hub_is_claimed(last))
-			return (int)last;
+		members.last_range = members.last_range % VB_RANGE_LAST + 1;
+		if (!vb_hub_is_claimed(members.last_range))
+			return (int)members.last_range;
 	}
 	for (uint32_t id = VB_RANGE_LAST + 1; id <= VB_MEMBER_LAST; id++)
 		if (!vb_hub_is_claimed(id))
@@ -102,11 +107,9 @@ static bool slot_is_free(uint32_t slot)
 /* The lowest slot, since port 4791 needs a socket for each one up to the highest in use. */
 static int free_range_on_network(void)
 {
-	static uint8_t turn[VB_PORT_SLOTS];
-
 	for (uint32_t slot = 1; slot < VB_PORT_SLOTS - 1; slot++)
 		if (slot_is_free(slot))
-			return (int)(slot + VB_PORT_SLOTS * (turn[slot]++ % 4));
+			return (int)(slot + VB_PORT_SLOTS * (members.slot_turns[slot]++ % 4));
 	return -EUSERS;
 }
 
@@ -132,13 +135,14 @@ static int greet(struct vb_hub_client *client, const struct vb_message *message)
 	int id = choose_id(hello);
 	if (id < 0)
 		return id;
-	if (!first_hello)
-		first_hello = vb_now();
+	if (!members.first_hello)
+		members.first_hello = vb_now();
 	if (hello->id)
-		registering_until = vb_now() + TIME_TO_REGISTER;
+		members.registering_until = vb_now() + TIME_TO_REGISTER;
 	client->hello = *hello;
+	vb_hub_add_gids(&client->hello);
 	client->member.id = (uint16_t)id;
-	by_id[id] = &client->member;
+	members.by_id[id] = &client->member;
 	vb_list_append(&vb_hub_members, &client->member.link);
 	vb_hub_announce_newcomer();
 	vb_hub_reply(&client->member, &(struct vb_message){ .status = id,
@@ -162,8 +166,9 @@ static void dispatch(struct vb_hub_client *client, struct vb_message *message)
 static void dismiss(struct vb_hub_client *client)
 {
 	if (client->member.id) {
-		by_id[client->member.id] = NULL;
+		members.by_id[client->member.id] = NULL;
 		vb_list_remove(&client->member.link);
+		vb_hub_remove_gids(&client->hello);
 		for (int i = 0; i < VB_SERVICE_COUNT; i++)
 			if (vb_hub_services[i]->left)
 				vb_hub_services[i]->left(&client->member);
@@ -204,15 +209,14 @@ static bool client_ready(struct vb_watch *watch, uint32_t events)
 
 bool vb_hub_catch_up_with(struct vb_hub_member *holder)
 {
-	static unsigned int depth;
 	struct vb_hub_client *client = vb_hub_client_of(holder);
 
-	if (client->is_dispatching || depth == DEEPEST_CATCH_UP)
+	if (client->is_dispatching || members.catch_up_depth == DEEPEST_CATCH_UP)
 		return false;
-	depth++;
+	members.catch_up_depth++;
 	bool any = serve(client, MOST_IN_SOCKET);
 
-	depth--;
+	members.catch_up_depth--;
 	return any;
 }
 
@@ -234,37 +238,4 @@ void vb_hub_admit(int fd)
 bool vb_hub_member_uses_network(const struct vb_hub_member *member)
 {
 	return vb_hub_client_of(member)->hello.uses_network;
-}
-
-static bool lists_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
-{
-	const struct vb_hello *hello = &vb_hub_client_of(member)->hello;
-
-	for (uint32_t i = 0; i < hello->gid_count; i++)
-		if (memcmp(hello->gids[i], gid, VB_GID_LEN) == 0)
-			return true;
-	return false;
-}
-
-/* What no hello lists: the rest of 127/8, and addresses added to the hub's namespace since. */
-static bool is_everyones(const uint8_t gid[VB_GID_LEN])
-{
-	union vb_address address;
-
-	vb_address_from_gid(&address, gid);
-	return vb_address_is_loopback(&address) ||
-	       (!vb_hub_in_folder() && vb_gid_check_local(gid) == 0);
-}
-
-bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
-{
-	return lists_gid(member, gid) || is_everyones(gid);
-}
-
-bool vb_hub_has_gid(const uint8_t gid[VB_GID_LEN])
-{
-	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link)
-		if (lists_gid(member, gid))
-			return true;
-	return is_everyones(gid);
 }

@@ -21,40 +21,45 @@ static void count_damaged(struct vb_link_sink *sink);
 static void report_drops(struct vb_timer *timer);
 static void close_when_quiet(struct vb_timer *timer);
 
-static struct vb_link_sink gsi_sink = { .receive = receive_packet,
-					.space = ignore_space,
-					.damaged = count_damaged };
-static struct vb_timer drops_timer = { .expired = report_drops };
-static struct vb_network_drops drops;
-static struct vb_timer close_timer = { .expired = close_when_quiet };
-static struct vb_shared_port port;
-static struct vb_udp *gsi[VB_PORT_FAMILIES];
-static unsigned int users;
+static struct {
+	struct vb_shared_port port;
+	unsigned int users;
+	struct vb_timer close_timer;
+	struct vb_udp *gsi[VB_PORT_FAMILIES];
+	struct vb_link_sink gsi_sink;
+	uint32_t psn;
+	struct vb_network_drops drops;
+	struct vb_timer drops_timer;
+} network = {
+	.close_timer.expired = close_when_quiet,
+	.gsi_sink = { .receive = receive_packet, .space = ignore_space, .damaged = count_damaged },
+	.drops_timer.expired = report_drops,
+};
 
 /* The hub has no counters that anybody reads, and nowhere to print. */
 static void report_drops(struct vb_timer *timer)
 {
 	const struct vb_message message = { .service = VB_SERVICE_CORE,
 					    .type = VB_CORE_DROPS,
-					    .body = &drops,
-					    .len = sizeof(drops) };
+					    .body = &network.drops,
+					    .len = sizeof(network.drops) };
 
 	vb_list_for_each(member, &vb_hub_members, struct vb_hub_member, link)
 		if (vb_hub_client_of(member)->has_network)
 			vb_hub_send(member, &message);
-	drops = (struct vb_network_drops){ 0 };
+	network.drops = (struct vb_network_drops){ 0 };
 }
 
 static void count_drop(uint32_t *count)
 {
 	++*count;
-	if (!vb_timer_armed(&drops_timer))
-		vb_timer_after(&drops_timer, DROPS_DELAY);
+	if (!vb_timer_armed(&network.drops_timer))
+		vb_timer_after(&network.drops_timer, DROPS_DELAY);
 }
 
 static void count_damaged(struct vb_link_sink *sink)
 {
-	count_drop(&drops.damaged);
+	count_drop(&network.drops.damaged);
 }
 
 static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet)
@@ -68,7 +73,7 @@ static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *pa
 	if (at < 0 || headers.opcode != (VB_IB_UD | VB_OP_SEND_ONLY) ||
 	    headers.dest_qpn != VB_QPN_GSI || headers.qkey != VB_QKEY_GSI ||
 	    (headers.pkey | 0x8000) != DEFAULT_PKEY || packet->len - (size_t)at != VB_MAD_LEN) {
-		count_drop(&drops.refused);
+		count_drop(&network.drops.refused);
 		return;
 	}
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
@@ -85,20 +90,19 @@ static void ignore_space(struct vb_link_sink *sink, struct vb_link *link)
 int vb_hub_send_to_network(const uint8_t source_gid[16], const uint8_t dest_gid[16],
 			   const uint8_t *mad, size_t len)
 {
-	static uint32_t psn;
 	struct vb_ib_headers headers = { .opcode = VB_IB_UD | VB_OP_SEND_ONLY,
 					 .pkey = DEFAULT_PKEY,
 					 .dest_qpn = VB_QPN_GSI,
 					 .source_qpn = VB_QPN_GSI,
 					 .qkey = VB_QKEY_GSI,
-					 .psn = psn++ & VB_PSN_MASK };
+					 .psn = network.psn++ & VB_PSN_MASK };
 	struct vb_route route = { .path = { .hop_limit = HOP_LIMIT, .global = true } };
 	size_t at = vb_ib_opcodes[headers.opcode].headers_len;
 	union vb_address destination;
 
 	vb_address_from_gid(&destination, dest_gid);
 	struct vb_udp *udp =
-		gsi[destination.any.sa_family == AF_INET ? VB_PORT_IPV4 : VB_PORT_IPV6];
+		network.gsi[destination.any.sa_family == AF_INET ? VB_PORT_IPV4 : VB_PORT_IPV6];
 	if (!udp)
 		return -ENETUNREACH;
 	if (len != VB_MAD_LEN)
@@ -120,11 +124,11 @@ int vb_hub_send_to_network(const uint8_t source_gid[16], const uint8_t dest_gid[
 static void close_port(void)
 {
 	for (int family = 0; family < VB_PORT_FAMILIES; family++) {
-		if (gsi[family])
-			vb_udp_close(gsi[family]);
-		gsi[family] = NULL;
+		if (network.gsi[family])
+			vb_udp_close(network.gsi[family]);
+		network.gsi[family] = NULL;
 	}
-	vb_shared_port_close(&port);
+	vb_shared_port_close(&network.port);
 }
 
 /* Teardown messages for the last member may still be on their way. */
@@ -144,38 +148,40 @@ static int open_port(const char *interface, struct vb_message *request)
 	if (request->fd_count == 2)
 		for (unsigned int i = 0; i < 2; i++)
 			fd_store[i] = vb_message_take_fd(request, i);
-	int err = fd_store[0] < 0 ? vb_shared_port_open(&port, interface)
-				  : vb_shared_port_adopt(&port, interface, fd_store);
+	int err = fd_store[0] < 0 ? vb_shared_port_open(&network.port, interface)
+				  : vb_shared_port_adopt(&network.port, interface, fd_store);
 	if (err)
 		return err;
-	for (unsigned int family = 0; !err && family < port.families; family++) {
-		int fd = fcntl(port.sockets[0][family], F_DUPFD_CLOEXEC, 0);
+	for (unsigned int family = 0; !err && family < network.port.families; family++) {
+		int fd = fcntl(network.port.sockets[0][family], F_DUPFD_CLOEXEC, 0);
 
-		err = fd < 0 ? -errno : vb_udp_open(&gsi[family], fd, &options, &gsi_sink);
+		err = fd < 0 ? -errno
+			     : vb_udp_open(&network.gsi[family], fd, &options, &network.gsi_sink);
 	}
 	if (err)
 		close_port();
 	else
-		vb_timer_after(&close_timer, CLOSE_DELAY);
+		vb_timer_after(&network.close_timer, CLOSE_DELAY);
 	return err;
 }
 
 /* What came for the slot's last owner. */
 static void discard_stale_packets(unsigned int slot)
 {
-	for (unsigned int family = 0; family < port.families; family++)
+	for (unsigned int family = 0; family < network.port.families; family++)
 		for (int i = 0; i < MAX_STALE_PACKETS; i++)
-			if (recv(port.sockets[slot][family], NULL, 0, MSG_DONTWAIT) < 0)
+			if (recv(network.port.sockets[slot][family], NULL, 0, MSG_DONTWAIT) < 0)
 				break;
 }
 
 static void hand_out(struct vb_hub_client *client, unsigned int slot)
 {
-	struct vb_message reply = { .fd_count = (uint8_t)(VB_NETWORK_IPV4 + port.families),
-				    .fds = { port.fd_store[0], port.fd_store[1] } };
+	struct vb_message reply = { .fd_count = (uint8_t)(VB_NETWORK_IPV4 + network.port.families),
+				    .fds = { network.port.fd_store[0], network.port.fd_store[1] } };
 
 	discard_stale_packets(slot);
-	memcpy(&reply.fds[VB_NETWORK_IPV4], port.sockets[slot], sizeof(port.sockets[slot]));
+	memcpy(&reply.fds[VB_NETWORK_IPV4], network.port.sockets[slot],
+	       sizeof(network.port.sockets[slot]));
 	vb_hub_reply(&client->member, &reply);
 }
 
@@ -188,17 +194,17 @@ int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *mess
 	if (!interface || !interface[0] || interface[IF_NAMESIZE - 1] ||
 	    !client->hello.uses_network || !slot)
 		return -EINVAL;
-	int err = port.slots ? 0 : open_port(interface, message);
+	int err = network.port.slots ? 0 : open_port(interface, message);
 	if (err)
 		return err;
-	if (strcmp(interface, port.interface) != 0)
+	if (strcmp(interface, network.port.interface) != 0)
 		return -EXDEV;
-	err = vb_shared_port_extend(&port, slot);
+	err = vb_shared_port_extend(&network.port, slot);
 	if (err)
 		return err;
-	users += !client->has_network;
+	network.users += !client->has_network;
 	client->has_network = true;
-	vb_timer_cancel(&close_timer);
+	vb_timer_cancel(&network.close_timer);
 	if (!returning)
 		hand_out(client, slot);
 	return 0;
@@ -206,6 +212,6 @@ int vb_hub_network_request(struct vb_hub_client *client, struct vb_message *mess
 
 void vb_hub_network_release(struct vb_hub_client *client)
 {
-	if (client->has_network && --users == 0)
-		vb_timer_after(&close_timer, CLOSE_DELAY);
+	if (client->has_network && --network.users == 0)
+		vb_timer_after(&network.close_timer, CLOSE_DELAY);
 }

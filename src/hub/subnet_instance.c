@@ -20,8 +20,14 @@ struct hold {
 };
 
 struct vb_subnet_instance vb_hub_subnet = { .file_fd = -1 };
-static struct vb_list holds = VB_LIST_INIT(holds);
-static unsigned hold_count;
+
+static void drop_if_unused(struct vb_timer *timer);
+
+static struct {
+	struct vb_list holds;
+	unsigned hold_count;
+	struct vb_timer keep_timer;
+} lifetime = { .holds = VB_LIST_INIT(lifetime.holds), .keep_timer.expired = drop_if_unused };
 
 static void clear(struct vb_subnet_instance *instance)
 {
@@ -39,8 +45,6 @@ static void drop_if_unused(struct vb_timer *timer)
 	if (!vb_hub_subnet.users)
 		clear(&vb_hub_subnet);
 }
-
-static struct vb_timer keep_timer = { .expired = drop_if_unused };
 
 /* The seals keep the sender from changing the file, or cutting it short, under us. */
 static int map_file(struct vb_subnet_instance *instance, int fd, struct vb_topology_error *error)
@@ -203,7 +207,7 @@ void vb_hub_subnet_release(void)
 	if (--vb_hub_subnet.users)
 		return;
 	if (vb_hub_subnet.keep)
-		vb_timer_after(&keep_timer, KEEP_FOR);
+		vb_timer_after(&lifetime.keep_timer, KEEP_FOR);
 	else
 		clear(&vb_hub_subnet);
 }
@@ -213,14 +217,14 @@ void vb_hub_subnet_recabled(void)
 	if (vb_hub_subnet.users)
 		return;
 	vb_hub_subnet.recabled = true;
-	vb_timer_after(&keep_timer, KEEP_FOR);
+	vb_timer_after(&lifetime.keep_timer, KEEP_FOR);
 }
 
 static void end_hold(struct hold *hold)
 {
 	vb_watch_close(&hold->watch);
 	vb_list_remove(&hold->link);
-	hold_count--;
+	lifetime.hold_count--;
 	vb_free(hold);
 	vb_hub_subnet_release();
 }
@@ -241,13 +245,14 @@ static bool holder_ended(struct vb_watch *watch, uint32_t events)
 
 void vb_hub_subnet_hold(int pidfd)
 {
-	struct hold *hold = pidfd >= 0 && hold_count < MAX_HOLDS ? vb_alloc(sizeof(*hold)) : NULL;
+	struct hold *hold =
+		pidfd >= 0 && lifetime.hold_count < MAX_HOLDS ? vb_alloc(sizeof(*hold)) : NULL;
 
 	if (hold) {
 		hold->watch.ready = holder_ended;
 		if (vb_watch_add(&hold->watch, pidfd, EPOLLIN, VB_WATCH_CONTROL) == 0) {
-			vb_list_append(&holds, &hold->link);
-			hold_count++;
+			vb_list_append(&lifetime.holds, &hold->link);
+			lifetime.hold_count++;
 			return;
 		}
 	}
@@ -258,15 +263,15 @@ void vb_hub_subnet_hold(int pidfd)
 
 void vb_hub_subnet_reap(void)
 {
-	vb_list_for_each_safe(hold, &holds, struct hold, link)
+	vb_list_for_each_safe(hold, &lifetime.holds, struct hold, link)
 		if (has_ended(hold))
 			end_hold(hold);
 }
 
 void vb_hub_subnet_stop(void)
 {
-	vb_list_for_each_safe(hold, &holds, struct hold, link)
+	vb_list_for_each_safe(hold, &lifetime.holds, struct hold, link)
 		end_hold(hold);
-	vb_timer_cancel(&keep_timer);
+	vb_timer_cancel(&lifetime.keep_timer);
 	drop_if_unused(NULL);
 }

@@ -13,6 +13,12 @@
 #include <sys/mman.h>
 
 #define RETELL_AFTER (100 * VB_MILLISECOND)
+/*
+ * A subnet manager's sweep is thousands of changes. With more questions than these, going through
+ * them gets only a part of the hub's time, and members hear of a change a little later.
+ */
+#define FEW_QUESTIONS 1024
+#define REST_FACTOR 8
 
 struct amount {
 	uint64_t packets;
@@ -46,8 +52,14 @@ struct host {
 	bool is_manager;
 };
 
-static struct vb_list hosts = VB_LIST_INIT(hosts);
-static struct vb_hash questions_by_peer;
+static void retell(struct vb_timer *timer);
+
+static struct {
+	struct vb_list hosts;
+	struct vb_hash questions_by_peer;
+	uint64_t rest_until;
+	struct vb_timer retell_timer;
+} service = { .hosts = VB_LIST_INIT(service.hosts), .retell_timer.expired = retell };
 
 static struct host *host_of(const struct vb_hub_member *member)
 {
@@ -85,12 +97,9 @@ static void count_flows(struct host *host)
 
 static void collect(void *owner)
 {
-	vb_list_for_each(host, &hosts, struct host, link)
+	vb_list_for_each(host, &service.hosts, struct host, link)
 		count_flows(host);
 }
-
-static void retell(struct vb_timer *timer);
-static struct vb_timer retell_timer = { .expired = retell };
 
 static int judge(const struct host *host, const struct vb_subnet_reach *destination)
 {
@@ -118,7 +127,7 @@ static bool tell(struct host *host, struct vb_message message)
 	vb_hub_slot_leave(&host->shared->slot);
 	if (vb_hub_send(host->member, &message) != -ENOBUFS)
 		return true;
-	vb_timer_after(&retell_timer, RETELL_AFTER);
+	vb_timer_after(&service.retell_timer, RETELL_AFTER);
 	return false;
 }
 
@@ -134,15 +143,30 @@ static void reconsider(struct question *question)
 		question->answer = answer;
 }
 
+static void tell_of_routes(void)
+{
+	uint64_t start = vb_now();
+
+	for (struct vb_hash_node *node = NULL;
+	     (node = vb_hash_next(&service.questions_by_peer, node));)
+		reconsider(vb_container_of(node, struct question, by_peer));
+
+	uint64_t cost = vb_now() - start;
+
+	service.rest_until =
+		service.questions_by_peer.count > FEW_QUESTIONS ? start + cost * REST_FACTOR : 0;
+}
+
 /* Routes first, so that they are in force when the program hears of its port. */
 static void tell_of_changes(void *owner)
 {
-	vb_list_for_each(host, &hosts, struct host, link) {
+	if (vb_now() >= service.rest_until)
+		tell_of_routes();
+	else
+		vb_timer_at(&service.retell_timer, service.rest_until);
+	vb_list_for_each(host, &service.hosts, struct host, link) {
 		struct vb_subnet_port_status status;
 
-		for (struct vb_hash_node *node = NULL;
-		     (node = vb_hash_next(&host->questions, node));)
-			reconsider(vb_container_of(node, struct question, by_destination));
 		vb_subnet_port_status(host->port, &status);
 		if (memcmp(&status, &host->told, sizeof(status)) != 0 &&
 		    tell(host, (struct vb_message){ .type = VB_SUBNET_CHANGED,
@@ -157,7 +181,7 @@ static int forget_questions(struct host *host)
 	if (!host)
 		return -EINVAL;
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&host->questions, node));)
-		vb_hash_remove(&questions_by_peer,
+		vb_hash_remove(&service.questions_by_peer,
 			       &vb_container_of(node, struct question, by_destination)->by_peer);
 	vb_hash_free_all(&host->questions, offsetof(struct question, by_destination));
 	return 0;
@@ -246,10 +270,12 @@ static int share_memory(struct host *host)
 
 static bool is_managed(void)
 {
-	vb_list_for_each(host, &hosts, struct host, link)
+	if (vb_subnet_is_self_managed(vb_hub_subnet.subnet))
+		return true;
+	vb_list_for_each(host, &service.hosts, struct host, link)
 		if (host->is_manager)
 			return true;
-	return vb_subnet_is_self_managed(vb_hub_subnet.subnet);
+	return false;
 }
 
 /* A run that names a node or a topology knows whose cables these are. */
@@ -324,9 +350,9 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	host->member = member;
 	host->port = vb_subnet_port(vb_hub_subnet.subnet, topo);
 	vb_subnet_port_status(host->port, &host->told);
-	vb_list_append(&hosts, &host->link);
+	vb_list_append(&service.hosts, &host->link);
 	/* Its ID may have been that of a member on another port. */
-	for (struct vb_hash_node *node = vb_hash_find(&questions_by_peer, member->id); node;
+	for (struct vb_hash_node *node = vb_hash_find(&service.questions_by_peer, member->id); node;
 	     node = vb_hash_find_next(node))
 		reconsider(vb_container_of(node, struct question, by_peer));
 	send_port_info(host, message->body, topo->node, shared_fd);
@@ -369,6 +395,7 @@ static int cable(struct vb_hub_member *member, const struct vb_message *message)
 	if (move_cable(body, &error))
 		return refuse(member, &error);
 	vb_hub_subnet_recabled();
+	service.rest_until = 0;
 	tell_of_changes(NULL); /* before the command returns */
 	return 0;
 }
@@ -385,7 +412,7 @@ static struct question *add_question(struct host *host, const struct vb_subnet_r
 	question->destination = *destination;
 	vb_hash_insert(&host->questions, &question->by_destination,
 		       vb_subnet_reach_key(destination));
-	vb_hash_insert(&questions_by_peer, &question->by_peer, destination->member);
+	vb_hash_insert(&service.questions_by_peer, &question->by_peer, destination->member);
 	return question;
 }
 
@@ -413,7 +440,7 @@ static int reach(struct host *host, const struct vb_subnet_reach *body)
 
 static struct host *manager_beside(const struct host *host)
 {
-	vb_list_for_each(other, &hosts, struct host, link)
+	vb_list_for_each(other, &service.hosts, struct host, link)
 		if (other->is_manager && other->port == host->port)
 			return other;
 	return NULL;

@@ -109,6 +109,68 @@ static void a_new_request_with_an_old_id_goes_to_the_new_listener(void **state)
 	assert_int_equal(datagrams_for(SECOND), 1);
 }
 
+/* Writes a call, which the hub reads only once it is let run. */
+static void write_bind(enum member member, enum vb_cm_hub_type type,
+		       const struct vb_cm_binding *binding)
+{
+	const struct vb_message message = { VB_SERVICE_CM, type, .call = 1, .body = binding,
+					    .len = sizeof(*binding) };
+
+	assert_int_equal(vb_message_write(sockets[member], &message), 0);
+}
+
+static int last_status_for(enum member member)
+{
+	static struct vb_message_buffer buffer;
+	struct vb_message message;
+	int status = -ENOMSG;
+
+	hub_rig_settle();
+	while (vb_message_read(sockets[member], &message, &buffer) == 0)
+		status = message.status;
+	return status;
+}
+
+static void a_port_is_free_once_its_holder_has_sent_the_unbind(void **state)
+{
+	const struct vb_cm_binding listener = { SERVICE_ID, .any_ipv6 = 1, .listening = 1 };
+
+	SAY(FIRST, BIND, listener);
+	write_bind(SECOND, VB_CM_HUB_BIND, &listener);
+	assert_int_equal(last_status_for(SECOND), -EADDRINUSE);
+	/* More than the hub takes from one member at a time, so the rival gets ahead. */
+	for (int i = 0; i < 100; i++)
+		write_bind(FIRST, VB_CM_HUB_BIND, &listener);
+	write_bind(FIRST, VB_CM_HUB_UNBIND, &listener);
+	write_bind(SECOND, VB_CM_HUB_BIND, &listener);
+	assert_int_equal(last_status_for(SECOND), 0);
+}
+
+static void a_chosen_port_avoids_the_blocks_that_are_lent(void **state)
+{
+	struct vb_cm_binding any = { vb_cm_ip_service(VB_SPACE_TCP, 0), .any_ipv6 = 1 };
+	struct vb_cm_set lent = { 0 };
+	int in_lent_blocks = 0;
+
+	for (uint32_t block = 0; block < VB_CM_PORT_BLOCKS; block += 2)
+		vb_cm_set_add(&lent, block);
+	SAY(FIRST, KEEP_PORTS, lent);
+	for (any.handle = 1; any.handle <= 200; any.handle++) {
+		write_bind(SECOND, VB_CM_HUB_BIND, &any);
+
+		int port = last_status_for(SECOND);
+
+		assert_in_range(port, VB_CM_FIRST_EPHEMERAL_PORT,
+				VB_CM_FIRST_EPHEMERAL_PORT + VB_CM_EPHEMERAL_PORTS - 1);
+		in_lent_blocks += vb_cm_set_has(&lent, vb_cm_port_block((uint64_t)port));
+		if (any.handle != 100)
+			continue;
+		assert_int_equal(in_lent_blocks, 0);
+		leave(FIRST);
+	}
+	assert_int_not_equal(in_lent_blocks, 0);
+}
+
 /* The third member becomes the administrator, and so gets the request that ends this. */
 static struct vb_cm_membership watched_membership(void)
 {
@@ -152,6 +214,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(a_repeat_and_a_cancellation_follow_their_request),
 		TEST(a_new_request_with_an_old_id_goes_to_the_new_listener),
+		TEST(a_port_is_free_once_its_holder_has_sent_the_unbind),
+		TEST(a_chosen_port_avoids_the_blocks_that_are_lent),
 		TEST(a_membership_that_is_renewed_ends_at_one_drop),
 		TEST(a_shared_membership_ends_with_its_last_holder),
 	};
