@@ -13,14 +13,16 @@ start_server() {
 # check TEST [OPTION...]
 check() {
 	local attempt
-	# With rdma_cm, qperf 0.4.11 names its port before it listens there, and may be too slow.
 	for attempt in {1..10}; do
 		echo "+ qperf $* (attempt $attempt)"
-		vb qperf 127.0.0.1 --listen_port "$port" --time 1 "${@:2}" "$1" >client.log 2>&1 && break
-		expect client 'Event rejected'
+		vb --explain -- qperf 127.0.0.1 --listen_port "$port" --time 1 "${@:2}" "$1" \
+			>client.log 2>&1 && break
+		# With rdma_cm, qperf 0.4.11 names its port before it listens there, and may be too slow.
+		expect client 'was rejected: nothing listens there$'
 		stop server
 		start_server
 	done
+	sed -i '/^verbatim: /d' client.log
 	expect client '(latency|bw|msg_rate) += +[0-9.]*[1-9]'
 	reject client 'fail|error'
 }

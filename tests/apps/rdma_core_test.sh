@@ -28,11 +28,23 @@ passed=$((total - skipped - failed))
 echo "$DEVICE: $passed passed, $failed failed, $skipped skipped"
 sed -nE "s/.* skipped '(.*)'$/\1/p" suite.log | sort | uniq -c
 
+# output_of TEST: what it printed as it ran, and its traceback.
+output_of() {
+	awk -v name="$1" '/^(test_|ERROR: |FAIL: )/ { mine = $1 == name || $2 == name } mine' suite.log
+}
+
 if [[ $CONFIG == iwarp ]]; then
-	# iWARP connects only through rdma_cm, and has no ACK timeout, RTR state or UD.
-	by_hand=$(grep -c 'Error: Failed to modify QP state to RTS' suite.log)
-	not_iwarp=$(grep -cE '^ERROR: test_rdmacm_async_(traffic|traffic_external_qp|udp_traffic) ' suite.log)
-	((failed == by_hand + not_iwarp && passed >= 44)) || fail "a test failed that should pass"
+	expected=$TOP/tests/apps/rdma_core_iwarp_failures.txt
+	awk '/^(ERROR|FAIL): / { print $2 }' suite.log | sort >failed.txt
+	grep '^test_' "$expected" | sort | diff - failed.txt >difference.log ||
+		fail "the failures (>) are not the expected ones (<)"
+	while read -r word rest; do
+		case $word in
+		symptom:) symptom=$rest ;;
+		test_*) grep -qE "$symptom" <<<"$(output_of "$word")" || fail "$word failed in another way" ;;
+		esac
+	done <"$expected"
+	((passed >= 44)) || fail "a test was skipped that should pass"
 else
 	((status == 0 && passed >= 135)) || fail "the suite exited with status $status"
 fi
