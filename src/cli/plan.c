@@ -61,6 +61,7 @@ struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd)
 	run->rules = plan->rules;
 	run->seed = plan->seed;
 	run->check = plan->check;
+	run->capture_link_type = vb_capture_link_type();
 	memcpy(run->capture, plan->capture, sizeof(run->capture));
 	for (size_t i = 0; i < VB_COUNT(shared); i++)
 		unsetenv(vb_settings[shared[i]].variable);

@@ -29,6 +29,7 @@ struct vb_run {
 	struct vb_rules rules;
 	bool check, exploring;
 	char capture[PATH_MAX];
+	uint32_t capture_link_type;
 
 	atomic_uint processes;
 	_Atomic uint64_t fired[VB_MAX_RULES];

@@ -63,7 +63,7 @@ struct vb_queue {
 	uint32_t posted;
 	uint32_t done;	 /* finished, with or without a completion */
 	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
-	struct vb_loans *loans; /* with --check */
+	struct vb_tracked_queue *tracked; /* with --check */
 };
 
 static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)

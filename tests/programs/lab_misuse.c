@@ -50,6 +50,27 @@ static void changed(char **words)
 	close_joined_pair(NULL);
 }
 
+/* Writes on what a read brings, which only a fence makes it wait for. */
+static void relayed(char **words)
+{
+	struct end_request read, write;
+
+	open_joined_pair(NULL);
+	fill_pattern(b.memory, LEN, 77);
+	read = end_request(&a, &b, IBV_WR_RDMA_READ, 0, LEN);
+	write = end_request(&a, &b, IBV_WR_RDMA_WRITE, 0, LEN);
+	read.wr.sg_list = &read.sge;
+	read.wr.num_sge = write.wr.num_sge = 1;
+	read.wr.next = &write.wr;
+	write.wr.sg_list = &write.sge;
+	write.wr.wr.rdma.remote_addr += LEN;
+	write.wr.send_flags |= is_wrong(words) ? 0 : IBV_SEND_FENCE;
+	assert_int_equal(ibv_post_send(a.qp, &read.wr, &(struct ibv_send_wr *){ NULL }), 0);
+	end_sent(&a, IBV_WC_SUCCESS);
+	end_sent(&a, IBV_WC_SUCCESS);
+	close_joined_pair(NULL);
+}
+
 static void unpolled(char **words)
 {
 	open_joined_pair(NULL);
@@ -270,11 +291,22 @@ static void careless(char **words)
 int main(int argc, char **argv)
 {
 	static const struct scene scenes[] = {
-		SCENE(changed),	   SCENE(deregistered),	  SCENE(unmapped),
-		SCENE(cached),	   SCENE(overlapping),	  SCENE(unsignalled),
-		SCENE(overrun),	   SCENE(unacknowledged), SCENE(unacknowledged_cm),
-		SCENE(unexpected), SCENE(leaked),	  SCENE(refused),
-		SCENE(careless),   SCENE(unpolled),	  { 0 },
+		SCENE(changed),
+		SCENE(deregistered),
+		SCENE(unmapped),
+		SCENE(cached),
+		SCENE(overlapping),
+		SCENE(unsignalled),
+		SCENE(overrun),
+		SCENE(unacknowledged),
+		SCENE(unacknowledged_cm),
+		SCENE(unexpected),
+		SCENE(leaked),
+		SCENE(refused),
+		SCENE(careless),
+		SCENE(unpolled),
+		SCENE(relayed),
+		{ 0 },
 	};
 
 	return scene_play(scenes, argv);

@@ -29,6 +29,7 @@ names_place() {
 
 catches 'a send buffer changed before its completion: the request with wr_id 0 on QP 0x' changed
 names_place posted end_post
+catches 'a send buffer changed before its completion' relayed
 catches 'a region was deregistered while work refers to it: the receive with wr_id 0x7' deregistered
 names_place 'region registered' deregistered
 names_place deregistered deregistered

@@ -36,7 +36,7 @@ for queue in send recv; do
 	(($(took held) >= 150)) || fail "three completions were not held for 50 ms each"
 done
 
-# The rules that strike by time.
+# The rules that inject by time.
 exits 3 calm --fault 'disconnect after=1min' --fault 'qp-fatal after=1min' -- "$WITNESS" watch '' 0
 reject calm '^(client|server|device):'
 expect calm 'port: active'
@@ -50,22 +50,34 @@ run overrun --fault 'cq-overrun after=200ms nth-qp=1' -- "$WITNESS" watch 'catas
 expect overrun 'device: CQ error'
 
 # These count from the start, so they are added once the connection is up.
-strike() {
+inject() {
 	start "$1" "$WITNESS" watch "$3" "$4"
 	await_output "$1" connected
 	verbatim fault add "$2" >added.log
 	finish "$1"
 }
-strike down 'port-down' 'port error' 1
+inject late 'qp-fatal nth-qp=1' 'client: Work Request Flushed' 4
+expect late 'device: local work queue catastrophic error'
+inject down 'port-down' 'port error' 1
 expect down 'port: down'
-strike bounce 'port-down for=50ms' 'port active' 1
+inject bounce 'port-down for=50ms' 'port active' 1
 expect bounce 'device: port error'
 expect bounce 'port: active'
-strike removed device-removal DEVICE_REMOVAL 3
+inject removed device-removal DEVICE_REMOVAL 3
 expect removed 'device: local catastrophic error'
 [[ $(grep -c 'Flushed' removed.log) == 8 ]] || fail "not every receive was flushed"
 expect removed 'query: Input/output error'
 expect removed '^0 devices'
+
+# Clearing the rules lets go of what they hold.
+start held --fault 'hold completion=send for=60min count=1' -- "$WITNESS" traffic send 5 8
+is_holding() {
+	verbatim fault list | grep 'fired 1 time'
+}
+eventually is_holding
+verbatim fault clear >cleared.log
+finish held
+expect held 'all arrived'
 
 # Traffic stops for a short outage, and carries on.
 run outage --fault 'port-down for=200ms' --fault 'hold completion=send for=20ms count=2' -- \

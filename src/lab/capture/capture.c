@@ -27,10 +27,12 @@ enum {
 	MAD_AT = VB_BTH_LEN + VB_DETH_LEN,
 };
 
-static uint8_t *payload; /* with room round it for headers and checksums */
-static bool in_erf;	 /* whose records hold Ethernet as well as InfiniBand */
+static struct framing {
+	uint8_t *payload; /* with room round it for headers and checksums */
+	bool in_erf;	  /* whose records hold Ethernet as well as InfiniBand */
+} framing;
 
-static uint32_t link_type(void)
+uint32_t vb_capture_link_type(void)
 {
 	return vb_setting_has_device(VB_DEVICE_IB) ? VB_LINK_TYPE_ERF : VB_LINK_TYPE_ETHERNET;
 }
@@ -47,20 +49,25 @@ static int explain(int err, const char *path, struct vb_text *complaint)
 
 bool vb_capture_create(const char *path, struct vb_text *complaint)
 {
-	return !explain(vb_capture_file_create(path, link_type()), path, complaint);
+	return !explain(vb_capture_file_create(path, vb_capture_link_type()), path, complaint);
 }
 
 int vb_capture_start(const char *path, struct vb_text *complaint)
 {
+	const struct vb_run *run = vb_lab_process.run;
+	/* A process may have other devices than its launcher, and ERF holds every kind. */
+	uint32_t link_type = run && *run->capture && run->capture_link_type == VB_LINK_TYPE_ERF
+				     ? VB_LINK_TYPE_ERF
+				     : vb_capture_link_type();
 	uint8_t *buffer = vb_alloc(HEADROOM + MAX_PAYLOAD + TAILROOM);
-	int err = buffer ? vb_capture_file_open(path, link_type()) : -ENOMEM;
+	int err = buffer ? vb_capture_file_open(path, link_type) : -ENOMEM;
 
 	if (err) {
 		vb_free(buffer);
 		return explain(err, path, complaint);
 	}
-	payload = buffer + HEADROOM;
-	in_erf = link_type() == VB_LINK_TYPE_ERF;
+	framing.payload = buffer + HEADROOM;
+	framing.in_erf = link_type == VB_LINK_TYPE_ERF;
 	return 0;
 }
 
@@ -133,7 +140,7 @@ static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *
 	vb_put_be16(frame + 6, 0x0200);
 	memcpy(frame + 8, path->sgid + 12, 4);
 	vb_put_be16(frame + 12, ipv4 ? VB_ETHERTYPE_IPV4 : VB_ETHERTYPE_IPV6);
-	if (in_erf)
+	if (framing.in_erf)
 		append_erf(VB_ERF_ETHERNET, frame, packet + len);
 	else
 		vb_capture_file_append(frame, packet + len);
@@ -141,12 +148,12 @@ static void append_ip(const struct vb_ib_path *path, uint8_t protocol, uint8_t *
 
 static void append_roce(struct vb_ib_path path, size_t len)
 {
-	uint8_t *udp = payload - VB_UDP_LEN;
+	uint8_t *udp = framing.payload - VB_UDP_LEN;
 	struct vb_roce_flow flow;
 
 	path.hop_limit = path.hop_limit ? path.hop_limit : HOP_LIMIT;
 	vb_roce_flow_init(&flow, &path, ROCE_SOURCE_PORT, VB_ROCE_UDP_PORT);
-	vb_icrc_append(&flow, 0, payload, len);
+	vb_icrc_append(&flow, 0, framing.payload, len);
 	len += VB_UDP_LEN + VB_ICRC_LEN;
 	vb_put_be16(udp, ROCE_SOURCE_PORT);
 	vb_put_be16(udp + 2, VB_ROCE_UDP_PORT);
@@ -157,18 +164,18 @@ static void append_roce(struct vb_ib_path path, size_t len)
 
 static void append_native(const struct vb_ib_path *path, size_t len)
 {
-	uint8_t *lrh = payload - (path->global ? VB_GRH_LEN : 0) - VB_LRH_LEN;
-	size_t words = ((size_t)(payload - lrh) + len + VB_ICRC_LEN) / 4;
+	uint8_t *lrh = framing.payload - (path->global ? VB_GRH_LEN : 0) - VB_LRH_LEN;
+	size_t words = ((size_t)(framing.payload - lrh) + len + VB_ICRC_LEN) / 4;
 
 	if (path->global)
 		vb_ipv6_encode(lrh + VB_LRH_LEN, path, len + VB_ICRC_LEN, GRH_NEXT_IS_BTH);
-	lrh[0] = vb_be24(payload + DEST_QPN_AT) == VB_QPN_SMI ? MANAGEMENT_LANE << 4 : 0;
+	lrh[0] = vb_be24(framing.payload + DEST_QPN_AT) == VB_QPN_SMI ? MANAGEMENT_LANE << 4 : 0;
 	lrh[1] = path->sl << 4 | (path->global ? VB_LRH_NEXT_IS_GRH : VB_LRH_NEXT_IS_BTH);
 	vb_put_be16(lrh + 2, path->dlid);
 	vb_put_be16(lrh + 4, VB_MIN(words, LRH_MOST_WORDS));
 	vb_put_be16(lrh + 6, path->slid);
-	memset(payload + len, 0, TAILROOM);
-	append_erf(VB_ERF_INFINIBAND, lrh, payload + len + TAILROOM);
+	memset(framing.payload + len, 0, TAILROOM);
+	append_erf(VB_ERF_INFINIBAND, lrh, framing.payload + len + TAILROOM);
 }
 
 /* What both ends know of a packet. The hub answers for many, so each MAD is a flow of its own. */
@@ -200,8 +207,8 @@ void vb_capture_packet(const struct vb_ib_path *path, bool infiniband, const uin
 	    !is_ours_to_record(flow_of(path, infiniband, data, len), sent))
 		return;
 	len -= private_len;
-	memcpy(payload, data, headers_len);
-	memcpy(payload + headers_len, data + headers_len + private_len, len - headers_len);
+	memcpy(framing.payload, data, headers_len);
+	memcpy(framing.payload + headers_len, data + headers_len + private_len, len - headers_len);
 	if (infiniband)
 		append_native(path, len);
 	else
@@ -218,13 +225,13 @@ static uint64_t stream_flow(const struct vb_stream_capture *stream, bool sent)
 	return mix((uint64_t)vb_address_port(from) << 16 | vb_address_port(to), gid, sizeof(gid));
 }
 
-/* Its `len` bytes are in `payload`. */
+/* Its `len` bytes are in framing.payload. */
 static void append_segment(struct vb_stream_capture *stream, uint8_t flags, size_t len, bool sent)
 {
 	const union vb_address *from = sent ? &stream->local : &stream->remote;
 	const union vb_address *to = sent ? &stream->remote : &stream->local;
 	struct vb_ib_path path = { .hop_limit = HOP_LIMIT };
-	uint8_t *tcp = memset(payload - VB_TCP_LEN, 0, VB_TCP_LEN);
+	uint8_t *tcp = memset(framing.payload - VB_TCP_LEN, 0, VB_TCP_LEN);
 
 	vb_address_to_gid(from, path.sgid);
 	vb_address_to_gid(to, path.dgid);
@@ -254,7 +261,7 @@ static void open_stream(struct vb_stream_capture *stream, bool initiator, bool r
 /* The bytes may be the program's, and gone. */
 static void gather(const struct iovec *iov, size_t skip, size_t len)
 {
-	for (uint8_t *to = payload; len; iov++) {
+	for (uint8_t *to = framing.payload; len; iov++) {
 		size_t start = VB_MIN(skip, iov->iov_len);
 		size_t part = VB_MIN(len, iov->iov_len - start);
 

@@ -13,7 +13,9 @@
 
 extern const struct vb_observer vb_capture_observer;
 
-/* Starts an empty capture for the devices that the settings name. */
+/* What the devices that the settings name need. */
+uint32_t vb_capture_link_type(void);
+/* Starts an empty capture for them. */
 bool vb_capture_create(const char *path, struct vb_text *complaint);
 /* Has this process append to it, creating it if nobody has. Returns 0 or a negative errno. */
 int vb_capture_start(const char *path, struct vb_text *complaint);

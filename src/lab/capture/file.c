@@ -15,9 +15,11 @@
 
 #define SNAP_LEN 262144
 
-static int file = -1;
-static char file_path[PATH_MAX]; /* empty while there is no capture */
-static struct stat file_status;
+static struct capture_file {
+	int fd;
+	char path[PATH_MAX]; /* empty while there is no capture */
+	struct stat status;
+} file = { -1 };
 
 static struct vb_pcap_header header_for(uint32_t link_type)
 {
@@ -81,40 +83,40 @@ int vb_capture_file_open(const char *path, uint32_t link_type)
 		vb_close(&fd);
 		return err;
 	}
-	file = fd;
-	snprintf(file_path, sizeof(file_path), "%s", path);
-	vb_sys(SYS_fstat, fd, &file_status);
+	file.fd = fd;
+	snprintf(file.path, sizeof(file.path), "%s", path);
+	vb_sys(SYS_fstat, fd, &file.status);
 	return 0;
 }
 
 bool vb_capture_is_on(void)
 {
-	return *file_path;
+	return *file.path;
 }
 
 static bool is_the_capture(int fd)
 {
 	struct stat status = { 0 };
 
-	return !vb_sys(SYS_fstat, fd, &status) && status.st_dev == file_status.st_dev &&
-	       status.st_ino == file_status.st_ino;
+	return !vb_sys(SYS_fstat, fd, &status) && status.st_dev == file.status.st_dev &&
+	       status.st_ino == file.status.st_ino;
 }
 
 void vb_capture_file_close(void)
 {
-	if (S_ISREG(file_status.st_mode) && is_the_capture(file))
-		vb_close(&file);
+	if (S_ISREG(file.status.st_mode) && is_the_capture(file.fd))
+		vb_close(&file.fd);
 }
 
 /* A daemon closes every descriptor, and ours may by now be one of the program's own files. */
 static int keep_open(void)
 {
-	if (is_the_capture(file))
+	if (is_the_capture(file.fd))
 		return 0;
-	file = open_path(file_path, 0);
-	if (file < 0)
-		return file;
-	return is_the_capture(file) ? 0 : -ESTALE;
+	file.fd = open_path(file.path, 0);
+	if (file.fd < 0)
+		return file.fd;
+	return is_the_capture(file.fd) ? 0 : -ESTALE;
 }
 
 void vb_capture_file_append(uint8_t *frame, const uint8_t *end)
@@ -131,12 +133,12 @@ void vb_capture_file_append(uint8_t *frame, const uint8_t *end)
 	frame = memcpy(frame - sizeof(record), &record, sizeof(record));
 	err = keep_open();
 	if (!err)
-		err = write_whole(file, frame, (size_t)(end - frame));
+		err = write_whole(file.fd, frame, (size_t)(end - frame));
 	if (!err)
 		return;
-	vb_warn("the capture %s lacks this process's packets from here on: %s", file_path,
+	vb_warn("the capture %s lacks this process's packets from here on: %s", file.path,
 		err == -ENOSPC || err == -EFBIG ? "the disk is full, or ulimit -f is reached"
 						: strerror(-err));
-	*file_path = '\0';
-	vb_close(&file);
+	*file.path = '\0';
+	vb_close(&file.fd);
 }

@@ -1,5 +1,5 @@
 /*
- * --check: a request's memory is lent to the adapter until the program can know that the request
+ * --check: a request's memory is the adapter's until the program can know that the request
  * is done. Meanwhile it must stay registered and mapped, a send's unchanged and a receive's apart.
  */
 #include <inttypes.h>
@@ -13,102 +13,103 @@
 
 /* One element of a request, where it lies in this process. */
 struct piece {
-	struct loan *loan;
+	struct request *request;
 	uint8_t *start;
 	uint32_t length, key;
 	bool in_tree;
 	struct vb_interval range;
 };
 
-struct loan {
-	struct vb_loans *loans;
+struct request {
+	struct vb_tracked_queue *tracked;
 	struct vb_site site;
 	uint64_t wr_id;
 	uint32_t index;
 	bool summed, signalled;
 	uint32_t sum;
-	uint32_t count;
+	uint32_t count, room;
 	struct piece pieces[];
 };
 
 /* Those of one queue, by slot. */
-struct vb_loans {
+struct vb_tracked_queue {
 	struct vb_list node;
 	struct vb_queue *queue;
 	struct vb_qp *qp; /* or else */
 	struct vb_srq *srq;
-	struct loan *slots[];
+	struct request *slots[];
 };
-
-static struct vb_list all_loans = VB_LIST_INIT(all_loans);
-static struct vb_intervals receive_tree; /* pieces that do not overlap; some may be done with */
 
 static void leave_tree(struct piece *piece)
 {
 	if (piece->in_tree)
-		vb_intervals_remove(&receive_tree, &piece->range);
+		vb_intervals_remove(&vb_checks.receives, &piece->range);
 	piece->in_tree = false;
 }
 
-static void loan_free(struct loan *loan)
+static void empty(struct request *request)
 {
-	for (uint32_t i = 0; loan && i < loan->count; i++)
-		leave_tree(&loan->pieces[i]);
-	vb_free(loan);
+	for (; request && request->count; request->count--)
+		leave_tree(&request->pieces[request->count - 1]);
 }
 
 void vb_buffers_forget(struct vb_queue *queue)
 {
-	if (!queue->loans)
+	if (!queue->tracked)
 		return;
-	for (uint32_t i = 0; i <= queue->mask; i++)
-		loan_free(queue->loans->slots[i]);
-	vb_list_remove(&queue->loans->node);
-	vb_free(queue->loans);
-	queue->loans = NULL;
+	for (uint32_t i = 0; i <= queue->mask; i++) {
+		empty(queue->tracked->slots[i]);
+		vb_free(queue->tracked->slots[i]);
+	}
+	vb_list_remove(&queue->tracked->node);
+	vb_free(queue->tracked);
+	queue->tracked = NULL;
 }
 
-static struct loan *loan_at(const struct vb_queue *queue, uint32_t index)
+static struct request *request_at(const struct vb_queue *queue, uint32_t index)
 {
-	struct loan *loan = queue->loans ? queue->loans->slots[index & queue->mask] : NULL;
+	struct request *request =
+		queue->tracked ? queue->tracked->slots[index & queue->mask] : NULL;
 
-	return loan && loan->index == index ? loan : NULL;
+	return request && request->index == index ? request : NULL;
 }
 
 const struct vb_site *vb_request_site(const struct vb_queue *queue, uint32_t index)
 {
-	const struct loan *loan = loan_at(queue, index);
+	const struct request *request = request_at(queue, index);
 
-	return loan ? &loan->site : NULL;
+	return request ? &request->site : NULL;
 }
 
-static bool is_send_queue(const struct vb_loans *loans)
+static bool is_send_queue(const struct vb_tracked_queue *tracked)
 {
-	return loans->qp && loans->queue == &loans->qp->sq;
+	return tracked->qp && tracked->queue == &tracked->qp->sq;
 }
 
 /* Nobody waits for a send that was not signalled, once it is done. */
-static bool is_running(const struct loan *loan)
+static bool is_running(const struct request *request)
 {
-	const struct vb_loans *loans = loan->loans;
-	uint32_t oldest = loan->signalled ? loans->qp->lab.checks.returned : loans->queue->done;
+	const struct vb_tracked_queue *tracked = request->tracked;
+	uint32_t oldest =
+		request->signalled ? tracked->qp->lab.checks.returned : tracked->queue->done;
 
-	return loan->index - oldest < loans->queue->posted - oldest;
+	return request->index - oldest < tracked->queue->posted - oldest;
 }
 
-static void begin_finding(struct vb_finding *finding, const struct loan *loan, const char *misuse)
+static void begin_finding(struct vb_finding *finding, const struct request *request,
+			  const char *misuse)
 {
-	const struct vb_loans *loans = loan->loans;
+	const struct vb_tracked_queue *tracked = request->tracked;
 
 	vb_finding_begin(finding, VB_ERROR, "%s", misuse);
 	finding->identity = (uintptr_t)misuse;
 	vb_text_add(&finding->text, ": the %s with wr_id %#" PRIx64 " on ",
-		    is_send_queue(loans) ? "request" : "receive", loan->wr_id);
-	if (loans->qp)
-		vb_text_add(&finding->text, "QP %#x", loans->qp->ibv.qp_num);
+		    is_send_queue(tracked) ? "request" : "receive", request->wr_id);
+	if (tracked->qp)
+		vb_text_add(&finding->text, "QP %#x", tracked->qp->ibv.qp_num);
 	else
-		vb_text_add(&finding->text, "SRQ %u", loans->srq->ibv.handle);
-	vb_finding_add_site(finding, "posted", &loan->site);
+		vb_text_add(&finding->text, "SRQ %u", tracked->srq->ibv.handle);
+	vb_finding_add_site(finding, "posted", &request->site);
 }
 
 static void add_piece(struct vb_finding *finding, const struct piece *piece)
@@ -117,72 +118,86 @@ static void add_piece(struct vb_finding *finding, const struct piece *piece)
 		    piece->length, piece->key);
 }
 
-static struct vb_loans *loans_of(struct vb_queue *queue, struct vb_qp *qp, struct vb_srq *srq)
+static struct vb_tracked_queue *tracking_of(struct vb_queue *queue, struct vb_qp *qp,
+					    struct vb_srq *srq)
 {
-	struct vb_loans *loans = queue->loans;
+	struct vb_tracked_queue *tracked = queue->tracked;
 
-	if (loans)
-		return loans;
-	loans = queue->loans = vb_alloc(sizeof(*loans) + (queue->mask + 1) * sizeof(void *));
-	if (!loans)
+	if (tracked)
+		return tracked;
+	tracked = queue->tracked = vb_alloc(sizeof(*tracked) + (queue->mask + 1) * sizeof(void *));
+	if (!tracked)
 		return NULL;
-	loans->queue = queue;
-	loans->qp = qp;
-	loans->srq = srq;
-	vb_list_append(&all_loans, &loans->node);
-	return loans;
+	tracked->queue = queue;
+	tracked->qp = qp;
+	tracked->srq = srq;
+	vb_list_append(&vb_checks.queues, &tracked->node);
+	return tracked;
 }
 
-static const struct vb_device *device_of(const struct vb_loans *loans)
+static const struct vb_device *device_of(const struct vb_tracked_queue *tracked)
 {
-	return loans->qp ? loans->qp->device : loans->srq->object.context->device;
+	return tracked->qp ? tracked->qp->device : tracked->srq->object.context->device;
+}
+
+/* A slot keeps its record for the next request. */
+static struct request *record_with_room(struct request **slot, uint32_t count)
+{
+	empty(*slot);
+	if (*slot && (*slot)->room >= count)
+		return *slot;
+	vb_free(*slot);
+	*slot = vb_alloc(sizeof(**slot) + count * sizeof(struct piece));
+	if (*slot)
+		(*slot)->room = count;
+	return *slot;
 }
 
 /* An element that the adapter will refuse anyway is left out. */
-static struct loan *lend(struct vb_loans *loans, uint32_t index, const struct ibv_sge *sge,
-			 uint32_t count, const struct vb_site *site)
+static struct request *track(struct vb_tracked_queue *tracked, uint32_t index,
+			     const struct ibv_sge *sge, uint32_t count, const struct vb_site *site)
 {
-	struct loan **slot = &loans->slots[index & loans->queue->mask];
-	struct loan *loan = vb_alloc(sizeof(*loan) + count * sizeof(*loan->pieces));
+	struct request *request =
+		record_with_room(&tracked->slots[index & tracked->queue->mask], count);
 
-	loan_free(*slot);
-	*slot = loan;
-	if (!loan)
+	if (!request)
 		return NULL;
-	*loan = (struct loan){ loans, *site, .index = index };
+	*request = (struct request){ tracked, *site, .index = index, .room = request->room };
 	for (; count; count--, sge++) {
-		const struct vb_key *entry = vb_key_entry(&device_of(loans)->keys, sge->lkey);
+		const struct vb_key *entry = vb_key_entry(&device_of(tracked)->keys, sge->lkey);
 		const struct vb_access access = { sge->lkey, entry->pd, .iova = sge->addr,
 						  .length = sge->length };
 
 		if (sge->length && entry->kind == VB_KEY_REGION && !vb_key_check(entry, &access))
-			loan->pieces[loan->count++] =
-				(struct piece){ loan, vb_key_span(entry, sge->addr, sge->length).at,
+			request->pieces[request->count++] =
+				(struct piece){ request,
+						vb_key_span(entry, sge->addr, sge->length).at,
 						sge->length, sge->lkey };
 	}
-	return loan;
+	return request;
 }
 
 static void sum_pieces(void *argument)
 {
-	struct loan *loan = argument;
+	struct request *request = argument;
 
-	loan->sum = VB_MPA_CRC_START;
-	for (uint32_t i = 0; i < loan->count; i++)
-		loan->sum = vb_mpa_crc(loan->sum, loan->pieces[i].start, loan->pieces[i].length);
+	request->sum = VB_MPA_CRC_START;
+	for (uint32_t i = 0; i < request->count; i++)
+		request->sum = vb_mpa_crc(request->sum, request->pieces[i].start,
+					  request->pieces[i].length);
 }
 
 /* False if the request's pages are not all at their addresses. */
-static bool sum(struct loan *loan)
+static bool sum(struct request *request)
 {
-	for (uint32_t i = 0; i < loan->count; i++) {
+	for (uint32_t i = 0; i < request->count; i++) {
 		const struct vb_region *region =
-			vb_region_find(device_of(loan->loans), loan->pieces[i].key);
+			vb_region_find(device_of(request->tracked), request->pieces[i].key);
 
 		if (region && !vb_pin_in_place(region->entry->pin))
 			return false;
 	}
-	return vb_nofault_call(sum_pieces, loan);
+	return vb_nofault_call(sum_pieces, request);
 }
 
 /* A write of one word publishes a counter or a flag, and a later value does as well. */
@@ -194,31 +209,63 @@ static bool must_not_change(const struct vb_send *send)
 	       (operation == VB_WORK_WRITE && send->length > sizeof(uint64_t));
 }
 
+static bool overlap(const struct request *a, const struct request *b)
+{
+	for (const struct piece *p = a->pieces; p < a->pieces + a->count; p++)
+		for (const struct piece *q = b->pieces; q < b->pieces + b->count; q++)
+			if ((uintptr_t)p->start < (uintptr_t)q->start + q->length &&
+			    (uintptr_t)q->start < (uintptr_t)p->start + p->length)
+				return true;
+	return false;
+}
+
+/* Behind a fence, a request may send on what an earlier read or atomic has yet to bring. */
+static bool awaits_its_data(const struct vb_qp *qp, const struct request *request)
+{
+	uint32_t fence = qp->lab.checks.fence;
+
+	if (fence - qp->sq.done > request->index - qp->sq.done)
+		return false;
+	for (uint32_t i = qp->sq.done; i != fence; i++) {
+		enum vb_operation operation = vb_operation_of(vb_send_at(qp, i)->opcode);
+		const struct request *earlier = request_at(&qp->sq, i);
+
+		if ((operation == VB_WORK_READ || operation == VB_WORK_ATOMIC) && earlier &&
+		    overlap(earlier, request))
+			return true;
+	}
+	return false;
+}
+
 void vb_buffers_track_sends(struct vb_qp *qp, uint32_t first, uint32_t end)
 {
-	struct vb_loans *loans = first != end ? loans_of(&qp->sq, qp, NULL) : NULL;
+	struct vb_tracked_queue *tracked = first != end ? tracking_of(&qp->sq, qp, NULL) : NULL;
 	struct vb_site site;
 
-	vb_site_take(&site);
-	for (uint32_t i = first; loans && i != end; i++) {
+	vb_site_of_call(&site);
+	for (uint32_t i = first; tracked && i != end; i++) {
 		const struct vb_send *send = vb_send_at(qp, i);
-		struct loan *loan = lend(loans, i, send->sge, send->num_sge, &site);
+		struct request *request = track(tracked, i, send->sge, send->num_sge, &site);
 
-		if (!loan)
+		if (send->flags & IBV_SEND_FENCE)
+			qp->lab.checks.fence = i;
+		if (!request)
 			continue;
-		loan->wr_id = send->wr_id;
-		loan->signalled = send->flags & IBV_SEND_SIGNALED;
-		loan->summed = loan->count && must_not_change(send) && sum(loan);
+		request->wr_id = send->wr_id;
+		request->signalled = send->flags & IBV_SEND_SIGNALED;
+		request->summed = request->count && must_not_change(send) &&
+				  !awaits_its_data(qp, request) && sum(request);
 	}
 }
 
-static void check_mapped(const struct loan *loan)
+static void check_mapped(const struct request *request)
 {
 	struct vb_finding finding;
 
-	for (uint32_t i = 0; i < loan->count; i++) {
-		const struct piece *piece = &loan->pieces[i];
-		const struct vb_region *region = vb_region_find(device_of(loan->loans), piece->key);
+	for (uint32_t i = 0; i < request->count; i++) {
+		const struct piece *piece = &request->pieces[i];
+		const struct vb_region *region =
+			vb_region_find(device_of(request->tracked), piece->key);
 
 		if (!region || !region->pin)
 			continue;
@@ -228,23 +275,23 @@ static void check_mapped(const struct loan *loan)
 
 		if (!staleness.call)
 			continue;
-		begin_finding(&finding, loan, "memory was unmapped while work refers to it");
+		begin_finding(&finding, request, "memory was unmapped while work refers to it");
 		add_piece(&finding, piece);
 		vb_finding_add_unmapping(&finding, region, staleness);
 		vb_finding_report(&finding);
 	}
 }
 
-static void check_unchanged(struct loan *loan)
+static void check_unchanged(struct request *request)
 {
-	uint32_t posted_sum = loan->sum;
+	uint32_t posted_sum = request->sum;
 	struct vb_finding finding;
 
-	if (!sum(loan)) {
-		check_mapped(loan);
-	} else if (loan->sum != posted_sum) {
-		begin_finding(&finding, loan, "a send buffer changed before its completion");
-		add_piece(&finding, loan->pieces);
+	if (!sum(request)) {
+		check_mapped(request);
+	} else if (request->sum != posted_sum) {
+		begin_finding(&finding, request, "a send buffer changed before its completion");
+		add_piece(&finding, request->pieces);
 		vb_finding_report(&finding);
 	}
 }
@@ -257,10 +304,10 @@ static bool lies_ahead(const struct vb_qp *qp, uint32_t from, uint32_t end)
 static void compare_sends(struct vb_qp *qp, uint32_t end)
 {
 	for (; lies_ahead(qp, qp->lab.checks.compared, end); qp->lab.checks.compared++) {
-		struct loan *loan = loan_at(&qp->sq, qp->lab.checks.compared);
+		struct request *request = request_at(&qp->sq, qp->lab.checks.compared);
 
-		if (loan && loan->summed)
-			check_unchanged(loan);
+		if (request && request->summed)
+			check_unchanged(request);
 	}
 }
 
@@ -285,21 +332,21 @@ void vb_buffers_peer_answers(struct vb_qp *qp)
 static bool is_shared_on_purpose(const struct piece *old, const struct piece *new)
 {
 	bool takes_grh =
-		new->loan->count > 1 && new == new->loan->pieces &&new->length <= VB_GRH_LEN;
+		new->request->count > 1 && new == new->request->pieces &&new->length <= VB_GRH_LEN;
 
 	return old->start == new->start && old->length == new->length &&
-	       (old->loan->wr_id == new->loan->wr_id || takes_grh);
+	       (old->request->wr_id == new->request->wr_id || takes_grh);
 }
 
 static void report_overlap(const struct piece *old, const struct piece *new)
 {
 	struct vb_finding finding;
 
-	begin_finding(&finding, new->loan, "posted receives overlap");
+	begin_finding(&finding, new->request, "posted receives overlap");
 	add_piece(&finding, new);
 	vb_text_add(&finding.text, ", and that with wr_id %#" PRIx64 " still has %p+%u",
-		    old->loan->wr_id, (void *)old->start, old->length);
-	vb_finding_add_site(&finding, "the other posted", &old->loan->site);
+		    old->request->wr_id, (void *)old->start, old->length);
+	vb_finding_add_site(&finding, "the other posted", &old->request->site);
 	vb_finding_report(&finding);
 }
 
@@ -308,66 +355,67 @@ static void enter_tree(struct piece *piece)
 	struct vb_interval_walk walk = { (uintptr_t)piece->start,
 					 (uintptr_t)piece->start + piece->length };
 
-	for (struct vb_interval *found; (found = vb_intervals_next(&receive_tree, &walk));) {
+	for (struct vb_interval *found; (found = vb_intervals_next(&vb_checks.receives, &walk));) {
 		struct piece *old = vb_container_of(found, struct piece, range);
 
-		if (is_running(old->loan) && !is_shared_on_purpose(old, piece))
+		if (is_running(old->request) && !is_shared_on_purpose(old, piece))
 			report_overlap(old, piece);
 		leave_tree(old);
 	}
 	piece->range = (struct vb_interval){ walk.start, walk.end };
-	vb_intervals_add(&receive_tree, &piece->range);
+	vb_intervals_add(&vb_checks.receives, &piece->range);
 	piece->in_tree = true;
 }
 
 void vb_buffers_track_receives(struct vb_qp *qp, struct vb_srq *srq, uint32_t first)
 {
 	struct vb_queue *queue = qp ? &qp->rq : &srq->queue;
-	struct vb_loans *loans = first != queue->posted ? loans_of(queue, qp, srq) : NULL;
+	struct vb_tracked_queue *tracked =
+		first != queue->posted ? tracking_of(queue, qp, srq) : NULL;
 	struct vb_site site;
 
-	vb_site_take(&site);
-	for (uint32_t i = first; loans && i != queue->posted; i++) {
+	vb_site_of_call(&site);
+	for (uint32_t i = first; tracked && i != queue->posted; i++) {
 		const struct vb_recv *recv = vb_queue_at(queue, i);
-		struct loan *loan = lend(loans, i, recv->sge, recv->num_sge, &site);
+		struct request *request = track(tracked, i, recv->sge, recv->num_sge, &site);
 
-		if (!loan)
+		if (!request)
 			continue;
-		loan->wr_id = recv->wr_id;
-		for (uint32_t k = 0; k < loan->count; k++)
-			enter_tree(&loan->pieces[k]);
+		request->wr_id = recv->wr_id;
+		for (uint32_t k = 0; k < request->count; k++)
+			enter_tree(&request->pieces[k]);
 	}
 }
 
 void vb_buffers_check_mapped(struct vb_qp *qp)
 {
 	for (uint32_t i = qp->rq.done; i != qp->rq.posted; i++)
-		if (loan_at(&qp->rq, i))
-			check_mapped(loan_at(&qp->rq, i));
+		if (request_at(&qp->rq, i))
+			check_mapped(request_at(&qp->rq, i));
 }
 
 /* An iWARP QP in SQD is being closed, and an SRQ with no QP is never reached. */
-static bool can_still_run(const struct vb_loans *loans)
+static bool can_still_run(const struct vb_tracked_queue *tracked)
 {
-	const struct vb_qp *qp = loans->qp;
+	const struct vb_qp *qp = tracked->qp;
 
 	if (!qp)
-		return loans->srq->object.users;
+		return tracked->srq->object.users;
 	return qp->state != IBV_QPS_ERR &&
 	       !(qp->state == IBV_QPS_SQD && vb_device_is_iwarp(qp->device));
 }
 
-static const struct piece *find_user(const struct vb_loans *loans, uint32_t key)
+static const struct piece *find_user(const struct vb_tracked_queue *tracked, uint32_t key)
 {
-	const struct vb_queue *queue = loans->queue;
+	const struct vb_queue *queue = tracked->queue;
 
-	for (uint32_t i = is_send_queue(loans) ? loans->qp->lab.checks.returned : queue->done;
+	for (uint32_t i = is_send_queue(tracked) ? tracked->qp->lab.checks.returned : queue->done;
 	     i != queue->posted; i++) {
-		const struct loan *loan = loan_at(queue, i);
+		const struct request *request = request_at(queue, i);
 
-		for (uint32_t k = 0; loan && is_running(loan) && k < loan->count; k++)
-			if (loan->pieces[k].key == key)
-				return &loan->pieces[k];
+		for (uint32_t k = 0; request && is_running(request) && k < request->count; k++)
+			if (request->pieces[k].key == key)
+				return &request->pieces[k];
 	}
 	return NULL;
 }
@@ -376,14 +424,14 @@ void vb_buffers_check_region(const struct vb_region *region)
 {
 	struct vb_finding finding;
 
-	vb_list_for_each(loans, &all_loans, struct vb_loans, node) {
-		bool concerned =
-			device_of(loans) == region->object.context->device && can_still_run(loans);
-		const struct piece *piece = concerned ? find_user(loans, region->ibv.lkey) : NULL;
+	vb_list_for_each(tracked, &vb_checks.queues, struct vb_tracked_queue, node) {
+		bool concerned = device_of(tracked) == region->object.context->device &&
+				 can_still_run(tracked);
+		const struct piece *piece = concerned ? find_user(tracked, region->ibv.lkey) : NULL;
 
 		if (!piece)
 			continue;
-		begin_finding(&finding, piece->loan,
+		begin_finding(&finding, piece->request,
 			      "a region was deregistered while work refers to it");
 		add_piece(&finding, piece);
 		vb_finding_add_site(&finding, "region registered", region->object.origin);

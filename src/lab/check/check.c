@@ -1,5 +1,16 @@
 #include "lab/check/check.h"
 
+struct vb_checks vb_checks = { .queues = VB_LIST_INIT(vb_checks.queues) };
+
+static int called(const struct vb_observed_call *call)
+{
+	bool posts = call->id == VB_CALL_ibv_post_send || call->id == VB_CALL_ibv_post_recv ||
+		     call->id == VB_CALL_ibv_post_srq_recv;
+
+	vb_checks.caller = posts ? call->return_address : NULL;
+	return 0;
+}
+
 static void sends_posted(struct vb_qp *qp, uint32_t first, uint32_t end, int refusal)
 {
 	if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD) {
@@ -83,6 +94,7 @@ static void context_closed(struct vb_context *context)
 }
 
 const struct vb_observer vb_check_observer = {
+	.call = called,
 	.sends_posted = sends_posted,
 	.receives_posted = receives_posted,
 	.receive_wanted = receive_wanted,

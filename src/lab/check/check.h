@@ -3,11 +3,33 @@
 #define VB_LAB_CHECK_CHECK_H
 
 #include "lab/check/finding.h"
+#include "memory/intervals.h"
 #include "verbs/cq.h"
 #include "verbs/memory.h"
 #include "verbs/srq.h"
 
 #define VB_ACKNOWLEDGEMENT_PATIENCE (2 * VB_SECOND)
+
+/* The latest rdma_destroy_id of a thread. */
+struct vb_destroy_watchdog {
+	struct vb_timer timer;
+	long thread;
+	uint64_t id;
+	void *beginning[3]; /* of the ID, which freeing it would overwrite */
+	struct vb_site site;
+};
+
+extern struct vb_checks {
+	const void *caller;	       /* of the post that is running */
+	const void *known_callers[64]; /* found to be the program's own code */
+	struct vb_list queues;	       /* struct vb_tracked_queue */
+	struct vb_intervals receives;  /* pieces that do not overlap; some may be done with */
+	/* Objects by address, which an acknowledgement may yet name although they are freed. */
+	struct vb_hash abandoned;
+	struct vb_destroy_watchdog watchdogs[16];
+	uint64_t reported[1024]; /* the identities of the latest findings */
+	size_t reported_count;
+} vb_checks;
 
 extern const struct vb_observer vb_check_observer;
 

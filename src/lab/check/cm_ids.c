@@ -13,16 +13,7 @@
 
 #define ID_SIZE 1024 /* more than librdmacm's private structure has */
 
-/* The latest destroy of a thread. */
-static struct watchdog {
-	struct vb_timer timer;
-	long thread;
-	uint64_t id;
-	void *beginning[3]; /* of the ID, which freeing it would overwrite */
-	struct vb_site site;
-} watchdogs[16];
-
-static bool sleeps_in_id(const struct watchdog *watchdog)
+static bool sleeps_in_id(const struct vb_destroy_watchdog *watchdog)
 {
 	char path[64], state[64] = "", *arguments;
 	void *beginning[VB_COUNT(watchdog->beginning)];
@@ -40,7 +31,8 @@ static bool sleeps_in_id(const struct watchdog *watchdog)
 
 static void watchdog_expired(struct vb_timer *timer)
 {
-	struct watchdog *watchdog = vb_container_of(timer, struct watchdog, timer);
+	struct vb_destroy_watchdog *watchdog =
+		vb_container_of(timer, struct vb_destroy_watchdog, timer);
 	struct vb_finding finding;
 
 	if (!sleeps_in_id(watchdog))
@@ -58,10 +50,12 @@ static void watchdog_expired(struct vb_timer *timer)
 void vb_check_cm_id_destroyed(uint64_t address, uint32_t events)
 {
 	long thread = vb_sys(SYS_gettid);
-	struct watchdog *watchdog = &watchdogs[(size_t)thread % VB_COUNT(watchdogs)];
+	struct vb_destroy_watchdog *watchdog =
+		&vb_checks.watchdogs[(size_t)thread % VB_COUNT(vb_checks.watchdogs)];
 
 	vb_timer_cancel(&watchdog->timer);
-	*watchdog = (struct watchdog){ { .expired = watchdog_expired }, thread, address };
+	*watchdog =
+		(struct vb_destroy_watchdog){ { .expired = watchdog_expired }, thread, address };
 	vb_site_take(&watchdog->site);
 	if (events &&
 	    vb_copy(watchdog->beginning, vb_pointer(address), sizeof(watchdog->beginning)))

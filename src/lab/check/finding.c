@@ -8,9 +8,9 @@
 #include "base/random.h"
 #include "base/stack.h"
 #include "base/sys.h"
+#include "lab/check/check.h"
 
 #define DEEPEST_STACK 20
-#define REMEMBERED 1024
 
 /* The linker's marks round our own code. */
 extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
@@ -49,6 +49,32 @@ static void add_file_name(struct vb_text *text, const struct link_map *object)
 static bool is_go_between(const struct link_map *object)
 {
 	return strstr(object->l_name, "/librdmacm.so") || strstr(object->l_name, "san.so");
+}
+
+static bool is_the_programs(const void *caller)
+{
+	const void **known =
+		&vb_checks.known_callers[(uintptr_t)caller % VB_COUNT(vb_checks.known_callers)];
+	const struct link_map *object;
+
+	if (*known == caller)
+		return true;
+	object = is_own(caller) ? NULL : vb_module_at(caller);
+	if (!object || is_go_between(object))
+		return false;
+	*known = caller;
+	return true;
+}
+
+void vb_site_of_call(struct vb_site *site)
+{
+	const void *caller = vb_checks.caller;
+
+	vb_checks.caller = NULL;
+	if (caller && is_the_programs(caller))
+		*site = (struct vb_site){ { (void *)caller } };
+	else
+		vb_site_take(site);
 }
 
 /* libc, the allocators, and the libraries whose patches stand between the two. */
@@ -126,13 +152,12 @@ void vb_finding_add_here(struct vb_finding *finding, const char *label)
 
 static bool is_new(uint64_t identity)
 {
-	static uint64_t reported[REMEMBERED];
-	static size_t count;
+	const size_t room = VB_COUNT(vb_checks.reported);
 
-	for (size_t i = 0; i < VB_MIN(count, REMEMBERED); i++)
-		if (reported[i] == identity)
+	for (size_t i = 0; i < VB_MIN(vb_checks.reported_count, room); i++)
+		if (vb_checks.reported[i] == identity)
 			return false;
-	reported[count++ % REMEMBERED] = identity;
+	vb_checks.reported[vb_checks.reported_count++ % room] = identity;
 	return true;
 }
 

@@ -10,6 +10,8 @@ struct vb_site {
 };
 
 void vb_site_take(struct vb_site *site);
+/* For a post, which cannot afford to unwind the stack: only its caller, if that is the program. */
+void vb_site_of_call(struct vb_site *site);
 /* Finds the program's own call in a stack that may lead through its allocator. False if empty. */
 bool vb_site_of_unmapping(struct vb_site *site, void *const *stack, size_t depth);
 
@@ -18,10 +20,10 @@ enum vb_severity {
 	VB_ERROR,
 };
 
-/* A finding is a sentence, and then places, each a line that ends with " at FILE+0xOFFSET". */
+/* A finding is a sentence, and then call sites, each a line that ends with " at FILE+0xOFFSET". */
 struct vb_finding {
 	enum vb_severity severity;
-	uint64_t identity; /* of its kind and places: a loop reports once */
+	uint64_t identity; /* of its kind and sites: a loop reports once */
 	struct vb_text text;
 	size_t sentence; /* where that begins in the text */
 	struct {
@@ -35,9 +37,9 @@ void vb_finding_begin(struct vb_finding *finding, enum vb_severity severity, con
 		      ...) VB_PRINTF(3, 4);
 /* `site` may be NULL, if it is not known. */
 void vb_finding_add_site(struct vb_finding *finding, const char *label, const struct vb_site *site);
-/* The place of the call that is running. */
+/* The site of the call that is running. */
 void vb_finding_add_here(struct vb_finding *finding, const char *label);
-/* Hands it to the launcher, which can turn the places into file names and lines. */
+/* Hands it to the launcher, which can turn the sites into file names and lines. */
 void vb_finding_report(struct vb_finding *finding);
 /* Only prints it, for --explain. */
 void vb_finding_explain(struct vb_finding *finding);

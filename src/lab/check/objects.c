@@ -4,9 +4,6 @@
 #include "base/alloc.h"
 #include "lab/check/check.h"
 
-/* Objects by address, which an acknowledgement may yet name although they are freed. */
-static struct vb_hash abandoned;
-
 static void report_about(struct vb_finding *finding, const char *label,
 			 const struct vb_object *object)
 {
@@ -111,21 +108,21 @@ void vb_check_acknowledgements(struct vb_object *object)
 	mark = vb_alloc(sizeof(*mark));
 	if (!mark)
 		return;
-	vb_hash_insert(&abandoned, mark, (uintptr_t)object);
+	vb_hash_insert(&vb_checks.abandoned, mark, (uintptr_t)object);
 	object->unacknowledged = 0;
 }
 
 bool vb_object_was_abandoned(const struct vb_object *object)
 {
-	return vb_hash_find(&abandoned, (uintptr_t)object);
+	return vb_hash_find(&vb_checks.abandoned, (uintptr_t)object);
 }
 
 void vb_check_note_origin(struct vb_object *object)
 {
-	struct vb_hash_node *mark = vb_hash_find(&abandoned, (uintptr_t)object);
+	struct vb_hash_node *mark = vb_hash_find(&vb_checks.abandoned, (uintptr_t)object);
 
 	if (mark)
-		vb_hash_remove(&abandoned, mark);
+		vb_hash_remove(&vb_checks.abandoned, mark);
 	vb_free(mark);
 	object->generation = vb_fork_generation;
 	if (object->origin)

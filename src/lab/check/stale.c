@@ -5,6 +5,10 @@
 #include "base/sys.h"
 #include "lab/check/check.h"
 #include "lab/explain/explain.h"
+#include "memory/nofault.h"
+
+#define SMALLEST_PAGE 4096
+#define LONGEST_PROBE (16 * SMALLEST_PAGE)
 
 static bool is_mapped(struct vb_span span)
 {
@@ -34,14 +38,33 @@ void vb_finding_add_unmapping(struct vb_finding *finding, const struct vb_region
 		vb_finding_add_site(finding, "unmapped", &site);
 }
 
+static void touch_pages(void *argument)
+{
+	const struct vb_span *span = argument;
+	const volatile uint8_t *bytes = span->at;
+
+	for (size_t offset = 0; offset < span->length; offset += SMALLEST_PAGE)
+		(void)bytes[offset];
+	(void)bytes[span->length - 1];
+}
+
+/* Touching what is about to be reached anyway costs less than asking the kernel. */
+static bool is_surely_in_place(struct vb_span span)
+{
+	return span.length && span.length <= LONGEST_PROBE && vb_pin_in_place(span.pin) &&
+	       vb_nofault_call(touch_pages, &span);
+}
+
 bool vb_access_is_lost(const struct vb_qp *qp, const struct vb_access *access)
 {
 	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
-	struct vb_staleness staleness = { NULL };
+	struct vb_span span = vb_key_span(entry, access->iova, access->length);
+	struct vb_staleness staleness;
 	struct vb_finding finding;
 
-	if (entry->kind != VB_KEY_NULL_REGION)
-		staleness = vb_span_staleness(vb_key_span(entry, access->iova, access->length));
+	if (entry->kind == VB_KEY_NULL_REGION || is_surely_in_place(span))
+		return false;
+	staleness = vb_span_staleness(span);
 	if (!staleness.call || entry->pin == &vb_unpinned)
 		return staleness.lost;
 

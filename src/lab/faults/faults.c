@@ -40,7 +40,10 @@ static bool has_variable(const char *assignment)
 
 static bool is_meant_for_us(const struct vb_rule *rule)
 {
-	return (!*rule->variable || has_variable(rule->variable)) &&
+	enum vb_device_kind kind;
+
+	return (!*rule->device || vb_rule_device(rule, &kind)) &&
+	       (!*rule->variable || has_variable(rule->variable)) &&
 	       (!*rule->program || !strcmp(rule->program, program_invocation_short_name));
 }
 
@@ -168,7 +171,7 @@ void vb_faults_report(void)
 static bool concerns(const struct vb_rule *rule, const struct vb_match *match)
 {
 	return (!*rule->device ||
-		(match->device && !strcmp(rule->device, match->device->ibv.name))) &&
+		(match->device && vb_word_is(match->device->ibv.name, rule->device))) &&
 	       (!rule->qpn || rule->qpn == match->qpn) &&
 	       (!rule->nth_qp || rule->nth_qp == match->nth_qp) &&
 	       (!rule->peer_lid || rule->peer_lid == match->peer_lid) &&

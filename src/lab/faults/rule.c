@@ -149,8 +149,7 @@ static bool parse_program(const struct selector *selector, struct vb_rule *rule,
 static bool parse_device(const struct selector *selector, struct vb_rule *rule, char *value)
 {
 	snprintf(rule->device, sizeof(rule->device), "%s", value);
-	return !strncmp(value, "vb_", 3) && strlen(value) < sizeof(rule->device) &&
-	       !strchr(value, ',');
+	return *value && strlen(value) < sizeof(rule->device) && !strchr(value, ',');
 }
 
 #define AT(member) offsetof(struct vb_rule, member)
@@ -336,10 +335,24 @@ static bool tidy(char text[VB_RULE_LEN], const char *line)
 	return !*line;
 }
 
+bool vb_rule_device(const struct vb_rule *rule, enum vb_device_kind *kind)
+{
+	struct vb_device_configs configs;
+
+	vb_setting_devices(&configs);
+	for (unsigned int i = 0; i < configs.count; i++) {
+		*kind = configs.at[i].kind;
+		if (vb_word_is(configs.at[i].name, rule->device))
+			return true;
+	}
+	return false;
+}
+
 bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct vb_text *complaint)
 {
 	char words[VB_RULE_LEN], *rest = words;
 	unsigned int given = 0;
+	enum vb_device_kind kind;
 
 	memset(rule, 0, sizeof(*rule));
 	if (!tidy(rule->text, line))
@@ -357,6 +370,8 @@ bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct v
 			return false;
 	if (rule->nth && !(given & (K(COUNT) | K(EVERY) | K(RATE))))
 		rule->count = 1;
+	if (given & K(DEVICE) && vb_rule_device(rule, &kind))
+		stream = kind == VB_DEVICE_IWARP;
 	return is_complete(rule, given, complaint) && is_possible(rule, given, complaint) &&
 	       (!stream || suits_a_stream(rule, complaint));
 }

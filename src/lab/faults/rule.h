@@ -57,6 +57,9 @@ struct vb_rules {
 	struct vb_rule at[VB_MAX_RULES];
 };
 
+/* Whether the settings have the device that the rule names. */
+bool vb_rule_device(const struct vb_rule *rule, enum vb_device_kind *kind);
+
 /*
  * Each returns false with a sentence that names the word at fault and the choices. `stream` says
  * that every device is iWARP, where some rules make no sense.
