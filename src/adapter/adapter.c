@@ -148,7 +148,7 @@ void vb_adapter_resume(struct vb_adapter *adapter)
 
 void vb_adapter_routes_changed(struct vb_adapter *adapter)
 {
-	vb_peers_revoke(adapter->peers, NULL, 0);
+	vb_grants_withdraw_all(adapter);
 	vb_ib_routes_changed(&adapter->port);
 }
 
@@ -180,7 +180,8 @@ static const struct vb_ib_port_ops port_ops = {
 	.find_link = find_link,
 	.join_group = vb_groups_join,
 	.leave_group = vb_groups_leave,
-	.qp_changed = vb_grants_qp_changed,
+	.find_shard_link = vb_peers_shard_link,
+	.withdraw_grants = vb_grants_withdraw_for_qp,
 };
 
 int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *config,

@@ -48,6 +48,12 @@ struct vb_adapter_ops {
 	int (*update_addresses)(struct vb_adapter *adapter);
 };
 
+/* The shared-memory links of one shard, under its lock. */
+struct vb_shard_links {
+	unsigned int count;
+	struct vb_list granting; /* those on which a peer has asked for a grant */
+};
+
 struct vb_adapter {
 	struct vb_ib_port port;
 	/* Optional. Takes what the member `from` gave to vb_adapter_send_note(), unchecked. */
@@ -61,6 +67,7 @@ struct vb_adapter {
 	struct vb_cm_client *cm;
 	struct vb_smp_shortcut *shortcut; /* on InfiniBand */
 	struct vb_peers *peers;
+	struct vb_shard_links shard_links[VB_MAX_LOOPS];
 	struct vb_groups *groups;
 	struct vb_udp *wire; /* with --wire */
 	uint16_t wire_port;

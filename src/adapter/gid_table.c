@@ -76,6 +76,7 @@ int vb_gid_table_update(struct vb_port *port, uint32_t netdev)
 
 	if (count < 0)
 		return count;
+	vb_claim_all();
 	/* Jobs within one host use entry 0, and must outlive a change of its network. */
 	for (struct vb_gid *entry = port->gids + !netdev; entry < port->gids + VB_MAX_GIDS;
 	     entry++) {

@@ -17,15 +17,16 @@ int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link);
 int vb_peers_await(struct vb_peers *peers, uint32_t id, bool *waited);
 /* Once the QPs that were just resumed have run, a passing failure is no longer the answer. */
 void vb_peers_expire_failures(struct vb_peers *peers);
-/* As vb_shm_revoke(), on every link. */
-void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm_grant *, uint32_t),
-		     uint32_t argument);
+int vb_peers_shard_link(struct vb_ib_port *port, struct vb_shard *shard, uint32_t dest_qpn,
+			struct vb_link **link);
+bool vb_adapter_allows_direct_copies(const struct vb_adapter *adapter);
 
 /* grants.c: what peers may copy directly. */
-const struct vb_pin *vb_grant_complete(const struct vb_device *device, uint32_t peer_id,
+const struct vb_pin *vb_grant_complete(const struct vb_shard *shard, uint32_t peer_id,
 				       struct vb_shm_grant *grant);
-void vb_grants_count(struct vb_device *device, const struct vb_shm_tally *tally);
-void vb_grants_qp_changed(struct vb_ib_port *port, struct vb_qp *qp);
+void vb_grants_count(struct vb_counters *counters, const struct vb_shm_tally *tally);
+void vb_grants_withdraw_all(struct vb_adapter *adapter);
+void vb_grants_withdraw_for_qp(struct vb_ib_port *port, struct vb_shard *shard, uint32_t qpn);
 void vb_grants_key_revoked(struct vb_device *device, const struct vb_key *entry);
 
 /* groups.c: multicast. */

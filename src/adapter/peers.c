@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "adapter/parts.h"
+#include "adapter/shm_peer.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/loop.h"
@@ -15,8 +16,7 @@ struct peer {
 	struct vb_list node;
 	uint32_t id;
 	/* Either shared memory, */
-	struct vb_shm *shm;
-	struct vb_shm_owner owner;
+	struct vb_shm_peer shm;
 	/* or a UDP port. */
 	struct vb_udp_peer *wire;
 	struct vb_udp_peer_owner wire_owner;
@@ -42,7 +42,7 @@ struct vb_peers {
 struct request {
 	struct vb_hub_call call;
 	struct vb_peers *peers;
-	uint32_t id;
+	struct vb_introduction wish;
 };
 
 static void peer_free(struct peer *peer)
@@ -50,8 +50,7 @@ static void peer_free(struct peer *peer)
 	if (peer->peers->by_id[peer->id] == peer)
 		peer->peers->by_id[peer->id] = NULL;
 	vb_list_remove(&peer->node);
-	if (peer->shm)
-		vb_shm_close(peer->shm);
+	vb_shm_peer_close(&peer->shm);
 	if (peer->wire)
 		vb_udp_peer_close(peer->wire);
 	vb_free(peer);
@@ -59,7 +58,7 @@ static void peer_free(struct peer *peer)
 
 static struct vb_link *link_of(const struct peer *peer)
 {
-	return peer->shm ? vb_shm_link(peer->shm) : vb_udp_peer_link(peer->wire);
+	return peer->wire ? vb_udp_peer_link(peer->wire) : vb_shm_link(peer->shm.first);
 }
 
 static void peer_lost(struct peer *peer)
@@ -68,22 +67,16 @@ static void peer_lost(struct peer *peer)
 
 	if (peers->by_id[peer->id] == peer)
 		peers->by_id[peer->id] = NULL;
-	/* A peer that only broke its ring may still be copying. */
-	if (peer->shm)
-		vb_shm_revoke(peer->shm, NULL, 0);
-	if (link_of(peer)->usage.routes)
-		vb_ib_routes_changed(&peers->adapter->port);
+	if (peer->wire)
+		vb_ib_link_lost(&peers->adapter->port, link_of(peer));
+	else
+		vb_shm_peer_lose(&peer->shm);
 	peer_free(peer);
 }
 
-static struct peer *peer_of(struct vb_shm_owner *owner)
+static void shm_gone(struct vb_shm_peer *shm)
 {
-	return vb_container_of(owner, struct peer, owner);
-}
-
-static void link_gone(struct vb_shm_owner *owner)
-{
-	peer_lost(peer_of(owner));
+	peer_lost(vb_container_of(shm, struct peer, shm));
 }
 
 static void wire_gone(struct vb_udp_peer_owner *owner)
@@ -91,29 +84,9 @@ static void wire_gone(struct vb_udp_peer_owner *owner)
 	peer_lost(vb_container_of(owner, struct peer, wire_owner));
 }
 
-static void link_note(struct vb_shm_owner *owner, const void *note, size_t len)
+bool vb_adapter_allows_direct_copies(const struct vb_adapter *adapter)
 {
-	struct vb_adapter *adapter = peer_of(owner)->peers->adapter;
-
-	if (adapter->note)
-		adapter->note(adapter, peer_of(owner)->id, note, len);
-}
-
-static const struct vb_pin *link_grant(struct vb_shm_owner *owner, struct vb_shm_grant *grant)
-{
-	struct peer *peer = peer_of(owner);
-
-	return vb_grant_complete(&peer->peers->adapter->port.device, peer->id, grant);
-}
-
-static void link_copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)
-{
-	vb_grants_count(&peer_of(owner)->peers->adapter->port.device, tally);
-}
-
-static bool allows_direct_copies(const struct vb_peers *peers)
-{
-	return !peers->packets_only && vb_setting_on(VB_SET_DIRECT_COPY);
+	return !adapter->peers->packets_only && vb_setting_on(VB_SET_DIRECT_COPY);
 }
 
 static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
@@ -124,18 +97,10 @@ static struct peer *peer_new(struct vb_peers *peers, uint32_t id)
 		return NULL;
 	peer->peers = peers;
 	peer->id = id;
-	peer->owner = (struct vb_shm_owner){
-		.sink = &peers->adapter->port.sink,
-		.gone = link_gone,
-		.note = link_note,
-		.grant = link_grant,
-		.copied = link_copied,
-		.direct_copies = allows_direct_copies(peers),
-		.waits_for_stopped = vb_setting_on(VB_SET_WAIT_FOR_STOPPED),
+	peer->shm = (struct vb_shm_peer){ peers->adapter, id, shm_gone };
+	peer->wire_owner = (struct vb_udp_peer_owner){
+		.gone = wire_gone, .waits_for_stopped = vb_setting_on(VB_SET_WAIT_FOR_STOPPED)
 	};
-	peer->wire_owner =
-		(struct vb_udp_peer_owner){ .gone = wire_gone,
-					    .waits_for_stopped = peer->owner.waits_for_stopped };
 	vb_list_append(&peers->all, &peer->node);
 	return peer;
 }
@@ -162,23 +127,25 @@ static int accept_introduction(struct vb_peers *peers, const struct vb_introduct
 	struct peer *peer = peer_new(peers, introduction->id);
 	if (!peer)
 		return -ENOMEM;
-	if (introduction->wire_port)
+	if (introduction->wire_port) {
 		err = vb_udp_peer_open(&peer->wire, peers->adapter->wire, introduction->wire_port,
 				       message->fds[VB_PEER_MEMORY], message->fds[VB_PEER_SOCKET],
 				       &peer->wire_owner);
-	else
-		err = vb_shm_open(&peer->shm, message->fds[VB_PEER_MEMORY],
-				  message->fds[VB_PEER_SOCKET], introduction->side, &peer->owner);
-	if (!err)
-		vb_message_take_fd(message, VB_PEER_SOCKET);
-	if (!err && peer->shm && peers->adapter->wire)
-		vb_warn("a peer runs without --wire, so traffic with it uses shared memory");
+		if (!err)
+			vb_message_take_fd(message, VB_PEER_SOCKET);
+	} else {
+		err = vb_shm_peer_accept(&peer->shm, introduction, message);
+		if (!err && peers->adapter->wire)
+			vb_warn("a peer runs without --wire, so traffic with it uses shared "
+				"memory");
+	}
 	return peer_settle(peer, err);
 }
 
 static bool is_alive(const struct peer *peer)
 {
-	return peer && !(peer->shm ? vb_shm_hung_up(peer->shm) : vb_udp_peer_hung_up(peer->wire));
+	return peer &&
+	       !(peer->wire ? vb_udp_peer_hung_up(peer->wire) : vb_shm_hung_up(peer->shm.first));
 }
 
 /* Passes on `err`, and tells the user. */
@@ -198,6 +165,14 @@ static void forget_outcomes(struct vb_peers *peers, int outcome)
 			peers->outcome[id] = 0;
 }
 
+/* If it cannot be had, the peer sees it hang up, and both do without. */
+static void add_shard_link(struct peer *peer, const struct vb_introduction *introduction,
+			   struct vb_message *message)
+{
+	if (peer && !peer->wire && message->fd_count == 2)
+		vb_shm_peer_accept(&peer->shm, introduction, message);
+}
+
 static void receive(struct vb_fabric_service *service, struct vb_message *message)
 {
 	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
@@ -206,11 +181,13 @@ static void receive(struct vb_fabric_service *service, struct vb_message *messag
 
 	if (message->type == VB_CORE_NEWCOMER)
 		forget_outcomes(peers, -EHOSTUNREACH);
-	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST ||
-	    is_alive(peers->by_id[introduction->id]))
+	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST)
 		return;
-	peers->refusal[introduction->id] =
-		(int16_t)report(accept_introduction(peers, introduction, message));
+	if (introduction->own_shard || introduction->peer_shard)
+		add_shard_link(peers->by_id[introduction->id], introduction, message);
+	else if (!is_alive(peers->by_id[introduction->id]))
+		peers->refusal[introduction->id] =
+			(int16_t)report(accept_introduction(peers, introduction, message));
 	vb_adapter_resume(peers->adapter);
 }
 
@@ -222,15 +199,15 @@ static int meet_self(struct vb_peers *peers)
 	if (!peer)
 		return -ENOMEM;
 	return peer_settle(peer, wire ? vb_udp_peer_open_loop(&peer->wire, wire, &peer->wire_owner)
-				      : vb_shm_open_loop(&peer->shm, &peer->owner));
+				      : vb_shm_peer_open_self(&peer->shm));
 }
 
-static struct vb_message request_for(const uint32_t *id)
+static struct vb_message request_for(const struct vb_introduction *wish)
 {
 	return (struct vb_message){ .service = VB_SERVICE_CORE,
 				    .type = VB_CORE_INTRODUCE,
-				    .body = id,
-				    .len = sizeof(*id) };
+				    .body = wish,
+				    .len = sizeof(*wish) };
 }
 
 /* `status` is that of the hub's reply, which follows the introduction. */
@@ -247,9 +224,9 @@ static void hub_answered(struct vb_hub_call *call, struct vb_message *reply)
 {
 	struct request *request = vb_container_of(call, struct request, call);
 	struct vb_peers *peers = request->peers;
-	int outcome = outcome_of(peers, request->id, reply->status);
+	int outcome = outcome_of(peers, request->wish.id, reply->status);
 
-	peers->outcome[request->id] = (int16_t)outcome;
+	peers->outcome[request->wish.id] = (int16_t)outcome;
 	if (outcome != -EAGAIN)
 		vb_adapter_resume(peers->adapter);
 	else if (!vb_timer_armed(&peers->retry))
@@ -263,10 +240,10 @@ static int ask_hub(struct vb_peers *peers, uint32_t id)
 
 	if (!request)
 		return -ENOMEM;
-	*request = (struct request){ .call = { .request = request_for(&request->id),
+	*request = (struct request){ .call = { .request = request_for(&request->wish),
 					       .done = hub_answered },
 				     .peers = peers,
-				     .id = id };
+				     .wish.id = id };
 	int err = vb_member_ask(&peers->adapter->member, &request->call);
 
 	if (err) {
@@ -314,9 +291,21 @@ int vb_peers_link(struct vb_peers *peers, uint32_t id, struct vb_link **link)
 	return err;
 }
 
+int vb_peers_shard_link(struct vb_ib_port *port, struct vb_shard *shard, uint32_t dest_qpn,
+			struct vb_link **link)
+{
+	struct peer *peer = vb_adapter_of_port(port)->peers->by_id[vb_range_of(dest_qpn)];
+
+	/* A link to an earlier member with that ID is about to be lost. */
+	if (!peer || link_of(peer) != (*link)->first)
+		return -EINPROGRESS;
+	return vb_shm_peer_find(&peer->shm, shard, dest_qpn, link);
+}
+
 int vb_peers_await(struct vb_peers *peers, uint32_t id, bool *waited)
 {
-	const struct vb_message request = request_for(&id);
+	const struct vb_introduction wish = { id };
+	const struct vb_message request = request_for(&wish);
 	int err = look_up(peers, id);
 
 	if (err != -ENOENT && err != -EINPROGRESS)
@@ -360,7 +349,7 @@ int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *no
 
 	if (!peer)
 		return err;
-	return peer->shm ? vb_shm_send_note(peer->shm, note, len) : -EOPNOTSUPP;
+	return peer->wire ? -EOPNOTSUPP : vb_shm_send_note(peer->shm.first, note, len);
 }
 
 void vb_adapter_catch_up(struct vb_adapter *adapter)
@@ -370,27 +359,20 @@ void vb_adapter_catch_up(struct vb_adapter *adapter)
 	if (adapter->wire)
 		vb_udp_drain(adapter->wire);
 	vb_list_for_each(peer, &adapter->peers->all, struct peer, node) {
-		if (peer->shm)
-			vb_shm_drain(peer->shm);
-		else
+		if (peer->wire)
 			vb_udp_peer_read_receipts(peer->wire);
+		else
+			vb_shm_peer_drain(&peer->shm);
 	}
-}
-
-void vb_peers_revoke(struct vb_peers *peers, bool (*applies)(const struct vb_shm_grant *, uint32_t),
-		     uint32_t argument)
-{
-	vb_list_for_each(peer, &peers->all, struct peer, node)
-		if (peer->shm)
-			vb_shm_revoke(peer->shm, applies, argument);
 }
 
 void vb_adapter_use_packets_only(struct vb_adapter *adapter, bool packets_only)
 {
 	adapter->peers->packets_only = packets_only;
 	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
-		peer->owner.direct_copies = allows_direct_copies(adapter->peers);
-	vb_peers_revoke(adapter->peers, NULL, 0);
+		vb_shm_peer_allow_direct_copies(&peer->shm,
+						vb_adapter_allows_direct_copies(adapter));
+	vb_grants_withdraw_all(adapter);
 }
 
 void vb_peers_forget(struct vb_peers *peers)
@@ -424,6 +406,8 @@ int vb_peers_create(struct vb_adapter *adapter)
 		.id = VB_SERVICE_CORE, .receive = receive, .rejoined = rejoined, .urgent = true
 	};
 	vb_list_init(&peers->all);
+	for (size_t i = 0; i < VB_COUNT(adapter->shard_links); i++)
+		vb_list_init(&adapter->shard_links[i].granting);
 	vb_member_add_service(&adapter->member, &peers->service);
 	adapter->peers = peers;
 	return 0;

@@ -58,6 +58,7 @@ static void describe_port(struct vb_device *device, const struct vb_subnet_port_
 	struct vb_port *port = &device->port;
 	struct ibv_port_attr *attr = &port->attr;
 
+	vb_claim_all();
 	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	attr->flags = 0; /* no GRH is required */
 	attr->state = status->state;

@@ -56,7 +56,7 @@ static void finish_claim(struct vb_loop *loop)
 
 static bool needs_claim(const struct vb_loop *loop, uint64_t mask)
 {
-	return loop != &vb_control_loop && loop->bit & mask && !vb_list_linked(&loop->claim);
+	return loop->bit & mask && !vb_is_held(loop);
 }
 
 void vb_claim_other(struct vb_loop *loop)

@@ -101,6 +101,12 @@ static inline void vb_claim(struct vb_loop *loop)
 		vb_claim_other(loop);
 }
 
+/* Under the control lock. */
+static inline bool vb_is_held(const struct vb_loop *loop)
+{
+	return loop == &vb_control_loop || vb_list_linked(&loop->claim);
+}
+
 void vb_claim_all(void);
 /* Those whose `bit` is in the mask. */
 void vb_claim_some(uint64_t mask);

@@ -53,7 +53,7 @@ struct vb_loop *vb_loop_for_thread(void)
 	vb_thread_tidy_at_end();
 	vb_claim(loop);
 	loop->thread.stopping = false;
-	return vb_background_start(loop) ? NULL : loop;
+	return !vb_background_start(loop) && loop->thread.id ? loop : NULL;
 }
 
 void vb_loop_disown(void)

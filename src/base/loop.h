@@ -158,7 +158,7 @@ struct vb_loop {
 
 	/* Guarded by the control lock. */
 	alignas(VB_CACHE_LINE) struct vb_list claim;
-	uint32_t users;	   /* others count here what keeps a shard's loop running */
+	uint32_t users;	   /* others count here what keeps it running */
 	atomic_bool owned; /* by one of the program's threads */
 };
 
@@ -177,7 +177,7 @@ struct vb_loop *vb_loop_at(uint32_t index);
 	for (struct vb_loop *loop = &vb_control_loop; loop; loop = vb_loop_at(loop->index + 1))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* The calling thread's own loop, running and claimed; NULL if the process cannot spare one. */
+/* The caller's own loop, claimed. NULL until its thread runs, or if the process cannot spare one. */
 struct vb_loop *vb_loop_for_thread(void);
 
 /*

@@ -22,8 +22,9 @@ enum vb_core_type {
 	 */
 	VB_CORE_WIRE_PORT,
 	/*
-	 * Call with a member's ID, as a uint32_t. Both get VB_CORE_PEER, the caller before the
-	 * reply. -EHOSTUNREACH: no such member. -EAGAIN: it has yet to find this hub.
+	 * Call with a vb_introduction that names the member and the shards. Both get VB_CORE_PEER,
+	 * the caller before the reply. -EHOSTUNREACH: no such member. -EAGAIN: it has yet to find
+	 * this hub.
 	 */
 	VB_CORE_INTRODUCE,
 	/* From the hub: a vb_introduction, with the descriptors of enum vb_peer_fd. */
@@ -56,7 +57,9 @@ struct vb_hello {
 
 struct vb_introduction {
 	uint32_t id;
-	uint16_t side;	    /* which half of the shared memory is the receiver's */
+	uint8_t own_shard, peer_shard; /* the indices of the loops that the link is between */
+	uint8_t side;		       /* which half of the shared memory is the receiver's */
+	uint8_t unused[3];
 	uint16_t wire_port; /* the peer's, if both use --wire; the memory is then that port's */
 };
 

@@ -36,12 +36,9 @@ static bool use_wire(const struct vb_hub_client *a, const struct vb_hub_client *
 }
 
 static int send_introduction(struct vb_hub_client *to, const struct vb_hub_client *about,
-			     uint16_t side, int socket, int memory)
+			     struct vb_introduction body, int socket, int memory)
 {
 	bool wire = use_wire(to, about);
-	struct vb_introduction body = { .id = about->member.id,
-					.side = side,
-					.wire_port = wire ? about->hello.wire_port : 0 };
 	struct vb_message message = { .service = VB_SERVICE_CORE,
 				      .type = VB_CORE_PEER,
 				      .body = &body,
@@ -51,11 +48,16 @@ static int send_introduction(struct vb_hub_client *to, const struct vb_hub_clien
 					       [VB_PEER_MEMORY] =
 						       wire ? about->wire_memory : memory } };
 
+	body.id = about->member.id;
+	body.wire_port = wire ? about->hello.wire_port : 0;
 	return vb_hub_send(&to->member, &message);
 }
 
-static int introduce(struct vb_hub_client *asker, uint32_t id)
+static int introduce(struct vb_hub_client *asker, const struct vb_introduction *wish)
 {
+	const struct vb_introduction near = { 0, wish->own_shard, wish->peer_shard, 0 };
+	const struct vb_introduction far = { 0, wish->peer_shard, wish->own_shard, 1 };
+	uint32_t id = wish->id;
 	struct vb_hub_member *member = vb_hub_find(id);
 	int sockets[2], memory = -1;
 
@@ -73,9 +75,9 @@ static int introduce(struct vb_hub_client *asker, uint32_t id)
 	}
 	int err = vb_shm_create_sockets(sockets);
 	if (!err) {
-		err = send_introduction(other, asker, 1, sockets[1], memory);
+		err = send_introduction(other, asker, far, sockets[1], memory);
 		if (!err)
-			err = send_introduction(asker, other, 0, sockets[0], memory);
+			err = send_introduction(asker, other, near, sockets[0], memory);
 		vb_close(&sockets[0]);
 		vb_close(&sockets[1]);
 	}
@@ -133,7 +135,7 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 {
 	struct vb_hub_client *client = vb_hub_client_of(member);
 	const uint8_t *gid = vb_message_body(message, VB_GID_LEN);
-	const uint32_t *id = vb_message_body(message, sizeof(*id));
+	const struct vb_introduction *wish = vb_message_body(message, sizeof(*wish));
 
 	switch (message->type) {
 	case VB_CORE_HAS_GID:
@@ -147,7 +149,7 @@ static int receive(struct vb_hub_member *member, struct vb_message *message)
 	case VB_CORE_WIRE_PORT:
 		return take_wire_port(client, message);
 	case VB_CORE_INTRODUCE:
-		return id ? introduce(client, *id) : -EINVAL;
+		return wish ? introduce(client, wish) : -EINVAL;
 	case VB_CORE_NETWORK:
 		return vb_hub_network_request(client, message);
 	default:

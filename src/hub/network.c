@@ -15,7 +15,7 @@
 #define DROPS_DELAY (100 * VB_MILLISECOND)
 #define MAX_STALE_PACKETS 8192
 
-static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet);
+static bool receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet);
 static void ignore_space(struct vb_link_sink *sink, struct vb_link *link);
 static void count_damaged(struct vb_link_sink *sink);
 static void report_drops(struct vb_timer *timer);
@@ -62,24 +62,25 @@ static void count_damaged(struct vb_link_sink *sink)
 	count_drop(&network.drops.damaged);
 }
 
-static void receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive_packet(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
 	struct vb_ib_headers headers;
 	int at = vb_ib_headers_decode(&headers, packet->data, packet->len);
 
 	/* Every socket of the port gets a copy of multicast. */
 	if (at >= 0 && headers.dest_qpn == VB_QPN_MULTICAST)
-		return;
+		return true;
 	if (at < 0 || headers.opcode != (VB_IB_UD | VB_OP_SEND_ONLY) ||
 	    headers.dest_qpn != VB_QPN_GSI || headers.qkey != VB_QKEY_GSI ||
 	    (headers.pkey | 0x8000) != DEFAULT_PKEY || packet->len - (size_t)at != VB_MAD_LEN) {
 		count_drop(&network.drops.refused);
-		return;
+		return true;
 	}
 	for (int i = 0; i < VB_SERVICE_COUNT; i++)
 		if (vb_hub_services[i]->from_network)
 			vb_hub_services[i]->from_network(packet->path->sgid, packet->path->dgid,
 							 packet->data + at, VB_MAD_LEN);
+	return true;
 }
 
 /* A MAD that found no room is lost, and its sender repeats it. */

@@ -4,12 +4,14 @@
 
 enum {
 	RNR_RETRY_FOREVER = 7,
+	PROMPT_RNR_RETRIES = 2,
 	ROUND_TRIPS_PER_PROBE = 4,
 };
 
 #define TIMEOUT_UNIT UINT64_C(4096)
 /* 67 ms: a peer in software can lose the CPU for a good part of that. */
 #define LEAST_PATIENCE (TIMEOUT_UNIT << 14)
+#define RNR_RETRY_SPACING (100 * VB_MICROSECOND)
 #define PROBE_FLOOR_WHEN_CALM (8 * VB_MILLISECOND)
 #define PROBE_FLOOR_AFTER_LOSS (250 * VB_MICROSECOND)
 
@@ -165,14 +167,18 @@ static void count_silence(struct vb_ib_qp *qp)
 	}
 }
 
-static void timer_expired(struct vb_timer *timer)
+void vb_completer_expire(struct vb_ib_qp *qp)
 {
-	struct vb_ib_qp *qp = vb_container_of(timer, struct vb_ib_qp, requester.timer);
 	struct vb_requester *req = &qp->requester;
 
 	if (req->rnr_waiting) {
 		req->rnr_waiting = false;
 		vb_work_defer(&qp->work);
+		return;
+	}
+	if (!qp->route.link && !vb_in_control()) {
+		qp->timer_due = true;
+		vb_work_escalate(&qp->escalation);
 		return;
 	}
 	req->probe_floor = VB_MIN(req->probe_floor + req->probe_floor / 4, PROBE_FLOOR_WHEN_CALM);
@@ -189,8 +195,15 @@ static void timer_expired(struct vb_timer *timer)
 		set_timer(qp);
 }
 
+static void timer_expired(struct vb_timer *timer)
+{
+	vb_completer_expire(vb_container_of(timer, struct vb_ib_qp, requester.timer));
+}
+
 void vb_completer_start(struct vb_ib_qp *qp)
 {
+	qp->timer_due = false;
+	qp->requester.timer.loop = vb_qp_loop(&qp->base);
 	qp->requester.timer.expired = timer_expired;
 	qp->requester.probe_floor = PROBE_FLOOR_WHEN_CALM;
 }
@@ -212,7 +225,7 @@ static void note_progress(struct vb_ib_qp *qp, uint32_t from, uint32_t count)
 	req->progressed = true;
 	req->stall_mark = 0;
 	req->retries_used = 0;
-	req->rnr_retries_used = 0;
+	req->rnr_retries_used = req->rnr_naks = 0;
 	req->recovering = false;
 	req->cautious = false;
 	if (vb_unlikely(was_backing_off)) {
@@ -277,6 +290,27 @@ static void packet_lost(struct vb_ib_qp *qp)
 		retry(qp);
 }
 
+/*
+ * The timer is only the least wait. QPs that are refused again and again take turns, or their
+ * retries would crowd out the link's other traffic.
+ */
+static uint64_t rnr_retry_time(struct vb_ib_qp *qp, uint8_t timer_code)
+{
+	uint64_t now = vb_now(), due = now + vb_rnr_timer_ns(timer_code);
+	struct vb_link *link = qp->route.link;
+
+	if (qp->requester.rnr_naks < PROMPT_RNR_RETRIES) {
+		qp->requester.rnr_naks++;
+		return due;
+	}
+	if (!link)
+		return due;
+	link->usage.last_rnr_retry = VB_MAX(link->usage.last_rnr_retry, now) + RNR_RETRY_SPACING;
+	return link->usage.last_rnr_retry > now + RNR_RETRY_SPACING
+		       ? VB_MAX(due, link->usage.last_rnr_retry)
+		       : due;
+}
+
 static void receiver_not_ready(struct vb_ib_qp *qp, uint8_t timer_code)
 {
 	struct vb_requester *req = &qp->requester;
@@ -284,7 +318,7 @@ static void receiver_not_ready(struct vb_ib_qp *qp, uint8_t timer_code)
 
 	if (req->rnr_waiting)
 		return;
-	qp->base.device->counters.rnr_naks++;
+	qp->base.counters->rnr_naks++;
 	VB_OBSERVE(peer_not_ready, &qp->base);
 	if (limit != RNR_RETRY_FOREVER && req->rnr_retries_used++ >= limit) {
 		fail_oldest(qp, IBV_WC_RNR_RETRY_EXC_ERR);
@@ -296,7 +330,7 @@ static void receiver_not_ready(struct vb_ib_qp *qp, uint8_t timer_code)
 	req->cautious = true;
 	vb_requester_rewind(qp);
 	settle_window(qp);
-	vb_timer_after(&req->timer, vb_rnr_timer_ns(timer_code));
+	vb_timer_at(&req->timer, rnr_retry_time(qp, timer_code));
 }
 
 static void request_refused(struct vb_ib_qp *qp, const struct vb_ib_headers *nak)
@@ -325,7 +359,7 @@ static void take_acknowledgement(struct vb_ib_qp *qp, const struct vb_ib_headers
 	unsigned int kind = ack->syndrome & VB_AETH_KIND_MASK;
 
 	if (kind != VB_AETH_ACK && kind != VB_AETH_RNR && kind != VB_AETH_NAK) {
-		qp->base.device->counters.dropped_packets++;
+		qp->base.counters->dropped_packets++;
 		return;
 	}
 

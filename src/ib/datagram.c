@@ -121,7 +121,7 @@ static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,
 	if (!vb_ib_admits(qp, &packet->headers))
 		return false;
 	if (packet->headers.qkey != base->attr.qkey) {
-		port->qkey_viol_cntr++;
+		__atomic_fetch_add(&port->qkey_viol_cntr, 1, __ATOMIC_RELAXED);
 		return false;
 	}
 
@@ -166,7 +166,7 @@ static bool deliver_to_group(struct vb_ib_port *port, const struct vb_inbound *p
 	return taken;
 }
 
-bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
+bool vb_datagram_receive(struct vb_ib_port *port, struct vb_ib_qp *qp, struct vb_inbound *packet,
 			 const struct vb_ib_path *path)
 {
 	struct vb_ib_path enclosed;
@@ -181,12 +181,7 @@ bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
 	}
 	if (packet->len > vb_mtu_bytes(port->device.port.attr.max_mtu))
 		return false;
-	if (packet->headers.dest_qpn == VB_QPN_MULTICAST)
-		return deliver_to_group(port, packet, path);
-
-	struct vb_qp *qp = vb_qp_find(&port->device, packet->headers.dest_qpn);
-
-	return qp && deliver(qp, packet, path);
+	return qp ? deliver(&qp->base, packet, path) : deliver_to_group(port, packet, path);
 }
 
 /* A NULL `qp` matches any. */

@@ -31,10 +31,20 @@ struct vb_ib_port_ops {
 	void (*leave_group)(struct vb_ib_port *port, const uint8_t mgid[VB_GID_LEN], uint16_t mlid);
 
 	/*
-	 * Optional, for links that copy directly. An RC QP's state or attributes changed (errors
-	 * included, before the flush), or it is being destroyed.
+	 * Optional, for links that redirect. Replaces `*link`, which leads to the QP's process,
+	 * with the one from `shard` to the shard that has the QP, as far as is known; or with the
+	 * next best while that is being set up. If `shard` has none yet, it leaves `*link`, and
+	 * answers as find_link does.
 	 */
-	void (*qp_changed)(struct vb_ib_port *port, struct vb_qp *qp);
+	int (*find_shard_link)(struct vb_ib_port *port, struct vb_shard *shard, uint32_t dest_qpn,
+			       struct vb_link **link);
+
+	/*
+	 * Optional, for links that copy directly. An RC QP's state or attributes changed (errors
+	 * included, before the flush), or it is leaving the shard. Only this may lack the control
+	 * lock.
+	 */
+	void (*withdraw_grants)(struct vb_ib_port *port, struct vb_shard *shard, uint32_t qpn);
 };
 
 /* What a port has sent to one LID, and read from it directly. Other processes may watch it. */
@@ -49,14 +59,16 @@ struct vb_ib_port {
 	 * are needed. The transport keeps device.counters, direct copies included.
 	 */
 	struct vb_device device;
-	struct vb_link_sink sink;
+	struct vb_link_sink sink;	/* the home shard's */
 	struct vb_lid_traffic *traffic; /* optional: 65536 entries, by destination LID */
 
 	/* The rest is the transport's own. */
 	const struct vb_ib_port_ops *ops;
-	struct vb_list memberships; /* of QPs in multicast groups */
-	struct vb_list unlinked;    /* QPs whose link is in progress */
-	uint32_t stand_ins;	    /* for other processes' XRC targets */
+	struct vb_list memberships;    /* of QPs in multicast groups */
+	struct vb_list unlinked;       /* QPs whose link is in progress */
+	struct vb_hash traffic_shares; /* of the other shards */
+	struct vb_timer traffic_timer;
+	uint32_t proxies; /* for other processes' XRC targets */
 };
 
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
@@ -66,6 +78,7 @@ static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
 
 /* Calls vb_device_init too. */
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops);
+void vb_ib_sink_init(struct vb_link_sink *sink, struct vb_shard *shard);
 /* For a device with no open context. */
 void vb_ib_port_fini(struct vb_ib_port *port);
 /* The program has no QP left: drops what the port keeps for other processes. */
@@ -73,11 +86,15 @@ void vb_ib_port_close(struct vb_ib_port *port);
 
 /*
  * Makes every QP forget its link and ask again, from deferred work. Call it when the fabric
- * changes, and before freeing a link;
- * not from inside a link or port operation. It takes time in proportion to the number of QPs.
+ * changes, but not from inside a link or port operation. It takes time in proportion to the number
+ * of QPs.
  */
 void vb_ib_routes_changed(struct vb_ib_port *port);
 /* A link that was in progress is ready or has failed: the QPs that wait for one ask again. */
 void vb_ib_links_settled(struct vb_ib_port *port);
+/* Call before freeing a link. */
+void vb_ib_link_lost(struct vb_ib_port *port, struct vb_link *link);
+/* Call once find_shard_link knows of it. */
+void vb_ib_redirected(struct vb_ib_port *port, const struct vb_redirect *redirect);
 
 #endif

@@ -61,16 +61,13 @@ bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint
 
 void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes)
 {
-	struct vb_ib_port *port = vb_ib_port_of(qp);
-	struct vb_counters *counters = &port->device.counters;
+	struct vb_counters *counters = qp->base.counters;
+	struct vb_lid_traffic *traffic = qp->traffic;
 
 	*(sent ? &counters->sent_packets : &counters->received_packets) += packets;
 	*(sent ? &counters->sent_bytes : &counters->received_bytes) += bytes;
-	if (!port->traffic)
+	if (!traffic)
 		return;
-
-	struct vb_lid_traffic *traffic = &port->traffic[qp->route.path.dlid];
-
 	vb_counter_add(sent ? &traffic->sent_packets : &traffic->fetched_packets, packets);
 	vb_counter_add(sent ? &traffic->sent_bytes : &traffic->fetched_bytes, bytes);
 }
@@ -115,7 +112,7 @@ void vb_ib_transmit(struct vb_ib_qp *qp)
 	report_if_drained(qp);
 	if (vb_unlikely(qp->relay))
 		vb_xrc_relay_resume(qp);
-	else if (vb_unlikely(vb_xrc_is_stand_in(qp)))
+	else if (vb_unlikely(vb_xrc_is_proxy(qp)))
 		vb_xrc_report(qp);
 }
 
@@ -127,7 +124,7 @@ bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
 		return false;
 	if ((own ^ headers->pkey) & PKEY_PARTITION || !(own & PKEY_PARTITION) ||
 	    !((own | headers->pkey) & PKEY_FULL_MEMBER)) {
-		qp->base.device->port.attr.bad_pkey_cntr++;
+		__atomic_fetch_add(&qp->base.device->port.attr.bad_pkey_cntr, 1, __ATOMIC_RELAXED);
 		vb_lab_explain(
 			"QP %#x drops a packet with P_Key 0x%04x: its own, 0x%04x, is of another "
 			"partition, or both are limited members",
@@ -145,11 +142,11 @@ static bool comes_from_peer(struct vb_ib_qp *qp, const struct vb_packet *packet)
 	 * A socket may still hold what a peer sent before it left, so its packets need no way back.
 	 * But it takes a link, once, to know the size of a full packet.
 	 */
-	if ((packet->link || !qp->payload_size) && vb_ib_route(qp))
+	if ((packet->link || !qp->payload_size) && vb_ib_route(qp) && !qp->next_link)
 		return false;
-	/* An XRC request is answered by whichever process has the SRQ. */
-	if (((packet->link && packet->link != qp->route.link) ||
-	     packet->loopback_port != qp->peer_loopback_port) &&
+	if (packet->link && !vb_ib_is_from_peer(qp, packet->link))
+		return false;
+	if (packet->loopback_port != qp->peer_loopback_port &&
 	    qp->base.ibv.qp_type != IBV_QPT_XRC_SEND)
 		return false;
 	return !packet->path || (!memcmp(packet->path->sgid, own->dgid, VB_GID_LEN) &&
@@ -182,22 +179,16 @@ static bool take_xrc_message(struct vb_ib_port *port, const struct vb_inbound *p
 	return true;
 }
 
-static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from,
+/* `qp` is the one that it names, if there is one. */
+static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from, struct vb_ib_qp *qp,
 		     struct vb_inbound *packet)
 {
 	if (vb_unlikely(!packet->traits) && !from->path && take_xrc_message(port, packet))
 		return true;
 	if (packet->traits & VB_HAS_DETH)
-		return vb_datagram_receive(port, packet, from->path);
-
-	struct vb_qp *base = vb_qp_find(&port->device, packet->headers.dest_qpn);
-
-	if (!base)
-		return false;
-
-	struct vb_ib_qp *qp = vb_ib_qp_of(base);
-
-	if (qp->service == VB_IB_UD || !vb_ib_admits(qp, &packet->headers) ||
+		return (qp || packet->headers.dest_qpn == VB_QPN_MULTICAST) &&
+		       vb_datagram_receive(port, qp, packet, from->path);
+	if (!qp || qp->service == VB_IB_UD || !vb_ib_admits(qp, &packet->headers) ||
 	    !comes_from_peer(qp, from))
 		return false;
 	if (packet->traits & VB_IS_RESPONSE)
@@ -223,31 +214,69 @@ int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len
 	return 0;
 }
 
-/* Returns how many of the bytes it took: fewer than all if a request follows an acknowledgement. */
-static size_t receive_one(struct vb_ib_port *port, const struct vb_packet *from, size_t offset)
+/* What a shard cannot take with its own lock alone. */
+static bool needs_control(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
 {
-	struct vb_inbound packet;
-	size_t len = from->len - offset;
-	bool valid = !vb_inbound_parse(&packet, from->data + offset, len);
+	return !qp || !packet->traits || packet->traits & VB_HAS_IETH ||
+	       (!qp->route.link && qp->service != VB_IB_UD);
+}
 
-	if (valid && packet.traits == ACK_TRAITS && !offset && from->link &&
-	    from->link->payload_size)
+static struct vb_ib_qp *find_stray(struct vb_shard *shard, const struct vb_packet *from,
+				   const struct vb_inbound *packet)
+{
+	struct vb_qp *base = vb_qp_find(shard->device, packet->headers.dest_qpn);
+	struct vb_ib_qp *qp = base ? vb_ib_qp_of(base) : NULL;
+
+	if (!qp)
+		return NULL;
+	vb_placement_claim(&base->placement);
+	vb_ib_redirect(qp, from->link,
+		       packet->traits & VB_HAS_DETH ? packet->headers.source_qpn : qp->dest_qpn);
+	return qp;
+}
+
+/*
+ * Returns how many of the bytes it took: fewer than all if a request follows an acknowledgement,
+ * and none if it needs the control lock.
+ */
+static size_t receive_one(struct vb_shard *shard, const struct vb_packet *from, size_t offset)
+{
+	struct vb_ib_port *port = vb_container_of(shard->device, struct vb_ib_port, device);
+	size_t len = from->len - offset;
+	struct vb_inbound packet;
+
+	if (vb_unlikely(vb_inbound_parse(&packet, from->data + offset, len))) {
+		shard->counters->received_packets++;
+		shard->counters->dropped_packets++;
+		return len;
+	}
+
+	struct vb_qp *base = vb_shard_find_qp(shard, packet.headers.dest_qpn);
+	struct vb_ib_qp *qp = base ? vb_ib_qp_of(base) : NULL;
+
+	if (vb_unlikely(needs_control(qp, &packet)) && !vb_in_control())
+		return 0;
+	if (vb_unlikely(!qp))
+		qp = find_stray(shard, from, &packet);
+	if (packet.traits == ACK_TRAITS && !offset && from->link && from->link->payload_size)
 		len = ACK_LEN;
-	port->device.counters.received_packets++;
-	if (!valid ||
-	    (vb_unlikely(vb_lab.packets) && !vb_ib_lab_lets_in(port, from, &packet, offset, len)) ||
-	    !dispatch(port, from, &packet))
-		port->device.counters.dropped_packets++;
+	shard->counters->received_packets++;
+	if ((vb_unlikely(vb_lab.packets) && !vb_ib_lab_lets_in(port, from, &packet, offset, len)) ||
+	    !dispatch(port, from, qp, &packet))
+		shard->counters->dropped_packets++;
 	return len;
 }
 
-void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+/* An acknowledgement ahead of a request that is put off comes twice, which does no harm. */
+bool vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
-	struct vb_ib_port *port = vb_container_of(sink, struct vb_ib_port, sink);
-	size_t offset = 0;
+	struct vb_shard *shard = sink->owner;
+	size_t offset = 0, taken;
 
-	port->device.counters.received_bytes += packet->len;
-	do
-		offset += receive_one(port, packet, offset);
-	while (offset < packet->len);
+	do {
+		taken = receive_one(shard, packet, offset);
+		offset += taken;
+	} while (taken && offset < packet->len);
+	shard->counters->received_bytes += offset;
+	return offset == packet->len;
 }

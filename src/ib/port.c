@@ -26,6 +26,18 @@ void vb_ib_qp_init(struct vb_ib_qp *qp)
 	qp->service = service_of(qp->base.ibv.qp_type);
 	qp->route.acknowledged = vb_ib_reliable(qp);
 	qp->work.run = transmit_later;
+	qp->escalation.run = vb_ib_escalated;
+	vb_ib_set_loop(qp);
+}
+
+void vb_ib_set_loop(struct vb_ib_qp *qp)
+{
+	struct vb_loop *loop = vb_qp_loop(&qp->base);
+
+	vb_work_move(&qp->work, loop);
+	vb_timer_move(&qp->requester.timer, loop);
+	vb_timer_move(&qp->breather, loop);
+	vb_timer_move(&qp->drain_timer, loop);
 }
 
 static int qp_create(struct vb_qp *base)
@@ -45,20 +57,24 @@ static int srq_number(struct vb_device *device, uint32_t *number)
 	return port->ops->claim_qpn(port, number);
 }
 
-static void tell_port(struct vb_ib_qp *qp)
+static void withdraw_grants(struct vb_ib_qp *qp)
 {
 	struct vb_ib_port *port = vb_ib_port_of(qp);
 
-	if (qp->service == VB_IB_RC && port->ops->qp_changed)
-		port->ops->qp_changed(port, &qp->base);
+	if (qp->service == VB_IB_RC && port->ops->withdraw_grants)
+		port->ops->withdraw_grants(port, qp->base.placement.shard, qp->base.ibv.qp_num);
 }
 
 static void stop(struct vb_ib_qp *qp)
 {
 	vb_replies_stop(qp);
 	vb_ib_route_forget(qp);
+	vb_ib_forget_remembered_routes(qp);
+	vb_ib_forget_old_link(qp);
+	qp->timer_due = false;
 	vb_work_cancel(&qp->work);
 	vb_timer_cancel(&qp->requester.timer);
+	vb_timer_cancel(&qp->drain_timer);
 	qp->requester.draining = false;
 	if (qp->relay)
 		vb_xrc_relay_stop(qp);
@@ -68,8 +84,11 @@ static void qp_destroy(struct vb_qp *base)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
 
-	tell_port(qp);
+	withdraw_grants(qp);
 	stop(qp);
+	vb_work_cancel(&qp->escalation);
+	if (qp->traffic && !vb_shard_is_home(base->placement.shard))
+		vb_ib_report_traffic(vb_ib_port_of(qp));
 }
 
 static void start_receiving(struct vb_ib_qp *qp)
@@ -123,12 +142,14 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 
 	if (base->state != from)
 		enter(qp, from);
-	if (mask & IBV_QP_PKEY_INDEX)
+	if (mask & IBV_QP_PKEY_INDEX) {
 		vb_ib_route_forget(qp);
+		vb_ib_forget_remembered_routes(qp);
+	}
 	if (mask & (IBV_QP_AV | IBV_QP_PKEY_INDEX) && qp->service != VB_IB_UD &&
 	    vb_ib_receiving(qp))
 		aim(qp);
-	tell_port(qp);
+	withdraw_grants(qp);
 }
 
 static void qp_query(struct vb_qp *base, struct ibv_qp_attr *attr)
@@ -166,6 +187,8 @@ static const struct vb_transport transport = {
 	.qp_changed = qp_changed,
 	.qp_query = qp_query,
 	.qp_peer = vb_ib_qp_peer,
+	.qp_prepare_move = vb_ib_qp_prepare_move,
+	.qp_moved = vb_ib_qp_moved,
 	.send_posted = send_posted,
 	.srq_number = srq_number,
 	.attach = vb_datagram_attach,
@@ -174,15 +197,21 @@ static const struct vb_transport transport = {
 
 static void count_damaged(struct vb_link_sink *sink)
 {
-	vb_container_of(sink, struct vb_ib_port, sink)->device.counters.dropped_packets++;
+	((struct vb_shard *)sink->owner)->counters->dropped_packets++;
+}
+
+void vb_ib_sink_init(struct vb_link_sink *sink, struct vb_shard *shard)
+{
+	*sink = (struct vb_link_sink){ .receive = vb_ib_receive,
+				       .space = vb_ib_link_has_space,
+				       .receipt = vb_receipt_read,
+				       .damaged = count_damaged,
+				       .owner = shard };
 }
 
 int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_ib_port_ops *ops)
 {
-	port->sink = (struct vb_link_sink){ .receive = vb_ib_receive,
-					    .space = vb_ib_link_has_space,
-					    .receipt = vb_receipt_read,
-					    .damaged = count_damaged };
+	vb_ib_sink_init(&port->sink, &port->device.home);
 	port->ops = ops;
 	vb_list_init(&port->memberships);
 	vb_list_init(&port->unlinked);
@@ -191,11 +220,12 @@ int vb_ib_port_init(struct vb_ib_port *port, const char *name, const struct vb_i
 
 void vb_ib_port_close(struct vb_ib_port *port)
 {
-	vb_xrc_free_stand_ins(port);
+	vb_xrc_free_proxies(port);
+	vb_ib_forget_traffic(port);
 }
 
 void vb_ib_port_fini(struct vb_ib_port *port)
 {
-	vb_xrc_free_stand_ins(port);
+	vb_ib_port_close(port);
 	vb_device_fini(&port->device);
 }

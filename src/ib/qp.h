@@ -4,6 +4,7 @@
  *   port.c       the verbs transport: a QP's life and changes of state
  *   packet.c     the one place where packets leave and arrive
  *   route.c      which link a QP uses, and its turn at that link's space and window
+ *   shard.c      its moves between shards, and so between links
  *   requester.c  turns send requests into packets
  *   completer.c  takes the answers, completes requests, and retries
  *   responder.c  carries out the peer's requests
@@ -35,6 +36,7 @@ struct vb_requester {
 	uint32_t since_ack_request;
 	uint8_t reads_in_flight;
 	uint8_t retries_used, rnr_retries_used;
+	uint8_t rnr_naks; /* in a row, up to a few */
 
 	bool rnr_waiting;
 	bool recovering; /* gone back once; further signs of the same loss are ignored */
@@ -133,7 +135,19 @@ struct vb_ib_qp {
 	struct vb_work work;	   /* vb_ib_transmit */
 	struct vb_requester requester;
 	struct vb_responder responder;
-	struct vb_timer breather;   /* between the bursts of a long reply */
+	struct vb_timer breather;	/* between the bursts of a long reply */
+	struct vb_lid_traffic *traffic; /* where its route's is counted, or NULL */
+
+	/* In a shard, finding a link takes the control lock, as does changing a key. */
+	struct vb_work escalation;
+	struct vb_hash remembered_routes;
+	bool timer_due, stays_home;
+	uint32_t strays; /* packets that came to another shard */
+	/* Between two links: the peer must have read the old one up to the mark. */
+	struct vb_link *old_link, *next_link;
+	uint64_t old_link_mark, drain_pause;
+	struct vb_timer drain_timer;
+
 	struct vb_xrc_relay *relay; /* once an XRC target has had a request for another process */
 };
 
@@ -161,6 +175,21 @@ static inline struct vb_ib_qp *vb_ib_qp_of(struct vb_qp *qp)
 static inline struct vb_ib_port *vb_ib_port_of(const struct vb_ib_qp *qp)
 {
 	return vb_container_of(qp->base.device, struct vb_ib_port, device);
+}
+
+/* The link that it uses, or is about to. */
+static inline struct vb_link *vb_ib_link_to_peer(const struct vb_ib_qp *qp)
+{
+	return vb_likely(qp->route.link) ? qp->route.link : qp->next_link;
+}
+
+static inline bool vb_ib_is_from_peer(const struct vb_ib_qp *qp, const struct vb_link *link)
+{
+	const struct vb_link *own = vb_ib_link_to_peer(qp);
+
+	/* An XRC request is answered by whichever process has the SRQ. */
+	return link == own || (own && link->first == own->first) ||
+	       qp->base.ibv.qp_type == IBV_QPT_XRC_SEND;
 }
 
 static inline uint16_t vb_ib_pkey(const struct vb_ib_qp *qp)
@@ -219,6 +248,24 @@ static inline bool vb_send_awaits_reply(const struct vb_send *send)
 /* port.c */
 
 void vb_ib_qp_init(struct vb_ib_qp *qp);
+/* Has its timers and work follow it to its shard. */
+void vb_ib_set_loop(struct vb_ib_qp *qp);
+
+/* shard.c. All but vb_ib_recall_route need the control lock. */
+
+int vb_ib_qp_prepare_move(struct vb_qp *base, struct vb_shard *to);
+void vb_ib_qp_moved(struct vb_qp *base, struct vb_shard *from);
+void vb_ib_escalated(struct vb_work *work);
+/* Turns what find_link gave into the link for this QP to use. False if it has to wait. */
+bool vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link);
+/* Answers a packet that has come to another shard than the QP's. */
+void vb_ib_redirect(struct vb_ib_qp *qp, struct vb_link *link, uint32_t source_qpn);
+void vb_ib_remember_route(struct vb_ib_qp *qp);
+struct vb_link *vb_ib_recall_route(struct vb_ib_qp *qp);
+void vb_ib_forget_remembered_routes(struct vb_ib_qp *qp);
+struct vb_lid_traffic *vb_ib_traffic_for(struct vb_ib_qp *qp);
+void vb_ib_report_traffic(struct vb_ib_port *port);
+void vb_ib_forget_traffic(struct vb_ib_port *port);
 
 /* packet.c */
 
@@ -244,7 +291,7 @@ static inline void vb_ib_flush(struct vb_ib_qp *qp)
 
 /* An unknown opcode is no error, since RC owes it a NAK: it has no traits, and all is payload. */
 int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len);
-void vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
+bool vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
 /* Whether the QP is in a state and a partition to take a packet with these headers. */
 bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers);
 
@@ -252,8 +299,10 @@ bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers);
 
 /* Aims the QP at a destination; keeps its link if that is the same as before. */
 void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uint32_t dest_qpn);
+bool vb_ib_same_ends(const struct vb_ib_path *a, const struct vb_ib_path *b);
 int vb_ib_route_find(struct vb_ib_qp *qp);
 void vb_ib_route_forget(struct vb_ib_qp *qp);
+void vb_ib_forget_old_link(struct vb_ib_qp *qp);
 
 /* 0 if the QP has a link; -EINPROGRESS if it now waits for one; otherwise it is unreachable. */
 static inline int vb_ib_route(struct vb_ib_qp *qp)
@@ -297,6 +346,8 @@ void vb_completer_start(struct vb_ib_qp *qp);
 void vb_completer_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet);
 /* Something is unanswered: makes sure that the timer runs. */
 void vb_completer_watch(struct vb_ib_qp *qp);
+/* What its timer does. */
+void vb_completer_expire(struct vb_ib_qp *qp);
 
 /* responder.c */
 
@@ -340,8 +391,8 @@ static inline void vb_receipt_withdraw(struct vb_ib_qp *qp)
 /* datagram.c */
 
 void vb_datagram_send(struct vb_ib_qp *qp);
-/* False if no QP took it. */
-bool vb_datagram_receive(struct vb_ib_port *port, struct vb_inbound *packet,
+/* `qp` is NULL for multicast. False if no QP took it. */
+bool vb_datagram_receive(struct vb_ib_port *port, struct vb_ib_qp *qp, struct vb_inbound *packet,
 			 const struct vb_ib_path *path);
 int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);

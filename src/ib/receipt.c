@@ -14,13 +14,17 @@ enum {
 
 bool vb_receipt_write(struct vb_ib_qp *qp)
 {
-	if (!qp->route.link || !qp->route.link->receipts)
+	struct vb_link *link = vb_ib_link_to_peer(qp);
+
+	if (!link || !link->receipts)
 		return false;
 	/* It must neither overtake a reply, nor get past a rule that drops packets. */
 	if (qp->responder.reply_count || vb_lab.lossy)
 		return false;
-	if (!qp->receipt)
-		qp->receipt = vb_receipts_claim(qp->route.link->receipts, &qp->receipt_index);
+	if (!qp->receipt) {
+		vb_claim(link->loop);
+		qp->receipt = vb_receipts_claim(link->receipts, &qp->receipt_index);
+	}
 	if (!qp->receipt)
 		return false;
 	atomic_store_explicit(qp->receipt,
@@ -32,13 +36,13 @@ bool vb_receipt_write(struct vb_ib_qp *qp)
 
 void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t word)
 {
-	struct vb_ib_port *port = vb_container_of(sink, struct vb_ib_port, sink);
-	struct vb_qp *base = vb_qp_find(&port->device, word >> QPN_SHIFT & VB_PSN_MASK);
+	const struct vb_shard *shard = sink->owner;
+	struct vb_qp *base = vb_qp_find(shard->device, word >> QPN_SHIFT & VB_PSN_MASK);
 	struct vb_ib_qp *qp = base ? vb_ib_qp_of(base) : NULL;
 
-	/* An XRC request is answered by whichever process has the SRQ. */
-	if (!qp || !vb_ib_reliable(qp) ||
-	    (qp->route.link != link && base->ibv.qp_type != IBV_QPT_XRC_SEND))
+	if (qp)
+		vb_placement_claim(&base->placement);
+	if (!qp || !vb_ib_reliable(qp) || !vb_ib_is_from_peer(qp, link))
 		return;
 
 	const struct vb_inbound ack = {
@@ -48,6 +52,6 @@ void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t w
 			     .syndrome = VB_AETH_ACK },
 	};
 
-	if (!port->device.lab.port_down && vb_ib_admits(qp, &ack.headers))
+	if (!shard->device->lab.port_down && vb_ib_admits(qp, &ack.headers))
 		vb_completer_receive(qp, &ack);
 }

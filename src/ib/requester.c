@@ -157,6 +157,10 @@ static bool start_local(struct vb_ib_qp *qp, struct vb_send *send)
 {
 	if (!is_oldest(qp))
 		return false;
+	if (!vb_in_control()) {
+		vb_work_escalate(&qp->escalation);
+		return false;
+	}
 	send->status = (uint8_t)vb_send_run_local(&qp->base, send);
 	if (send->status == IBV_WC_SUCCESS)
 		finish_unsent(qp);
@@ -223,7 +227,7 @@ static void advance(struct vb_ib_qp *qp, uint32_t psns, bool request_ends)
 
 	req->next_psn = vb_psn_add(req->next_psn, psns);
 	if (sent_before)
-		qp->base.device->counters.retransmissions++;
+		qp->base.counters->retransmissions++;
 	else if (qp->route.link->window && !req->timed_at)
 		start_timing(req);
 	if (psns > sent_before)

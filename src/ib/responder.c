@@ -310,7 +310,7 @@ static void receive_unreliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 		vb_refusal_take_effect(qp, refusal);
 	} else if (refusal) {
 		resp->message = 0;
-		qp->base.device->counters.dropped_packets++;
+		qp->base.counters->dropped_packets++;
 	}
 }
 

@@ -29,7 +29,7 @@ static void path_from_address(struct vb_ib_path *path, const struct vb_port *por
 	path->hop_limit = address->grh.hop_limit;
 }
 
-static bool same_ends(const struct vb_ib_path *a, const struct vb_ib_path *b)
+bool vb_ib_same_ends(const struct vb_ib_path *a, const struct vb_ib_path *b)
 {
 	return a->slid == b->slid && a->dlid == b->dlid && a->sl == b->sl &&
 	       !memcmp(a->sgid, b->sgid, VB_GID_LEN) && !memcmp(a->dgid, b->dgid, VB_GID_LEN);
@@ -40,8 +40,10 @@ void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uin
 	struct vb_ib_path path;
 
 	path_from_address(&path, &qp->base.device->port, address);
-	if (dest_qpn != qp->dest_qpn || !same_ends(&path, &qp->route.path))
+	if (dest_qpn != qp->dest_qpn || !vb_ib_same_ends(&path, &qp->route.path)) {
 		vb_ib_route_forget(qp);
+		vb_ib_forget_old_link(qp);
+	}
 	qp->route.path = path;
 	qp->dest_qpn = dest_qpn;
 }
@@ -59,15 +61,41 @@ static bool fix_payload_size(struct vb_ib_qp *qp, const struct vb_link *link)
 	return qp->payload_size == size;
 }
 
+static void use_link(struct vb_ib_qp *qp, struct vb_link *link)
+{
+	qp->route.link = link;
+	link->usage.routes++;
+}
+
+static void await_link(struct vb_ib_qp *qp)
+{
+	if (!vb_list_linked(&qp->unlinked))
+		vb_list_append(&vb_ib_port_of(qp)->unlinked, &qp->unlinked);
+}
+
+static int find_in_shard(struct vb_ib_qp *qp)
+{
+	struct vb_link *link = vb_ib_recall_route(qp);
+
+	if (link)
+		use_link(qp, link);
+	else
+		vb_work_escalate(&qp->escalation);
+	return link ? 0 : -EINPROGRESS;
+}
+
 int vb_ib_route_find(struct vb_ib_qp *qp)
 {
 	struct vb_ib_port *port = vb_ib_port_of(qp);
 	struct vb_link *link;
+
+	if (!vb_in_control())
+		return find_in_shard(qp);
+
 	int err = port->ops->find_link(port, &qp->route.path, vb_ib_pkey(qp), qp->dest_qpn, &link);
 
 	if (err == -EINPROGRESS) {
-		if (!vb_list_linked(&qp->unlinked))
-			vb_list_append(&port->unlinked, &qp->unlinked);
+		await_link(qp);
 		/* Its retries go on being counted while a failed link is tried again. */
 		return qp->unreachable && vb_ib_reliable(qp) ? -EHOSTUNREACH : err;
 	}
@@ -76,9 +104,14 @@ int vb_ib_route_find(struct vb_ib_qp *qp)
 		return err;
 	if (qp->service != VB_IB_UD && !fix_payload_size(qp, link))
 		return -EHOSTUNREACH;
-	qp->route.link = link;
 	qp->peer_loopback_port = link->loopback_port;
-	link->usage.routes++;
+	if (!vb_ib_choose_link(qp, &link)) {
+		await_link(qp);
+		return -EINPROGRESS;
+	}
+	use_link(qp, link);
+	qp->traffic = vb_ib_traffic_for(qp);
+	vb_ib_remember_route(qp);
 	return 0;
 }
 
@@ -128,7 +161,7 @@ bool vb_ib_gives_up(struct vb_ib_qp *qp)
 
 	if (qp->route.link->usage.stuck) {
 		vb_list_remove(&qp->waiter);
-		qp->base.device->counters.dropped_packets++;
+		qp->base.counters->dropped_packets++;
 		return true;
 	}
 	req->silence = 0;
@@ -154,20 +187,37 @@ static void set_window_share(struct vb_ib_qp *qp, uint32_t share)
 		wake_waiters(link);
 }
 
+/* Under another loop's lock the count stays too high, which costs only a search. */
+void vb_ib_forget_old_link(struct vb_ib_qp *qp)
+{
+	if (qp->old_link && qp->old_link->loop == vb_thread.held)
+		qp->old_link->usage.routes--;
+	qp->old_link = NULL;
+}
+
 void vb_ib_route_forget(struct vb_ib_qp *qp)
 {
-	vb_list_remove(&qp->unlinked);
+	struct vb_link *link = qp->route.link;
+
+	if (vb_in_control())
+		vb_list_remove(&qp->unlinked);
 	qp->unreachable = false;
-	if (!qp->route.link)
-		return;
-	vb_ib_flush(qp);
 	vb_receipt_withdraw(qp);
 	qp->receipt_index = 0;
+	qp->next_link = NULL;
+	if (!link)
+		return;
+	vb_ib_flush(qp);
+	if (link->ops->mark && qp->service != VB_IB_UD) {
+		qp->old_link = link;
+		qp->old_link_mark = link->ops->mark(link);
+		link->usage.routes++;
+	}
 	qp->requester.stall_mark = 0;
 	qp->requester.refused = false;
 	vb_list_remove(&qp->waiter);
 	set_window_share(qp, 0);
-	qp->route.link->usage.routes--;
+	link->usage.routes--;
 	qp->route.link = NULL;
 }
 
@@ -182,24 +232,47 @@ void vb_ib_links_settled(struct vb_ib_port *port)
 	for (struct vb_list *node; (node = vb_list_pop(&port->unlinked));) {
 		struct vb_ib_qp *qp = vb_container_of(node, struct vb_ib_qp, unlinked);
 
+		vb_placement_claim(&qp->base.placement);
 		if (!vb_qp_inherited(&qp->base))
 			resume(qp);
 	}
 }
 
-void vb_ib_routes_changed(struct vb_ib_port *port)
+static bool uses(const struct vb_ib_qp *qp, const struct vb_link *link)
+{
+	return qp->route.link == link || qp->next_link == link || qp->old_link == link ||
+	       qp->remembered_routes.count;
+}
+
+/* Those that use `lost`, or with NULL all. */
+static void reroute_qps(struct vb_ib_port *port, const struct vb_link *lost)
 {
 	const struct vb_hash *qps = &port->device.qps;
 
-	for (struct vb_hash_node *node = vb_hash_next(qps, NULL); node;
-	     node = vb_hash_next(qps, node)) {
+	vb_claim_all();
+	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(qps, node));) {
 		struct vb_ib_qp *qp = vb_ib_qp_of(vb_container_of(node, struct vb_qp, by_number));
 
-		if (vb_qp_inherited(&qp->base))
+		if (vb_qp_inherited(&qp->base) || (lost && !uses(qp, lost)))
 			continue;
-		vb_ib_route_forget(qp);
+		if (!lost || vb_ib_link_to_peer(qp) == lost)
+			vb_ib_route_forget(qp);
+		if (qp->old_link == lost)
+			vb_ib_forget_old_link(qp);
+		vb_ib_forget_remembered_routes(qp);
 		resume(qp);
 	}
+}
+
+void vb_ib_routes_changed(struct vb_ib_port *port)
+{
+	reroute_qps(port, NULL);
+}
+
+void vb_ib_link_lost(struct vb_ib_port *port, struct vb_link *link)
+{
+	if (link->usage.routes || link->usage.remembered)
+		reroute_qps(port, link);
 }
 
 static uint32_t packet_cost(const struct vb_ib_qp *qp)

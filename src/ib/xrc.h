@@ -1,10 +1,10 @@
 /*
  * XRC requests for a shared receive queue that is in another process than the target QP.
  *
- * The target relays such requests to the SRQ's process, where a stand-in QP carries them out and
+ * The target relays such requests to the SRQ's process, where a proxy QP carries them out and
  * answers the requester itself. Only one of them may advance the PSN at a time. So the target lends
  * its sequence for a run of requests to one SRQ, and holds back those for any other until the
- * stand-in has reported on the whole run. Either message may be lost or repeated.
+ * proxy has reported on the whole run. Either message may be lost or repeated.
  *
  * Both ends are on one host, so after a BTH with a vendor's opcode come plain structs.
  */
@@ -54,13 +54,13 @@ int vb_xrc_message_begin(struct vb_ib_qp *qp, uint8_t opcode, uint32_t number, s
 			 struct vb_link **link, uint8_t **body);
 void vb_xrc_message_end(struct vb_link *link, size_t len);
 
-/* xrc_stand_in.c */
+/* xrc_proxy.c */
 
 void vb_xrc_take_relayed(struct vb_ib_port *port, uint32_t srqn, const uint8_t *body, size_t len);
 void vb_xrc_report(struct vb_ib_qp *qp);
-void vb_xrc_free_stand_ins(struct vb_ib_port *port);
+void vb_xrc_free_proxies(struct vb_ib_port *port);
 
-static inline bool vb_xrc_is_stand_in(const struct vb_ib_qp *qp)
+static inline bool vb_xrc_is_proxy(const struct vb_ib_qp *qp)
 {
 	return !qp->base.object.context;
 }

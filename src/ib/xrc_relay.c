@@ -18,7 +18,7 @@ struct vb_xrc_relay {
 	struct vb_ib_qp *qp;
 	uint32_t connection;
 	uint64_t relayed;
-	bool lent; /* the stand-in for `srqn` has the sequence, and the QP's own is stale */
+	bool lent; /* the proxy for `srqn` has the sequence, and the QP's own is stale */
 	uint32_t srqn;
 	struct vb_xrc_progress start;
 	struct vb_list held;
@@ -83,7 +83,7 @@ static void describe(const struct vb_xrc_relay *relay, struct vb_xrc_context *co
 }
 
 /* A NULL `packet` only asks for a report. */
-static int send_to_stand_in(struct vb_xrc_relay *relay, const struct vb_inbound *packet)
+static int send_to_proxy(struct vb_xrc_relay *relay, const struct vb_inbound *packet)
 {
 	struct vb_xrc_context context;
 	size_t headers_len = packet ? vb_ib_opcodes[packet->headers.opcode].headers_len : 0;
@@ -134,14 +134,14 @@ static bool pass_on(struct vb_xrc_relay *relay, struct vb_inbound *packet)
 
 	if (relay->lent)
 		return elsewhere && packet->headers.srqn == relay->srqn &&
-		       !send_to_stand_in(relay, packet);
+		       !send_to_proxy(relay, packet);
 	if (elsewhere) {
-		/* The stand-in's answers must not overtake ours. */
+		/* The proxy's answers must not overtake ours. */
 		if (qp->responder.reply_count || qp->responder.ack_due)
 			return false;
 		begin_run(relay, packet->headers.srqn);
 
-		int err = send_to_stand_in(relay, packet);
+		int err = send_to_proxy(relay, packet);
 
 		if (!err || err == -EAGAIN)
 			return !err;
@@ -179,9 +179,9 @@ void vb_xrc_relay_resume(struct vb_ib_qp *qp)
 static void timer_expired(struct vb_timer *timer)
 {
 	struct vb_xrc_relay *relay = vb_container_of(timer, struct vb_xrc_relay, timer);
-	int err = relay->lent ? send_to_stand_in(relay, NULL) : 0;
+	int err = relay->lent ? send_to_proxy(relay, NULL) : 0;
 
-	/* If the stand-in's process has died, its last report is all there is to go on. */
+	/* If the proxy's process has died, its last report is all there is to go on. */
 	if (err && err != -EAGAIN)
 		relay->lent = false;
 	relay->pause = VB_MIN(2 * relay->pause, LONGEST_PAUSE);
@@ -195,7 +195,7 @@ static void hold(struct vb_xrc_relay *relay, const struct vb_inbound *packet)
 	struct held *held = relay->bytes_held < MOST_BYTES_HELD ? vb_alloc(size) : NULL;
 
 	if (!held) {
-		relay->qp->base.device->counters.dropped_packets++;
+		relay->qp->base.counters->dropped_packets++;
 		return;
 	}
 	held->packet = *packet;

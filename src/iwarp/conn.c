@@ -39,7 +39,7 @@ static void conclude(struct vb_mpa_conn *conn, int status)
 	vb_mpa_report(conn, conn->was_up ? VB_CONN_CLOSED : VB_CONN_FAILED);
 }
 
-static void bury(struct vb_mpa_conn *conn, int status)
+static void finish(struct vb_mpa_conn *conn, int status)
 {
 	conclude(conn, status);
 	vb_mpa_pump_stop(conn);
@@ -56,27 +56,27 @@ static void closed(struct vb_mpa_conn *conn)
 {
 	if (conn->closed_first)
 		vb_mpa_retire_port(conn);
-	bury(conn, 0);
+	finish(conn, 0);
 }
 
 static void lost(struct vb_mpa_conn *conn)
 {
-	bury(conn, conn->error);
+	finish(conn, conn->error);
 }
 
 static void broken(struct vb_mpa_conn *conn)
 {
-	bury(conn, -ECONNRESET);
+	finish(conn, -ECONNRESET);
 }
 
 static void timed_out(struct vb_mpa_conn *conn)
 {
-	bury(conn, -ETIMEDOUT);
+	finish(conn, -ETIMEDOUT);
 }
 
 static void abandoned(struct vb_mpa_conn *conn)
 {
-	bury(conn, -ECONNABORTED);
+	finish(conn, -ECONNABORTED);
 }
 
 static void dial(struct vb_mpa_conn *conn)
@@ -140,7 +140,7 @@ static void send_reply(struct vb_mpa_conn *conn)
 		err = vb_mpa_send_frame(conn);
 	if (err)
 		vb_mpa_fail(conn, err);
-	else if (!conn->terms.rtr)
+	else if (!conn->params.rtr)
 		vb_mpa_step(conn, VB_MPA_GOT_RTR);
 }
 
@@ -279,6 +279,7 @@ bool vb_mpa_step(struct vb_mpa_conn *conn, enum vb_mpa_event event)
 {
 	const struct rule *rule = &rules[conn->state][event];
 
+	vb_mpa_claim(conn);
 	if (!vb_mpa_can(conn, event))
 		return false;
 	if (rule->next == VB_MPA_REPLY_SENT || rule->next == VB_MPA_DEAD)
@@ -296,6 +297,7 @@ bool vb_mpa_step(struct vb_mpa_conn *conn, enum vb_mpa_event event)
 
 void vb_mpa_fail(struct vb_mpa_conn *conn, int error)
 {
+	vb_mpa_claim(conn);
 	conn->error = error;
 	vb_mpa_step(conn, VB_MPA_GOT_ERROR);
 }

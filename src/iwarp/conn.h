@@ -72,7 +72,7 @@ struct vb_iwarp_device {
 struct vb_iwarp_qp {
 	struct vb_qp base;
 	struct vb_mpa_conn *conn;
-	struct vb_work changed;
+	struct vb_work changed; /* under the control lock */
 };
 
 struct vb_mpa_frame_buffer {
@@ -103,7 +103,7 @@ struct vb_mpa_conn {
 	/* From connect or accept until the connection has ended. */
 	struct vb_iwarp_qp *qp;
 	struct vb_stream *stream;
-	struct vb_stream_terms terms;
+	struct vb_stream_params params;
 
 	/* Moving the stream's bytes. */
 	bool blocked;	  /* until the socket is writable */
@@ -114,6 +114,11 @@ struct vb_mpa_conn {
 	uint32_t nudges;
 	uint32_t starved_msn;
 	uint64_t starved_until; /* 0 while not starved */
+
+	/* It is in its QP's shard, where it only moves bytes. Any step takes the control lock. */
+	struct vb_work escalation;
+	uint32_t escalated_events;
+	long escalated_end; /* the result of the read that ended the input, less one; or 0 */
 
 	/* Telling the owner. */
 	struct vb_work report;
@@ -138,6 +143,11 @@ static inline struct vb_iwarp_device *vb_mpa_device(const struct vb_mpa_conn *co
 	return vb_container_of(conn->base.connector, struct vb_iwarp_device, connector);
 }
 
+static inline void vb_mpa_claim(const struct vb_mpa_conn *conn)
+{
+	vb_claim(vb_loop_or_control(conn->flush.loop));
+}
+
 static inline void vb_mpa_set_type_of_service(const struct vb_mpa_conn *conn)
 {
 	vb_tcp_set_type_of_service(&conn->tcp, conn->base.local.any.sa_family,
@@ -159,6 +169,8 @@ extern const struct vb_connector_ops vb_mpa_connector_ops;
 
 struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector);
 void vb_mpa_free(struct vb_mpa_conn *conn);
+/* Moves its socket, its work and its pause to another loop. */
+int vb_mpa_move(struct vb_mpa_conn *conn, struct vb_loop *to);
 /* The owner hears of it once the current call has unwound. */
 void vb_mpa_report(struct vb_mpa_conn *conn, enum vb_conn_event_type type);
 
@@ -182,22 +194,24 @@ void vb_mpa_drop_callers(struct vb_mpa_conn *listener);
 
 /* handshake.c: the request and the reply. */
 
-/* These fill `outgoing` and `terms`; -EINVAL for too much private data or too great a depth. */
+/* These fill `outgoing` and `params`; -EINVAL for too much private data or too great a depth. */
 int vb_mpa_prepare_request(struct vb_mpa_conn *conn, const struct vb_conn_params *params);
 int vb_mpa_prepare_reply(struct vb_mpa_conn *conn, const struct vb_conn_params *params,
 			 bool reject);
 int vb_mpa_send_frame(struct vb_mpa_conn *conn);
 bool vb_mpa_read_frame(struct vb_mpa_conn *conn);
-/* Completes `terms` from an accepting reply. Returns 0, or the cause to terminate with. */
+/* Completes `params` from an accepting reply. Returns 0, or the cause to terminate with. */
 uint16_t vb_mpa_settle(struct vb_mpa_conn *conn);
 struct vb_conn_params vb_mpa_peer_params(const struct vb_mpa_conn *conn);
 
 /* pump.c: the stream's bytes. */
 
-/* Starts the stream on the agreed terms. */
+/* Starts the stream on the agreed parameters. */
 int vb_mpa_pump_start(struct vb_mpa_conn *conn);
 void vb_mpa_pump_stop(struct vb_mpa_conn *conn);
 bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events);
+/* Does, under the control lock, what a shard has left for that. */
+void vb_mpa_catch_up(struct vb_mpa_conn *conn);
 /* Sends what can be sent, and takes the steps that follow from the stream's condition. */
 void vb_mpa_push(struct vb_mpa_conn *conn);
 void vb_mpa_send_posted(struct vb_mpa_conn *conn);

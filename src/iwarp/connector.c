@@ -5,13 +5,21 @@
 
 static struct vb_mpa_conn *mpa_of(struct vb_conn *base)
 {
-	return vb_container_of(base, struct vb_mpa_conn, base);
+	struct vb_mpa_conn *conn = vb_container_of(base, struct vb_mpa_conn, base);
+
+	vb_mpa_claim(conn);
+	return conn;
 }
 
 static bool socket_ready(struct vb_watch *watch, uint32_t events)
 {
 	struct vb_mpa_conn *conn = vb_container_of(watch, struct vb_mpa_conn, tcp.watch);
 
+	if (vb_unlikely(conn->state != VB_MPA_FPDU_MODE) && !vb_in_control()) {
+		conn->escalated_events |= events;
+		vb_work_escalate(&conn->escalation);
+		return false;
+	}
 	if (vb_unlikely(vb_mpa_port_down(conn))) {
 		vb_mpa_lab_stall(conn);
 		return false;
@@ -32,6 +40,29 @@ static bool socket_ready(struct vb_watch *watch, uint32_t events)
 	}
 }
 
+static void escalated(struct vb_work *work)
+{
+	struct vb_mpa_conn *conn = vb_container_of(work, struct vb_mpa_conn, escalation);
+	uint32_t events = conn->escalated_events;
+
+	conn->escalated_events = 0;
+	if (conn->flush.run)
+		vb_mpa_catch_up(conn);
+	if (events && conn->state != VB_MPA_DEAD)
+		socket_ready(&conn->tcp.watch, events);
+}
+
+int vb_mpa_move(struct vb_mpa_conn *conn, struct vb_loop *to)
+{
+	int err = vb_watch_move(&conn->tcp.watch, to);
+
+	if (err)
+		return err;
+	vb_work_move(&conn->flush, to);
+	vb_timer_move(&conn->pause, to);
+	return 0;
+}
+
 void vb_mpa_report(struct vb_mpa_conn *conn, enum vb_conn_event_type type)
 {
 	conn->events |= 1U << type;
@@ -50,8 +81,8 @@ static struct vb_conn_event describe(struct vb_mpa_conn *conn, enum vb_conn_even
 	if (rejected || type == VB_CONN_REQUEST || type == VB_CONN_REPLY)
 		event.peer = vb_mpa_peer_params(conn);
 	if (type == VB_CONN_ESTABLISHED) {
-		event.peer.responder_resources = conn->terms.ird;
-		event.peer.initiator_depth = conn->terms.ord;
+		event.peer.responder_resources = conn->params.ird;
+		event.peer.initiator_depth = conn->params.ord;
 	}
 	return event;
 }
@@ -107,6 +138,7 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 	conn->base.qp_type = IBV_QPT_RC;
 	conn->generation = vb_fork_generation;
 	conn->report.run = tell_owner;
+	conn->escalation.run = escalated;
 	vb_list_init(&conn->unanswered);
 	vb_tcp_init(&conn->tcp, socket_ready);
 	return conn;
@@ -114,6 +146,8 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 
 void vb_mpa_free(struct vb_mpa_conn *conn)
 {
+	vb_mpa_claim(conn);
+	vb_work_cancel(&conn->escalation);
 	vb_list_remove(&conn->lingering_node);
 	vb_mpa_leave_listener(conn);
 	vb_mpa_pump_stop(conn);
@@ -143,7 +177,7 @@ static int mpa_reject(struct vb_conn *base, int reason, const void *private_data
 	struct vb_conn_params params = { .private_data = private_data, .private_data_len = length };
 
 	/* MPA has no answer to a reply: all that an initiator can do is break the connection. */
-	if (conn->terms.initiator && conn->was_up) {
+	if (conn->params.initiator && conn->was_up) {
 		conn->ended = true;
 		conn->events = 0;
 		vb_mpa_fail(conn, -ECONNRESET);
@@ -234,8 +268,15 @@ static int claim_qp(struct vb_mpa_conn *conn, uint32_t qpn)
 	struct vb_iwarp_qp *qp =
 		(struct vb_iwarp_qp *)vb_qp_find(conn->base.connector->device, qpn);
 
+	if (qp)
+		vb_placement_claim(&qp->base.placement);
 	if (!qp || qp->conn || qp->base.state > IBV_QPS_RTS)
 		return -EINVAL;
+
+	int err = vb_mpa_move(conn, vb_qp_loop(&qp->base));
+
+	if (err)
+		return err;
 	conn->stream = vb_stream_create();
 	if (!conn->stream)
 		return -ENOMEM;

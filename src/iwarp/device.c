@@ -63,7 +63,16 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 				    &(struct vb_terminate){ .cause = VB_TERM_RDMAP_GLOBAL });
 	if (halted)
 		stop_stream(qp);
-	vb_work_defer(&qp->changed);
+	vb_work_escalate(&qp->changed);
+}
+
+static void qp_moved(struct vb_qp *qp, struct vb_shard *from)
+{
+	struct vb_mpa_conn *conn = iwarp_qp(qp)->conn;
+	int err = conn ? vb_mpa_move(conn, vb_qp_loop(qp)) : 0;
+
+	if (err)
+		vb_mpa_fail(conn, err);
 }
 
 static int qp_create(struct vb_qp *qp)
@@ -127,6 +136,7 @@ static const struct vb_transport transport = {
 	.qp_destroy = qp_destroy,
 	.qp_changed = qp_changed,
 	.qp_peer = vb_iwarp_qp_peer,
+	.qp_moved = qp_moved,
 	.send_posted = send_posted,
 	.recv_posted = recv_posted,
 	.close = close_device,

@@ -1,4 +1,4 @@
-/* The MPA request and reply, and the terms that follow from them. */
+/* The MPA request and reply, and the parameters that follow from them. */
 #include "iwarp/conn.h"
 
 #include "base/log.h"
@@ -21,10 +21,10 @@ static int prepare(struct vb_mpa_conn *conn, struct vb_mpa_frame *frame,
 	return 0;
 }
 
-static struct vb_stream_terms own_terms(const struct vb_mpa_conn *conn,
-					const struct vb_conn_params *params)
+static struct vb_stream_params own_params(const struct vb_mpa_conn *conn,
+					  const struct vb_conn_params *params)
 {
-	return (struct vb_stream_terms){
+	return (struct vb_stream_params){
 		.crc = vb_mpa_device(conn)->crc,
 		.receive_markers = vb_mpa_device(conn)->markers,
 		.ird = params->responder_resources,
@@ -32,15 +32,15 @@ static struct vb_stream_terms own_terms(const struct vb_mpa_conn *conn,
 	};
 }
 
-static void grant_wishes(struct vb_stream_terms *terms, const struct vb_mpa_frame *theirs)
+static void grant_wishes(struct vb_stream_params *agreed, const struct vb_mpa_frame *theirs)
 {
-	terms->crc |= theirs->crc;
-	terms->send_markers = theirs->markers;
+	agreed->crc |= theirs->crc;
+	agreed->send_markers = theirs->markers;
 	/* An RDMA Consortium adapter negotiates nothing (RFC 5044, appendix C). */
 	if (theirs->revision == 0 && theirs->markers)
-		terms->version_0 = terms->receive_markers = terms->crc = true;
+		agreed->version_0 = agreed->receive_markers = agreed->crc = true;
 	if (theirs->enhanced)
-		terms->ord = (uint8_t)VB_MIN(terms->ord, theirs->ird);
+		agreed->ord = (uint8_t)VB_MIN(agreed->ord, theirs->ird);
 }
 
 static uint8_t choose_rtr(uint8_t kinds)
@@ -54,18 +54,18 @@ int vb_mpa_prepare_request(struct vb_mpa_conn *conn, const struct vb_conn_params
 {
 	uint8_t revision = vb_mpa_device(conn)->revision;
 
-	conn->terms = own_terms(conn, params);
-	conn->terms.initiator = true;
+	conn->params = own_params(conn, params);
+	conn->params.initiator = true;
 
 	struct vb_mpa_frame frame = {
-		.markers = conn->terms.receive_markers,
-		.crc = conn->terms.crc,
+		.markers = conn->params.receive_markers,
+		.crc = conn->params.crc,
 		.revision = revision,
 		.enhanced = revision >= 2,
 		.peer_to_peer = true,
 		.rtr = RTR_OFFERED,
-		.ird = conn->terms.ird,
-		.ord = conn->terms.ord,
+		.ird = conn->params.ird,
+		.ord = conn->params.ord,
 	};
 
 	return prepare(conn, &frame, params);
@@ -75,24 +75,24 @@ int vb_mpa_prepare_request(struct vb_mpa_conn *conn, const struct vb_conn_params
 int vb_mpa_prepare_reply(struct vb_mpa_conn *conn, const struct vb_conn_params *params, bool reject)
 {
 	const struct vb_mpa_frame *theirs = &conn->theirs;
-	struct vb_stream_terms *terms = &conn->terms;
+	struct vb_stream_params *agreed = &conn->params;
 
-	*terms = own_terms(conn, params);
-	grant_wishes(terms, theirs);
+	*agreed = own_params(conn, params);
+	grant_wishes(agreed, theirs);
 	if (theirs->peer_to_peer)
-		terms->rtr = choose_rtr(theirs->rtr ? theirs->rtr : RTR_OFFERED);
+		agreed->rtr = choose_rtr(theirs->rtr ? theirs->rtr : RTR_OFFERED);
 
 	struct vb_mpa_frame frame = {
 		.reply = true,
-		.markers = terms->receive_markers,
-		.crc = terms->crc,
+		.markers = agreed->receive_markers,
+		.crc = agreed->crc,
 		.reject = reject,
 		.revision = theirs->revision,
 		.enhanced = theirs->enhanced,
 		.peer_to_peer = theirs->peer_to_peer,
-		.rtr = terms->rtr,
-		.ird = theirs->ord == VB_MPA_DEPTH_UNSTATED ? VB_MPA_DEPTH_UNSTATED : terms->ird,
-		.ord = theirs->ird == VB_MPA_DEPTH_UNSTATED ? VB_MPA_DEPTH_UNSTATED : terms->ord,
+		.rtr = agreed->rtr,
+		.ird = theirs->ord == VB_MPA_DEPTH_UNSTATED ? VB_MPA_DEPTH_UNSTATED : agreed->ird,
+		.ord = theirs->ird == VB_MPA_DEPTH_UNSTATED ? VB_MPA_DEPTH_UNSTATED : agreed->ord,
 	};
 
 	return prepare(conn, &frame, params);
@@ -101,16 +101,16 @@ int vb_mpa_prepare_reply(struct vb_mpa_conn *conn, const struct vb_conn_params *
 uint16_t vb_mpa_settle(struct vb_mpa_conn *conn)
 {
 	const struct vb_mpa_frame *theirs = &conn->theirs;
-	struct vb_stream_terms *terms = &conn->terms;
+	struct vb_stream_params *agreed = &conn->params;
 
-	grant_wishes(terms, theirs);
+	grant_wishes(agreed, theirs);
 	if (theirs->enhanced && theirs->ord != VB_MPA_DEPTH_UNSTATED) {
 		if (theirs->ord > VB_MAX_RD_ATOMIC)
 			return VB_TERM_MPA_IRD;
-		terms->ird = (uint8_t)VB_MAX(terms->ird, theirs->ord);
+		agreed->ird = (uint8_t)VB_MAX(agreed->ird, theirs->ord);
 	}
-	terms->rtr = choose_rtr(theirs->rtr & RTR_OFFERED);
-	return theirs->peer_to_peer && !terms->rtr ? VB_TERM_MPA_NO_RTR : 0;
+	agreed->rtr = choose_rtr(theirs->rtr & RTR_OFFERED);
+	return theirs->peer_to_peer && !agreed->rtr ? VB_TERM_MPA_NO_RTR : 0;
 }
 
 /* A peer that states no depths may want as much as we can give. */
@@ -149,7 +149,7 @@ static void take_frame(struct vb_mpa_conn *conn)
 	vb_mpa_lab_received(conn, &(struct iovec){ conn->incoming.bytes, conn->incoming.len },
 			    conn->incoming.len);
 	if (vb_mpa_frame_decode(&conn->theirs, conn->incoming.bytes, conn->incoming.len,
-				conn->terms.initiator) > 0) {
+				conn->params.initiator) > 0) {
 		vb_mpa_step(conn, VB_MPA_GOT_FRAME);
 		return;
 	}
@@ -165,7 +165,7 @@ bool vb_mpa_read_frame(struct vb_mpa_conn *conn)
 	struct vb_mpa_frame_buffer *frame = &conn->incoming;
 
 	for (;;) {
-		int len = vb_mpa_frame_len(frame->bytes, frame->len, conn->terms.initiator);
+		int len = vb_mpa_frame_len(frame->bytes, frame->len, conn->params.initiator);
 
 		if (len < 0 || (uint32_t)len == frame->len) {
 			take_frame(conn);

@@ -114,7 +114,7 @@ bool vb_mpa_lab_holds_frame(struct vb_mpa_conn *conn)
 	bool rejects = conn->state == VB_MPA_DEAD;
 
 	if (!conn->lab.frame_waits && !rejects)
-		consult(conn, conn->terms.initiator ? VB_PACKET_REQ : VB_PACKET_REP);
+		consult(conn, conn->params.initiator ? VB_PACKET_REQ : VB_PACKET_REP);
 	conn->lab.frame_waits = !rejects && is_closed(conn);
 	if (!conn->lab.frame_waits && is_connected(conn))
 		vb_observers.stream_bytes(capture_of(conn), &frame, 0, frame.iov_len, true);

@@ -25,7 +25,8 @@ enum {
 
 static bool takes_input(const struct vb_stream *stream)
 {
-	return !stream->in.ended && (stream->stopped || !stream->in.starved);
+	return !stream->in.ended && !stream->needs_control &&
+	       (stream->stopped || !stream->in.starved);
 }
 
 static void update_watch(struct vb_mpa_conn *conn)
@@ -122,11 +123,18 @@ void vb_mpa_push(struct vb_mpa_conn *conn)
 {
 	struct vb_stream *stream = conn->stream;
 
+	vb_mpa_claim(conn);
 	if (conn->state == VB_MPA_DEAD)
 		return;
 	mind_starvation(conn);
 	if (!conn->blocked && !conn->send_failed)
 		write_output(conn);
+	if (vb_unlikely(conn->state != VB_MPA_FPDU_MODE || stream->failed || conn->send_failed ||
+			stream->needs_control) &&
+	    !vb_in_control()) {
+		vb_work_escalate(&conn->escalation);
+		return;
+	}
 	if (conn->state == VB_MPA_REPLY_SENT && !stream->out.held)
 		vb_mpa_step(conn, VB_MPA_GOT_RTR);
 	if (stream->failed) {
@@ -175,7 +183,8 @@ static long read_input(struct vb_mpa_conn *conn, bool *moved)
 		else if (count)
 			vb_stream_received(stream, (size_t)got);
 		*moved = true;
-		if (stream->stopped || stream->in.starved || (size_t)got < total_len(iov, count))
+		if (stream->stopped || stream->in.starved || stream->needs_control ||
+		    (size_t)got < total_len(iov, count))
 			break;
 	}
 	return 1;
@@ -186,7 +195,10 @@ static void end_input(struct vb_mpa_conn *conn, long result)
 {
 	struct vb_stream *stream = conn->stream;
 
-	if (result < 0) {
+	if (!vb_in_control()) {
+		conn->escalated_end = conn->escalated_end ? conn->escalated_end : result - 1;
+		vb_work_escalate(&conn->escalation);
+	} else if (result < 0) {
 		vb_mpa_fail(conn, result == -ETIMEDOUT ? -ETIMEDOUT : -ECONNRESET);
 	} else if (conn->send_failed) {
 		vb_mpa_step(conn, VB_MPA_GOT_ERROR);
@@ -198,6 +210,21 @@ static void end_input(struct vb_mpa_conn *conn, long result)
 		stream->out.held = false; /* no first word can come now */
 		vb_mpa_push(conn);
 	}
+}
+
+void vb_mpa_catch_up(struct vb_mpa_conn *conn)
+{
+	struct vb_stream *stream = conn->stream;
+	long end = conn->escalated_end;
+
+	conn->escalated_end = 0;
+	if (stream->needs_control) {
+		stream->needs_control = false;
+		vb_stream_resume(stream, false);
+	}
+	vb_mpa_push(conn);
+	if (end && conn->state != VB_MPA_DEAD)
+		end_input(conn, end + 1);
 }
 
 bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events)
@@ -279,10 +306,10 @@ static void pause_ended(struct vb_timer *timer)
 {
 	struct vb_mpa_conn *conn = vb_container_of(timer, struct vb_mpa_conn, pause);
 
-	if (conn->terms.initiator && !conn->stream->in.deframer.position &&
+	if (conn->params.initiator && !conn->stream->in.deframer.position &&
 	    !conn->stream->in.starved)
 		nudge(conn);
-	if (!conn->terms.rtr)
+	if (!conn->params.rtr)
 		conn->stream->out.held = false;
 	if (conn->stream->in.starved)
 		vb_stream_resume(conn->stream, vb_now() >= conn->starved_until);
@@ -298,11 +325,11 @@ int vb_mpa_pump_start(struct vb_mpa_conn *conn)
 	conn->flush.run = end_burst;
 	conn->eager_limit = FEW_POSTS;
 	conn->pause.expired = pause_ended;
-	if (conn->terms.initiator)
+	if (conn->params.initiator)
 		vb_timer_after(&conn->pause, FIRST_NUDGE);
-	else if (!conn->terms.rtr)
+	else if (!conn->params.rtr)
 		vb_timer_after(&conn->pause, FIRST_WORD_WAIT);
-	vb_stream_start(conn->stream, &conn->qp->base, &conn->terms);
+	vb_stream_start(conn->stream, &conn->qp->base, &conn->params);
 	measure_segments(conn);
 	update_watch(conn);
 	return 0;

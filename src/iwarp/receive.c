@@ -53,7 +53,7 @@ static bool may_go_direct(const struct vb_stream_in *in)
 static void deliver(struct vb_stream *stream)
 {
 	struct vb_stream_in *in = &stream->in;
-	struct vb_counters *counters = &stream->qp->device->counters;
+	struct vb_counters *counters = stream->qp->counters;
 
 	counters->received_packets++;
 	counters->received_bytes += in->segment.len;
@@ -66,6 +66,13 @@ static void deliver(struct vb_stream *stream)
 	stream->out.held = false;
 }
 
+/* The opcode has four bits, and has yet to be checked. */
+static bool invalidates(const struct vb_segment *segment)
+{
+	return segment->header.opcode < VB_COUNT(vb_rdmap_opcodes) &&
+	       vb_rdmap_opcodes[segment->header.opcode].invalidates;
+}
+
 static bool take_whole(struct vb_stream *stream)
 {
 	struct vb_stream_in *in = &stream->in;
@@ -73,6 +80,11 @@ static bool take_whole(struct vb_stream *stream)
 
 	if (!parse(&in->segment, vb_deframer_bytes(&in->deframer), in->deframer.verified_len)) {
 		refuse_framing(stream, VB_TERM_DDP_LOCAL);
+		return false;
+	}
+
+	if (vb_unlikely(invalidates(segment)) && !vb_in_control()) {
+		stream->needs_control = true;
 		return false;
 	}
 
@@ -100,7 +112,8 @@ static void begin_direct(struct vb_stream *stream)
 	if (!header_len)
 		return;
 	if (header_len + in->segment.len < len + DIRECT_FROM ||
-	    !vb_segment_carries_data(&in->segment) || vb_segment_check(stream) != VB_SEGMENT_GOOD) {
+	    !vb_segment_carries_data(&in->segment) || invalidates(&in->segment) ||
+	    vb_segment_check(stream) != VB_SEGMENT_GOOD) {
 		in->bulky = false;
 		return;
 	}
@@ -222,7 +235,7 @@ void vb_stream_resume(struct vb_stream *stream, bool last_chance)
 	uint32_t msn = stream->in.msn[VB_RDMAP_QUEUE_SEND];
 
 	take_all(stream);
-	if (last_chance && !stream->stopped && stream->in.starved &&
+	if (last_chance && !stream->needs_control && !stream->stopped && stream->in.starved &&
 	    msn == stream->in.msn[VB_RDMAP_QUEUE_SEND])
 		vb_segment_refuse(stream, VB_TERM_UNTAGGED_NO_BUFFER);
 }

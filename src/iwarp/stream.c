@@ -32,23 +32,23 @@ void vb_stream_destroy(struct vb_stream *stream)
 }
 
 void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
-		     const struct vb_stream_terms *terms)
+		     const struct vb_stream_params *params)
 {
 	stream->qp = qp;
 	stream->stopped = false;
-	stream->version_0 = terms->version_0;
-	stream->in.deframer.crc = stream->out.framer.crc = terms->crc;
-	stream->in.deframer.markers = terms->receive_markers;
-	stream->out.framer.markers = terms->send_markers;
+	stream->version_0 = params->version_0;
+	stream->in.deframer.crc = stream->out.framer.crc = params->crc;
+	stream->in.deframer.markers = params->receive_markers;
+	stream->out.framer.markers = params->send_markers;
 	stream->out.sent = stream->out.next = qp->sq.done;
-	stream->out.held = !terms->initiator;
-	if (!terms->initiator)
-		stream->in.rtr_due = terms->rtr;
-	else if (terms->rtr)
-		vb_stream_send_rtr(stream, terms->rtr);
+	stream->out.held = !params->initiator;
+	if (!params->initiator)
+		stream->in.rtr_due = params->rtr;
+	else if (params->rtr)
+		vb_stream_send_rtr(stream, params->rtr);
 
-	qp->attr.max_dest_rd_atomic = terms->ird;
-	qp->attr.max_rd_atomic = terms->ord;
+	qp->attr.max_dest_rd_atomic = params->ird;
+	qp->attr.max_rd_atomic = params->ord;
 	vb_qp_enter(qp, IBV_QPS_RTS);
 }
 

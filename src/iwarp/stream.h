@@ -7,7 +7,7 @@
 #include "wire/terminate.h"
 
 /* What the MPA request and reply have settled. */
-struct vb_stream_terms {
+struct vb_stream_params {
 	bool initiator;
 	bool crc;
 	bool send_markers, receive_markers;
@@ -85,9 +85,10 @@ struct vb_stream_in {
 };
 
 struct vb_stream {
-	struct vb_qp *qp; /* not to be touched once `stopped` */
-	bool stopped;	  /* nothing more is placed or framed; what was framed still goes out */
-	bool failed;	  /* it has stopped itself; the connection clears this when it notices */
+	struct vb_qp *qp;   /* not to be touched once `stopped` */
+	bool stopped;	    /* nothing more is placed or framed; what was framed still goes out */
+	bool failed;	    /* it has stopped itself; the connection clears this when it notices */
+	bool needs_control; /* it has paused, in a shard, before something that changes a key */
 	bool version_0;
 	struct vb_stream_in in;
 	struct vb_stream_out out;
@@ -104,7 +105,7 @@ struct vb_stream *vb_stream_create(void);
 void vb_stream_destroy(struct vb_stream *stream);
 /* Puts the QP in RTS. An initiator's ready-to-receive message is then waiting to be sent. */
 void vb_stream_start(struct vb_stream *stream, struct vb_qp *qp,
-		     const struct vb_stream_terms *terms);
+		     const struct vb_stream_params *params);
 
 /*
  * Input. Each pair of calls is made under one hold of the lock, and not while the stream is

@@ -11,7 +11,7 @@ enum {
 uint8_t *vb_stream_begin(struct vb_stream *stream, struct vb_ddp_header header, uint32_t len)
 {
 	const struct vb_rdmap_opcode_info *info = &vb_rdmap_opcodes[header.opcode];
-	struct vb_counters *counters = &stream->qp->device->counters;
+	struct vb_counters *counters = stream->qp->counters;
 
 	header.ddp_version = stream->version_0 ? 0 : VB_DDP_VERSION;
 	header.rdmap_version = stream->version_0 ? 0 : VB_RDMAP_VERSION;
@@ -202,6 +202,9 @@ static bool finish_locally(struct vb_stream *stream, struct vb_send *send)
 	struct vb_stream_out *out = &stream->out;
 
 	if (stream->qp->sq.done != out->next)
+		return false;
+	stream->needs_control |= !vb_in_control();
+	if (!vb_in_control())
 		return false;
 	if (!send->status)
 		send->status = (uint8_t)vb_send_run_local(stream->qp, send);

@@ -27,6 +27,7 @@ void vb_lab_refresh(void)
 	const struct vb_run *run = vb_lab_process.run;
 	bool removed = false, packets_only;
 
+	vb_claim_all();
 	vb_lab.lossy = vb_faults_disturb_qps();
 	vb_lab_for_each_device(device) {
 		vb_lab.lossy |= device->lab.port_down;
@@ -36,6 +37,9 @@ void vb_lab_refresh(void)
 			 (run && run->exploring) || vb_capture_is_on();
 	vb_lab.verbs = vb_lab.packets || vb_faults.actions || run || vb_lab.explain ||
 		       vb_lab.check || removed;
+	vb_lab_for_each_device(device)
+		if (vb_lab.verbs)
+			vb_shards_evacuate(device);
 	/* A direct copy is no packet, and the process whose memory it reaches does not see it. */
 	packets_only = vb_lab.lossy || vb_lab.check || vb_capture_is_on();
 	if (packets_only == vb_lab_process.packets_only)

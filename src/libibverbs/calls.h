@@ -33,19 +33,37 @@
 #define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
 /* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
 #define VB_ENDING(owner, call)                                                                     \
-	VB_LOCKED((owner)->object.reclaimed ? vb_object_bury(&(owner)->object)                     \
+	VB_LOCKED((owner)->object.reclaimed ? vb_object_free_handle(&(owner)->object)              \
 					    : VB_IF_ALIVE(owner, call))
 
 /* The same for the calls that `fail call=` can name. */
 #define VB_CALL(name, context, call)                                                               \
 	VB_ON(context, VB_UNLESS(VB_FAULT(name, vb_context_of(context)->device), call))
-#define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_IF_ALIVE(owner, call))
+#define VB_CLAIMED(owner, call) (vb_placement_claim(&(owner)->placement), VB_IF_ALIVE(owner, call))
+#define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_CLAIMED(owner, call))
 #define VB_DESTROY(name, owner, destroy)                                                           \
 	VB_ENDING(owner, VB_UNLESS(VB_FAULT(name, (owner)->object.context->device), destroy(owner)))
 #define VB_QP_FAULT(name, qp)                                                                      \
 	VB_OBSERVE_CALL(VB_CALL_##name, vb_qp_of(qp)->device, vb_qp_of(qp), NULL)
 #define VB_QP_CALL(name, qp, call)                                                                 \
-	VB_ON((qp)->context, VB_IF_ALIVE(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
+	VB_ON((qp)->context, VB_CLAIMED(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
+
+/* For the data path, which takes only the lock of the shard that `owner` is in. */
+#define VB_IN_SHARD(owner, fault, call)                                                            \
+	({                                                                                         \
+		vb_placement_lock(&(owner)->placement);                                            \
+		int shard_result = vb_unlikely((owner)->object.destroyed)                          \
+					   ? vb_gone((owner)->ibv.context)                         \
+					   : VB_UNLESS(fault, call);                               \
+		vb_unlock();                                                                       \
+		shard_result;                                                                      \
+	})
+
+/* For an object that is destroyed, and so at home. */
+static inline int vb_gone(struct ibv_context *context)
+{
+	return vb_context_of(context)->closed ? -EBADF : -EINVAL;
+}
 
 static inline bool vb_failed(int err)
 {

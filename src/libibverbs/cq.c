@@ -53,8 +53,9 @@ static int arm(struct vb_cq *cq, bool solicited_only)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	return vb_errno_value(
-		VB_CALL_ON(ibv_req_notify_cq, vb_cq_of(cq), arm(vb_cq_of(cq), solicited_only)));
+	return vb_errno_value(VB_IN_SHARD(
+		vb_cq_of(cq), VB_FAULT(ibv_req_notify_cq, vb_context_of(cq->context)->device),
+		arm(vb_cq_of(cq), solicited_only)));
 }
 
 static int await_event(struct vb_channel *channel, struct ibv_cq **cq, void **cq_context)
@@ -103,17 +104,19 @@ static inline bool begin_poll(struct vb_cq *cq, bool *moved)
 {
 	vb_loop_pace(!last_moved);
 	last_moved = false;
-	if (vb_unlikely(!vb_loop_trylock(&vb_control_loop))) {
+	if (vb_unlikely(!vb_placement_trylock(&cq->placement))) {
 		if (!vb_cq_count(cq))
 			return false;
-		vb_lock();
+		vb_placement_lock(&cq->placement);
 	}
 	*moved = vb_cq_count(cq) || vb_loop_progress();
 	return true;
 }
 
-static inline void end_poll(bool moved)
+static inline void end_poll(struct vb_cq *cq, bool moved)
 {
+	if (vb_likely(!cq->object.destroyed))
+		vb_affinity_count(&cq->affinity);
 	vb_unlock();
 	last_moved = moved;
 }
@@ -157,7 +160,7 @@ static int poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc)
 					  : take_many(cq, capacity, wc, false);
 	if (vb_unlikely(cq->closed))
 		count = -vb_errno_value(-EBADF);
-	end_poll(moved);
+	end_poll(cq, moved);
 	return count;
 }
 
@@ -183,8 +186,14 @@ static int next_poll(struct ibv_cq_ex *ex)
 		ex->wr_id = completion->wc.wr_id;
 		ex->status = completion->wc.status;
 	}
-	end_poll(moved);
+	end_poll(cq, moved);
 	return completion || err ? -err : ENOENT;
+}
+
+static void end_batch(struct ibv_cq_ex *ex)
+{
+	if (!cq_of(ex)->single_threaded)
+		pthread_mutex_unlock(&ex->mutex);
 }
 
 /* The CQ's own mutex keeps the current completion to one thread until it ends the batch. */
@@ -194,16 +203,12 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (attr && attr->comp_mask)
 		return EINVAL;
-	pthread_mutex_lock(&ex->mutex);
+	if (!cq_of(ex)->single_threaded)
+		pthread_mutex_lock(&ex->mutex);
 	err = next_poll(ex);
 	if (err)
-		pthread_mutex_unlock(&ex->mutex);
+		end_batch(ex);
 	return err;
-}
-
-static void end_batch(struct ibv_cq_ex *ex)
-{
-	pthread_mutex_unlock(&ex->mutex);
 }
 
 #define READER(type, name, field)                                                                  \

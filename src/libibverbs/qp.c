@@ -5,7 +5,8 @@
 
 static int wr_complete(struct ibv_qp_ex *ex)
 {
-	int err = VB_QP_CALL(ibv_post_send, &ex->qp_base, vb_batch_post(vb_qp_of(&ex->qp_base)));
+	int err = VB_IN_SHARD(vb_qp_of(&ex->qp_base), VB_QP_FAULT(ibv_post_send, &ex->qp_base),
+			      vb_batch_post(vb_qp_of(&ex->qp_base)));
 
 	ex->wr_abort(ex);
 	return vb_errno_value(err);
@@ -88,7 +89,8 @@ VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct ibv_send_wr *refused = wr;
-	int err = VB_QP_CALL(ibv_post_send, qp, vb_qp_post_send(vb_qp_of(qp), wr, &refused));
+	int err = VB_IN_SHARD(vb_qp_of(qp), VB_QP_FAULT(ibv_post_send, qp),
+			      vb_qp_post_send(vb_qp_of(qp), wr, &refused));
 
 	if (vb_unlikely(err) && bad_wr)
 		*bad_wr = refused;
@@ -98,7 +100,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct ibv_recv_wr *refused = wr;
-	int err = VB_QP_CALL(ibv_post_recv, qp, vb_qp_post_recv(vb_qp_of(qp), wr, &refused));
+	int err = VB_IN_SHARD(vb_qp_of(qp), VB_QP_FAULT(ibv_post_recv, qp),
+			      vb_qp_post_recv(vb_qp_of(qp), wr, &refused));
 
 	if (vb_unlikely(err) && bad_wr)
 		*bad_wr = refused;

@@ -32,7 +32,7 @@ VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
 	return vb_errno_value(VB_ON(
-		srq->context, VB_IF_ALIVE(vb_srq_of(srq), vb_srq_query(vb_srq_of(srq), srq_attr))));
+		srq->context, VB_CLAIMED(vb_srq_of(srq), vb_srq_query(vb_srq_of(srq), srq_attr))));
 }
 
 VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
@@ -43,8 +43,9 @@ VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct ibv_recv_wr *refused = wr;
-	int err = VB_CALL_ON(ibv_post_srq_recv, vb_srq_of(srq),
-			     vb_srq_post(vb_srq_of(srq), wr, &refused));
+	int err = VB_IN_SHARD(vb_srq_of(srq),
+			      VB_FAULT(ibv_post_srq_recv, vb_context_of(srq->context)->device),
+			      vb_srq_post(vb_srq_of(srq), wr, &refused));
 
 	if (vb_unlikely(err) && bad_wr)
 		*bad_wr = refused;

@@ -4,13 +4,12 @@
  * with its padded payload, so its length is a multiple of four; a link that needs an ICRC adds
  * and strips it. A small send is 12 bytes plus its payload, or 28 with an acknowledgement bundled.
  *
- * Everything here runs under the process lock. No link operation may call the sink: a link that
- * leads back to its own process delivers later, from the event loop.
+ * A link belongs to one loop, and runs under that loop's lock. No link operation may call the sink:
+ * a link that leads back to its own process delivers later, from the event loop.
  */
 #ifndef VB_LINK_LINK_H
 #define VB_LINK_LINK_H
 
-#include "base/list.h"
 #include "memory/pin.h"
 #include "wire/ib_path.h"
 
@@ -36,23 +35,33 @@ struct vb_route {
 struct vb_packet {
 	const uint8_t *data;
 	size_t len;
-	/* If set, a connected QP takes the packet only if this is the link its route names. */
+	/* If set, a connected QP takes the packet only if its route leads to the same peer. */
 	struct vb_link *link;
 	/* From the network header; NULL unless the link is `addressed`. */
 	const struct vb_ib_path *path;
 	uint16_t loopback_port; /* the sender's, if it came over UDP on 127.0.0.1; otherwise 0 */
 };
 
-/* Where a link delivers. A vb_ib_port embeds one. */
+/* Tells `source_qpn` which of its peer's shards has `dest_qpn`. */
+struct vb_redirect {
+	uint32_t source_qpn, dest_qpn;
+	uint32_t shard;
+};
+
+/* Where a link delivers. */
 struct vb_link_sink {
-	/* Always consumes the packet, and may send on any link meanwhile. */
-	void (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
+	/*
+	 * May send on any link meanwhile. Under the control lock it always consumes the packet;
+	 * otherwise it may return false, and is to be offered the packet again under that lock.
+	 */
+	bool (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
 	/* A link that refused a reservation has room again. */
 	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
-	/* A word that the peer has left in its link's `receipts`; its packets came first. */
+	/* Under the control lock: a word left in the peer's `receipts`. Its packets came first. */
 	void (*receipt)(struct vb_link_sink *sink, struct vb_link *link, uint64_t word);
 	/* The link has dropped a packet as damaged. */
 	void (*damaged)(struct vb_link_sink *sink);
+	void *owner;
 };
 
 /* A whole RDMA Write or Read, its local buffers already checked. */
@@ -94,21 +103,35 @@ struct vb_link_ops {
 	 * a failed check included: the request then travels as packets and gets its proper answer.
 	 */
 	bool (*copy_directly)(struct vb_link *link, const struct vb_direct_copy *copy);
+
+	/* Optional, together, for links of which two processes may have one for each pair of
+	 * shards. */
+
+	/* It may be lost. */
+	void (*redirect)(struct vb_link *link, const struct vb_redirect *redirect);
+	/* Stands for all that has been sent so far. */
+	uint64_t (*mark)(struct vb_link *link);
+	/* Whether the peer has acted on all up to the mark, or is not worth waiting for. */
+	bool (*has_read)(struct vb_link *link, uint64_t mark);
 };
 
 /* The transport's bookkeeping for one link, shared by the QPs that use it. */
 struct vb_link_usage {
-	struct vb_list waiters; /* QPs held up by a full link or window */
-	struct vb_list served;	/* the same, after sending something */
-	unsigned int routes;	/* QPs whose route names this link */
-	uint32_t in_flight;	/* unacknowledged bytes, counted only where there is a window */
-	uint32_t withheld;	/* how far loss has narrowed the window */
-	uint32_t openings;	/* calls of space() */
-	bool stuck;		/* full for so long that UC and UD no longer wait for it */
+	struct vb_list waiters;	 /* QPs held up by a full link or window */
+	struct vb_list served;	 /* the same, after sending something */
+	unsigned int routes;	 /* QPs whose route names this link, or did last */
+	bool remembered;	 /* a QP may also have it in mind for later */
+	uint32_t in_flight;	 /* unacknowledged bytes, counted only where there is a window */
+	uint32_t withheld;	 /* how far loss has narrowed the window */
+	uint64_t last_rnr_retry; /* the latest that is planned */
+	uint32_t openings;	 /* calls of space() */
+	bool stuck;		 /* full for so long that UC and UD no longer wait for it */
 };
 
 struct vb_link {
 	const struct vb_link_ops *ops;
+	struct vb_loop *loop;
+	const struct vb_link *first; /* of the links to its peer; most have only the one */
 	/*
 	 * Payload bytes in a full RC or UC packet, whatever the QP's path MTU: a power of two, at
 	 * least 4096, the same at both ends. 0 to obey the path MTU. A link that sets it is private
@@ -133,7 +156,7 @@ struct vb_link {
 
 static inline void vb_link_init(struct vb_link *link, const struct vb_link_ops *ops)
 {
-	*link = (struct vb_link){ .ops = ops };
+	*link = (struct vb_link){ .ops = ops, .loop = &vb_control_loop, .first = link };
 	vb_list_init(&link->usage.waiters);
 	vb_list_init(&link->usage.served);
 }

@@ -15,11 +15,11 @@
 /* A process with few peers gives each a ring that suits the caches; one with many saves memory. */
 #define LINKS_WITH_WHOLE_RINGS 16
 
-static unsigned int link_count;
-
-size_t vb_shm_span(void)
+size_t vb_shm_span(const struct vb_shm *shm)
 {
-	return link_count <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
+	const unsigned int *links = shm->owner->link_count;
+
+	return !links || *links <= LINKS_WITH_WHOLE_RINGS ? VB_SHM_RING_SIZE : VB_SHM_RING_SIZE / 2;
 }
 
 int vb_shm_create_memory(void)
@@ -80,6 +80,19 @@ static void learn_identity(struct vb_shm *shm, struct msghdr *message)
 		shm->direct.denied = true;
 }
 
+static void escalated(struct vb_work *work)
+{
+	struct vb_shm *shm = vb_container_of(work, struct vb_shm, escalation);
+
+	if (!shm->hung_up) {
+		vb_shm_poll(shm);
+		return;
+	}
+	vb_shm_drain(shm);
+	shm->dead = true;
+	shm->owner->gone(shm->owner);
+}
+
 static bool bell_rung(struct vb_watch *watch, uint32_t events)
 {
 	struct vb_shm *shm = vb_container_of(watch, struct vb_shm, watch);
@@ -99,10 +112,8 @@ static bool bell_rung(struct vb_watch *watch, uint32_t events)
 	vb_source_wake(&shm->source);
 	if (len > 0 || len == -EAGAIN)
 		return len > 0;
-	shm->direct.denied = true;
-	vb_shm_drain(shm);
-	shm->dead = true;
-	shm->owner->gone(shm->owner);
+	shm->direct.denied = shm->hung_up = true;
+	vb_work_escalate(&shm->escalation);
 	return true;
 }
 
@@ -116,9 +127,11 @@ static int map(struct vb_shm *shm, int fd)
 	return 0;
 }
 
-int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int side,
-		struct vb_shm_owner *owner)
+/* With a `twin`, it uses that one's mapping. */
+static int open_end(struct vb_shm **opened, int memory, struct vb_shm *twin, int socket,
+		    unsigned int side, struct vb_shm_owner *owner)
 {
+	struct vb_loop *loop = vb_loop_or_control(owner->loop);
 	struct vb_shm *shm = vb_alloc(sizeof(*shm));
 
 	if (!shm)
@@ -126,9 +139,17 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	shm->owner = owner;
 	shm->loop_bell = -1;
 	shm->generation = vb_fork_generation;
-	shm->watch.ready = bell_rung;
-	link_count++;
-	int err = map(shm, memory);
+	shm->watch = (struct vb_watch){ .ready = bell_rung, .loop = loop };
+	shm->escalation.run = escalated;
+	vb_link_init(&shm->link, &vb_shm_ops);
+	shm->link.loop = loop;
+	vb_claim(loop);
+	if (twin) {
+		shm->twin = twin;
+		shm->memory = twin->memory;
+		twin->twin = shm;
+	}
+	int err = twin ? 0 : map(shm, memory);
 	if (!err)
 		err = vb_watch_add(&shm->watch, socket, EPOLLIN, VB_WATCH_CONTROL);
 	if (err) {
@@ -137,7 +158,6 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	}
 	shm->own = &shm->memory->halves[side != 0];
 	shm->peer = &shm->memory->halves[side == 0];
-	vb_link_init(&shm->link, &vb_shm_ops);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
 	shm->link.receipts = &shm->own->receipts;
 	shm->tx.copier.ring_size = VB_SHM_RING_SIZE;
@@ -145,6 +165,32 @@ int vb_shm_open(struct vb_shm **opened, int memory, int socket, unsigned int sid
 	vb_shm_start_receiving(shm);
 	*opened = shm;
 	return 0;
+}
+
+int vb_shm_open(struct vb_shm **shm, int memory, int socket, unsigned int side,
+		struct vb_shm_owner *owner)
+{
+	return open_end(shm, memory, NULL, socket, side, owner);
+}
+
+int vb_shm_open_pair(struct vb_shm *ends[2], struct vb_shm_owner *const owners[2])
+{
+	int sockets[2] = { -1, -1 };
+	int err = vb_shm_create_sockets(sockets);
+
+	ends[0] = ends[1] = NULL;
+	for (unsigned int side = 0; !err && side < 2; side++) {
+		err = open_end(&ends[side], -1, ends[0], sockets[side], side, owners[side]);
+		if (!err) {
+			sockets[side] = -1;
+			ends[side]->direct.denied = true;
+		}
+	}
+	vb_close(&sockets[0]);
+	vb_close(&sockets[1]);
+	if (err && ends[0])
+		vb_shm_close(ends[0]);
+	return err;
 }
 
 int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
@@ -168,14 +214,17 @@ int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner)
 
 void vb_shm_close(struct vb_shm *shm)
 {
+	vb_claim(shm->link.loop);
 	vb_exporter_remove(&shm->direct.exporter);
+	vb_work_cancel(&shm->escalation);
 	vb_source_remove(&shm->source);
 	vb_work_cancel(&shm->recheck);
 	vb_watch_close(&shm->watch);
 	vb_close(&shm->loop_bell);
-	if (shm->memory && shm->generation == vb_fork_generation)
+	if (shm->twin)
+		shm->twin->twin = NULL;
+	else if (shm->memory && shm->generation == vb_fork_generation)
 		vb_mapping_close(shm->memory, sizeof(*shm->memory));
-	link_count--;
 	vb_free(shm);
 }
 

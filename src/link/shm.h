@@ -33,12 +33,18 @@ struct vb_shm_tally {
 /* Whoever opens a link embeds this. */
 struct vb_shm_owner {
 	struct vb_link_sink *sink;
+	struct vb_loop *loop; /* NULL for the control loop */
+	unsigned int
+		*link_count; /* optional: of that loop, which decides how much ring each uses */
+
+	/* All but `copied` are called with the control lock too. */
 	/* The peer has died or broken the ring, and all it sent was delivered. Close the link. */
 	void (*gone)(struct vb_shm_owner *owner);
 	/* A private copy of what the peer gave to vb_shm_send_note(). */
 	void (*note)(struct vb_shm_owner *owner, const void *note, size_t len);
 	/* Completes a grant of which the QPs and key are filled in and returns its pin; or NULL. */
 	const struct vb_pin *(*grant)(struct vb_shm_owner *owner, struct vb_shm_grant *grant);
+	void (*redirected)(struct vb_shm_owner *owner, const struct vb_redirect *redirect);
 	void (*copied)(struct vb_shm_owner *owner, const struct vb_shm_tally *tally);
 	bool direct_copies;
 	bool waits_for_stopped;
@@ -59,11 +65,16 @@ int vb_shm_open(struct vb_shm **shm, int memory, int socket, unsigned int side,
 		struct vb_shm_owner *owner);
 /* A link from this process to itself. */
 int vb_shm_open_loop(struct vb_shm **shm, struct vb_shm_owner *owner);
+/* A link between two loops of this process. */
+int vb_shm_open_pair(struct vb_shm *ends[2], struct vb_shm_owner *const owners[2]);
 /* Also right for a link that a forked child has inherited. */
 void vb_shm_close(struct vb_shm *shm);
 
 struct vb_link *vb_shm_link(struct vb_shm *shm);
-/* Delivers what has arrived, and reports direct copies. Not from inside a link's callback. */
+/*
+ * Delivers what has arrived, and reports direct copies. Under the control lock, and not from inside
+ * a link's callback.
+ */
 void vb_shm_drain(struct vb_shm *shm);
 
 /* Bytes for the peer's owner, in order with the packets. -ENOBUFS or -EPIPE if they cannot go. */

@@ -27,6 +27,7 @@ enum vb_shm_kind {
 	VB_SHM_WRAP, /* the next record is at the start of the ring */
 	VB_SHM_NOTE,
 	VB_SHM_ASK, /* a vb_shm_grant that the sender would like */
+	VB_SHM_REDIRECT,
 };
 
 /* Header word: a stamp of 44 bits, the kind in 4, and the body's length in 16. */

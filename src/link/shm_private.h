@@ -10,10 +10,11 @@
 
 struct vb_shm_sender {
 	uint64_t position;
-	uint64_t limit;	     /* a record and the line after it may reach this far without a check */
-	uint64_t consumed;   /* the peer's, as last seen */
-	uint64_t refused_at; /* the same, when a reservation was first refused */
-	uint32_t unanswered; /* packets sent since one last came */
+	uint64_t limit;	   /* a record and the line after it may reach this far without a check */
+	uint64_t consumed; /* the peer's, as last seen */
+	uint64_t unread_since;	    /* when vb_shm_ops.has_read first said no; 0 after a yes */
+	uint64_t refused_at;	    /* the same, when a reservation was first refused */
+	uint32_t unanswered;	    /* packets sent since one last came */
 	uint32_t polls_until_fence; /* 0 unless vb_shm_wake_peer() has been put off */
 	bool blocked;		    /* the sink is owed space() */
 	bool owes_responses;	    /* and one of those was refused */
@@ -54,12 +55,15 @@ struct vb_shm {
 	struct vb_shm_receiver rx;
 	struct vb_source source;
 	struct vb_work recheck;
+	struct vb_work escalation; /* for a record, or the end, that takes the control lock */
+	bool hung_up;
 	struct vb_shm_owner *owner;
 	bool dead;
 	atomic_bool broken; /* we hung up, so the peer may be alive */
 	struct vb_watch watch;
 	int loop_bell; /* the other end of the socket, if the peer is this process; else -1 */
 	struct vb_shm_memory *memory;
+	struct vb_shm *twin; /* the other end, while that is open on the same mapping */
 	uint32_t generation;
 	struct vb_shm_direct direct;
 };
@@ -82,9 +86,9 @@ static inline uint64_t vb_shm_peek(const struct vb_shm *shm)
 static inline void vb_shm_fence(void)
 {
 #ifdef __SANITIZE_THREAD__
-	static atomic_uint stand_in; /* GCC's ThreadSanitizer refuses fences */
+	static atomic_uint substitute; /* GCC's ThreadSanitizer refuses fences */
 
-	atomic_fetch_add(&stand_in, 1);
+	atomic_fetch_add(&substitute, 1);
 #else
 	atomic_thread_fence(memory_order_seq_cst);
 #endif
@@ -104,8 +108,8 @@ static inline bool vb_shm_sleeps(struct vb_shm_half *half)
 void vb_shm_ring_bell(const struct vb_shm *shm);
 /* The peer has written nonsense: hang up on it. */
 void vb_shm_break(struct vb_shm *shm);
-/* How much of its ring each link of this process may use. */
-size_t vb_shm_span(void);
+/* How much of its ring it may use. */
+size_t vb_shm_span(const struct vb_shm *shm);
 
 /* shm_send.c */
 extern const struct vb_link_ops vb_shm_ops;
@@ -114,6 +118,7 @@ int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, siz
 
 /* shm_receive.c */
 void vb_shm_start_receiving(struct vb_shm *shm);
+bool vb_shm_poll(struct vb_shm *shm);
 /* A reservation was refused: see that the sink hears when the peer has consumed more. */
 void vb_shm_await_space(struct vb_shm *shm);
 

@@ -47,30 +47,61 @@ static void deliver_note(struct vb_shm *shm, const uint8_t *body, size_t len)
 	shm->owner->note(shm->owner, note, len);
 }
 
-/* Returns the record's size, or 0 if it makes no sense. */
-static size_t deliver(struct vb_shm *shm, uint64_t header)
+static void deliver_redirect(struct vb_shm *shm, const uint8_t *body)
+{
+	struct vb_redirect redirect;
+
+	memcpy(&redirect, body, sizeof(redirect));
+	shm->owner->redirected(shm->owner, &redirect);
+}
+
+/* These return false if the record stays in the ring. */
+
+static bool refuse(struct vb_shm *shm)
+{
+	vb_shm_break(shm);
+	return false;
+}
+
+static bool escalate(struct vb_shm *shm)
+{
+	vb_work_escalate(&shm->escalation);
+	return false;
+}
+
+static bool deliver_to_owner(struct vb_shm *shm, unsigned int kind, const uint8_t *body, size_t len)
+{
+	if (!vb_in_control())
+		return escalate(shm);
+	if (kind == VB_SHM_NOTE && len <= VB_SHM_MAX_NOTE)
+		deliver_note(shm, body, len);
+	else if (kind == VB_SHM_ASK)
+		vb_shm_answer_ask(shm, body, len);
+	else if (kind == VB_SHM_REDIRECT && len == sizeof(struct vb_redirect))
+		deliver_redirect(shm, body);
+	else
+		return refuse(shm);
+	return true;
+}
+
+static bool deliver(struct vb_shm *shm, uint64_t header, size_t *size)
 {
 	unsigned int kind = header >> VB_SHM_KIND_SHIFT & VB_SHM_KIND_MASK;
 	size_t len = header & VB_SHM_LENGTH_MASK;
 	size_t offset = shm->rx.position % VB_SHM_RING_SIZE;
-	size_t size = vb_shm_record_size(len);
+	struct vb_link_sink *sink = shm->owner->sink;
 
-	if (len > VB_SHM_MAX_PACKET || size > VB_SHM_RING_SIZE - offset)
-		return 0;
+	*size = vb_shm_record_size(len);
+	if (len > VB_SHM_MAX_PACKET || *size > VB_SHM_RING_SIZE - offset)
+		return refuse(shm);
 	const uint8_t *body = &shm->peer->ring[offset + vb_shm_body_offset(len)];
 	if (vb_likely(kind == VB_SHM_PACKET && len % 4 == 0))
-		shm->owner->sink->receive(
-			shm->owner->sink,
-			&(struct vb_packet){ .data = body, .len = len, .link = &shm->link });
-	else if (kind == VB_SHM_WRAP)
-		return VB_SHM_RING_SIZE - offset;
-	else if (kind == VB_SHM_NOTE && len <= VB_SHM_MAX_NOTE)
-		deliver_note(shm, body, len);
-	else if (kind == VB_SHM_ASK)
-		vb_shm_answer_ask(shm, body, len);
-	else
-		return 0;
-	return size;
+		return sink->receive(sink, &(struct vb_packet){ body, len, &shm->link }) ||
+		       escalate(shm);
+	if (kind != VB_SHM_WRAP)
+		return deliver_to_owner(shm, kind, body, len);
+	*size = VB_SHM_RING_SIZE - offset;
+	return true;
 }
 
 /* One record after another means a backlog, whose lines can cross together. */
@@ -88,12 +119,10 @@ static void receive_some(struct vb_shm *shm, uint64_t header)
 	for (int i = 0; header; header = vb_shm_peek(shm)) {
 		if (i)
 			fetch_ahead(shm, i);
-		size_t size = deliver(shm, header);
+		size_t size;
 
-		if (vb_unlikely(!size)) {
-			vb_shm_break(shm);
+		if (vb_unlikely(!deliver(shm, header, &size)))
 			return;
-		}
 		rx->position += size;
 		if (rx->position - rx->consumed >= CONSUMED_STEP)
 			publish_consumed(shm);
@@ -133,6 +162,11 @@ static bool poll_link(struct vb_source *source)
 	return true;
 }
 
+bool vb_shm_poll(struct vb_shm *shm)
+{
+	return poll_link(&shm->source);
+}
+
 /* Bounded, since a living peer may send as fast as we receive. */
 static bool drain_ring(struct vb_link *link)
 {
@@ -147,6 +181,9 @@ static bool drain_ring(struct vb_link *link)
 
 void vb_shm_drain(struct vb_shm *shm)
 {
+	vb_claim(shm->link.loop);
+	if (vb_shm_peek(shm))
+		vb_source_wake(&shm->source);
 	drain_ring(&shm->link);
 	vb_receipts_deliver(&shm->peer->receipts, &shm->link, shm->owner->sink, drain_ring);
 	vb_shm_report_copies(shm);
@@ -202,7 +239,9 @@ static void disarm(struct vb_source *source)
 
 void vb_shm_start_receiving(struct vb_shm *shm)
 {
-	shm->recheck.run = recheck;
-	shm->source = (struct vb_source){ .poll = poll_link, .arm = arm, .disarm = disarm };
+	shm->recheck = (struct vb_work){ .run = recheck, .loop = shm->link.loop };
+	shm->source = (struct vb_source){
+		.poll = poll_link, .arm = arm, .disarm = disarm, .loop = shm->link.loop
+	};
 	vb_source_add(&shm->source);
 }

@@ -8,6 +8,7 @@
 
 #define MARK_IN_PEERS_RING (1ULL << 63)
 
+#define READ_PATIENCE VB_SECOND
 #define POLLS_BEFORE_FENCE 64
 #define RECORDS_OF_A_STREAM 4
 #define WRITE_AHEAD (16UL * VB_CACHE_LINE)
@@ -86,7 +87,7 @@ static bool make_room(struct vb_shm *shm, size_t size)
 	struct vb_shm_sender *tx = &shm->tx;
 	uint64_t consumed = consumed_by_peer(shm);
 	uint64_t lap = tx->position - tx->position % VB_SHM_RING_SIZE;
-	size_t span = vb_shm_span();
+	size_t span = vb_shm_span(shm);
 
 	tx->consumed = consumed;
 	if (tx->position + size > lap + span) {
@@ -168,10 +169,37 @@ static bool peer_stalled(struct vb_link *link, uint64_t *mark)
 	return vb_shm_peek(shm) && shm->rx.position < (*mark & ~MARK_IN_PEERS_RING);
 }
 
+static void redirect(struct vb_link *link, const struct vb_redirect *what)
+{
+	vb_shm_send(vb_shm_of(link), VB_SHM_REDIRECT, what, sizeof(*what));
+}
+
+static uint64_t mark_sent(struct vb_link *link)
+{
+	return vb_shm_of(link)->tx.position;
+}
+
+static bool has_read(struct vb_link *link, uint64_t mark)
+{
+	struct vb_shm *shm = vb_shm_of(link);
+	struct vb_shm_sender *tx = &shm->tx;
+
+	if (shm->dead ||
+	    atomic_load_explicit(&shm->peer->control.settled, memory_order_acquire) >= mark) {
+		tx->unread_since = 0;
+		return true;
+	}
+	tx->unread_since = tx->unread_since ? tx->unread_since : vb_now();
+	return !shm->owner->waits_for_stopped && vb_now() - tx->unread_since > READ_PATIENCE;
+}
+
 const struct vb_link_ops vb_shm_ops = {
 	.reserve = reserve,
 	.commit = commit,
 	.flush = flush,
 	.peer_stalled = peer_stalled,
 	.copy_directly = vb_shm_copy_directly,
+	.redirect = redirect,
+	.mark = mark_sent,
+	.has_read = has_read,
 };

@@ -106,7 +106,7 @@ static void on_fault(int signal, siginfo_t *info, void *context)
 }
 
 /* With the program's mask and flags, so that its handler runs as it would without us. */
-static void stand_in(int signal)
+static void install_handler(int signal)
 {
 	struct sigaction ours = *program_action(signal);
 
@@ -122,8 +122,8 @@ void vb_nofault_install(void)
 	libc_sigaction(SIGSEGV, NULL, &program_segv);
 	libc_sigaction(SIGBUS, NULL, &program_bus);
 	atomic_store(&installed, true);
-	stand_in(SIGSEGV);
-	stand_in(SIGBUS);
+	install_handler(SIGSEGV);
+	install_handler(SIGBUS);
 }
 
 bool vb_nofault_sigaction(int signal, const struct sigaction *action, struct sigaction *old)
@@ -135,7 +135,7 @@ bool vb_nofault_sigaction(int signal, const struct sigaction *action, struct sig
 	before = *program_action(signal);
 	if (action) {
 		*program_action(signal) = *action;
-		stand_in(signal);
+		install_handler(signal);
 	}
 	if (old)
 		*old = before;

@@ -5,7 +5,11 @@
 
 struct vb_qp *vb_native_find_qp(const struct verbatim_endpoint *endpoint, uint32_t qpn)
 {
-	return vb_qp_find(endpoint->core->device, qpn);
+	struct vb_qp *qp = vb_qp_find(endpoint->core->device, qpn);
+
+	if (qp)
+		vb_placement_claim(&qp->placement);
+	return qp;
 }
 
 bool vb_native_has_qp(const struct verbatim_endpoint *endpoint)

@@ -79,13 +79,13 @@ SHOW(gid_type, "%s",
 SHOW(gid_interface, "%s", device->port.gids[index].interface)
 
 /* Data is counted in four-byte words. */
-SHOW(sent_data, "%lu", device->counters.sent_bytes / 4)
-SHOW(received_data, "%lu", device->counters.received_bytes / 4)
-SHOW(sent_packets, "%lu", device->counters.sent_packets)
-SHOW(received_packets, "%lu", device->counters.received_packets)
-SHOW(dropped_packets, "%lu", device->counters.dropped_packets)
-SHOW(retransmissions, "%lu", device->counters.retransmissions)
-SHOW(rnr_naks, "%lu", device->counters.rnr_naks)
+SHOW(sent_data, "%lu", vb_device_counters(device).sent_bytes / 4)
+SHOW(received_data, "%lu", vb_device_counters(device).received_bytes / 4)
+SHOW(sent_packets, "%lu", vb_device_counters(device).sent_packets)
+SHOW(received_packets, "%lu", vb_device_counters(device).received_packets)
+SHOW(dropped_packets, "%lu", vb_device_counters(device).dropped_packets)
+SHOW(retransmissions, "%lu", vb_device_counters(device).retransmissions)
+SHOW(rnr_naks, "%lu", vb_device_counters(device).rnr_naks)
 
 static void show_groups(char *text, const void *bytes, size_t size)
 {

@@ -9,8 +9,10 @@
 __attribute__((always_inline)) static inline enum vb_denial
 translate(const struct vb_qp *qp, const struct vb_access *access, struct vb_span *span)
 {
-	const struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
-	enum vb_denial denial = vb_key_check(entry, access);
+	struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
+	enum vb_denial denial = vb_key_is_readable(entry, qp->loop_bit)
+					? vb_key_check(entry, access)
+					: VB_DENIED_KEY;
 
 	/* A copy, so that the original can stay in registers. */
 	VB_OBSERVE(access, qp,

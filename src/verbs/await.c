@@ -36,6 +36,7 @@ int vb_qp_wait_and_destroy(struct vb_qp *qp)
 	struct vb_device *device = qp->device;
 	uint32_t qpn = qp->ibv.qp_num;
 
+	vb_placement_claim(&qp->placement);
 	if (qp->ibv.qp_type == IBV_QPT_UD && qp->sq.done != qp->sq.posted && !vb_qp_inherited(qp)) {
 		vb_device_await_sends(device);
 		if (!is_alive(device, qpn, qp))

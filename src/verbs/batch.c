@@ -11,7 +11,8 @@ struct staged {
 };
 
 struct vb_batch {
-	pthread_mutex_t mutex; /* held from wr_start until the batch ends */
+	pthread_mutex_t mutex; /* held from wr_start until the batch ends, */
+	bool is_shared;	       /* unless the QP is in a thread domain */
 	size_t stride;
 	uint32_t count;
 	int err;
@@ -34,7 +35,8 @@ static void start(struct ibv_qp_ex *ex)
 {
 	struct vb_batch *batch = qp_of(ex)->batch;
 
-	pthread_mutex_lock(&batch->mutex);
+	if (batch->is_shared)
+		pthread_mutex_lock(&batch->mutex);
 	batch->count = 0;
 	batch->err = 0;
 	batch->last = slot(batch, 0);
@@ -42,7 +44,8 @@ static void start(struct ibv_qp_ex *ex)
 
 static void end(struct ibv_qp_ex *ex)
 {
-	pthread_mutex_unlock(&qp_of(ex)->batch->mutex);
+	if (qp_of(ex)->batch->is_shared)
+		pthread_mutex_unlock(&qp_of(ex)->batch->mutex);
 }
 
 int vb_batch_post(struct vb_qp *qp)
@@ -216,6 +219,7 @@ int vb_batch_create(struct vb_qp *qp, size_t data_size)
 	if (!qp->batch)
 		return -ENOMEM;
 	pthread_mutex_init(&qp->batch->mutex, NULL);
+	qp->batch->is_shared = !qp->ibv.pd || !vb_pd_of(qp->ibv.pd)->parent.td;
 	qp->batch->stride = stride;
 	ex->wr_start = start;
 	ex->wr_abort = end;

@@ -35,12 +35,15 @@ int vb_channel_destroy(struct vb_channel *channel)
 	return 0;
 }
 
-void vb_channel_announce(struct vb_cq *cq)
+void vb_channel_announce(struct vb_work *announce)
 {
+	struct vb_cq *cq = vb_container_of(announce, struct vb_cq, announce);
 	struct vb_channel *channel = vb_channel_of(cq->ibv.channel);
 
-	if (cq->events++ == 0)
+	if (!cq->events)
 		vb_list_append(&channel->announced, &cq->in_channel);
+	cq->events += cq->events_due;
+	cq->events_due = 0;
 	vb_notifier_set(&channel->notifier);
 }
 
@@ -61,6 +64,7 @@ void vb_channel_withdraw(struct vb_cq *cq)
 {
 	struct vb_channel *channel = vb_channel_of(cq->ibv.channel);
 
+	vb_work_cancel(&cq->announce);
 	cq->events = 0;
 	vb_list_remove(&cq->in_channel);
 	if (vb_list_empty(&channel->announced))

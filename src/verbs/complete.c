@@ -19,7 +19,7 @@ static const uint8_t completion_opcodes[] = {
 };
 
 /* The request at fault, if any, when a queue is flushed. */
-struct fault {
+struct culprit {
 	const void *request;
 	enum ibv_wc_status status;
 };
@@ -28,7 +28,7 @@ void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event)
 {
 	struct ibv_async_event raised = { .element.qp = &qp->ibv, .event_type = event };
 
-	/* A transport's stand-in for another process's QP has no context. */
+	/* A transport's proxy for another process's QP has no context. */
 	if (qp->object.context)
 		vb_event_raise(qp->object.context, &qp->object, &raised);
 }
@@ -43,7 +43,7 @@ void vb_qp_fail_after_overrun(struct vb_work *work)
 	vb_qp_enter(qp, IBV_QPS_ERR);
 }
 
-/* The caller fills in `wc`. `queue` is NULL for a shared receive. */
+/* The caller fills in `wc`. `queue` is NULL for an XRC target's receive. */
 static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue,
 					bool solicited)
 {
@@ -52,14 +52,14 @@ static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, stru
 	if (vb_unlikely(vb_lab.verbs))
 		completion = vb_observers.completing(qp, queue != &qp->sq, solicited);
 	if (vb_likely(!completion))
-		completion = vb_cq_add(cq, solicited);
+		completion = vb_cq_add(cq, queue, solicited);
 	if (vb_unlikely(!completion)) {
 		/* Later, since the transport that called us expects the QP to stay as it is. */
 		if (cq->overrun)
 			vb_work_defer(&qp->overrun);
 		return NULL;
 	}
-	completion->reaped = queue ? &queue->reaped : NULL;
+	completion->queue = queue;
 	completion->reap_to = queue ? queue->done : 0;
 	return completion;
 }
@@ -117,10 +117,8 @@ struct vb_recv *vb_recv_take_from(struct vb_qp *qp, struct vb_srq *srq)
 static struct vb_queue *finish_receiving(struct vb_qp *qp)
 {
 	qp->receiving = NULL;
-	if (qp->srq)
-		return NULL;
-	qp->rq.done++;
-	return &qp->rq;
+	qp->rq.done += !qp->srq;
+	return qp->xrcd ? NULL : &qp->rq;
 }
 
 void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited)
@@ -136,46 +134,46 @@ void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited)
 	completion->wc.qp_num = qp->ibv.qp_num;
 }
 
-static enum ibv_wc_status status_of(const void *request, struct fault fault)
+static enum ibv_wc_status status_of(const void *request, struct culprit culprit)
 {
-	return request == fault.request ? fault.status : IBV_WC_WR_FLUSH_ERR;
+	return request == culprit.request ? culprit.status : IBV_WC_WR_FLUSH_ERR;
 }
 
-static void flush_sends(struct vb_qp *qp, struct fault fault)
+static void flush_sends(struct vb_qp *qp, struct culprit culprit)
 {
 	while (qp->sq.done != qp->sq.posted) {
 		const struct vb_send *send = vb_send_at(qp, qp->sq.done++);
 
-		add_failure(qp, qp->send_cq, &qp->sq, send->wr_id, status_of(send, fault));
+		add_failure(qp, qp->send_cq, &qp->sq, send->wr_id, status_of(send, culprit));
 	}
 }
 
 /* An SRQ keeps its requests for the other QPs, except one that this QP had begun. */
-static void flush_receives(struct vb_qp *qp, struct fault fault)
+static void flush_receives(struct vb_qp *qp, struct culprit culprit)
 {
 	const struct vb_recv *recv;
 
 	while ((recv = qp->srq ? qp->receiving : vb_recv_take(qp)))
 		add_failure(qp, qp->recv_cq, finish_receiving(qp), recv->wr_id,
-			    status_of(recv, fault));
+			    status_of(recv, culprit));
 }
 
 /* The queue at fault goes first, so that a shared CQ shows the cause before its effects. */
-static void flush(struct vb_qp *qp, struct fault fault)
+static void flush(struct vb_qp *qp, struct culprit culprit)
 {
 	bool in_error = qp->state == IBV_QPS_ERR;
 
-	if (in_error && fault.request && fault.request == qp->receiving)
-		flush_receives(qp, fault);
+	if (in_error && culprit.request && culprit.request == qp->receiving)
+		flush_receives(qp, culprit);
 	if (in_error || qp->state == IBV_QPS_SQE)
-		flush_sends(qp, fault);
+		flush_sends(qp, culprit);
 	if (in_error)
-		flush_receives(qp, fault);
+		flush_receives(qp, culprit);
 }
 
 void vb_qp_flush(struct vb_qp *qp)
 {
-	flush(qp, (struct fault){ 0 });
+	flush(qp, (struct culprit){ 0 });
 }
 
 void vb_qp_discard(struct vb_qp *qp)
@@ -183,9 +181,9 @@ void vb_qp_discard(struct vb_qp *qp)
 	uint32_t unpolled = 0;
 
 	if (qp->send_cq)
-		unpolled += vb_cq_purge(qp->send_cq, qp);
-	if (qp->recv_cq && qp->recv_cq != qp->send_cq && !qp->xrcd)
-		unpolled += vb_cq_purge(qp->recv_cq, qp);
+		unpolled += vb_cq_purge(qp->send_cq, &qp->sq);
+	if (qp->recv_cq && !qp->xrcd)
+		unpolled += vb_cq_purge(qp->recv_cq, &qp->rq);
 	VB_OBSERVE(qp_discarded, qp, unpolled);
 	qp->sq.posted = qp->sq.done = qp->sq.reaped = 0;
 	qp->rq.posted = qp->rq.done = qp->rq.reaped = 0;
@@ -193,7 +191,7 @@ void vb_qp_discard(struct vb_qp *qp)
 	vb_work_cancel(&qp->overrun);
 }
 
-static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct fault fault)
+static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct culprit culprit)
 {
 	enum ibv_qp_state from = qp->state;
 
@@ -202,8 +200,8 @@ static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct f
 	qp->state = state;
 	if (!vb_qp_inherited(qp))
 		qp->device->transport->qp_changed(qp, from, mask);
-	VB_OBSERVE(qp_changed, qp, fault.request, fault.status);
-	flush(qp, fault);
+	VB_OBSERVE(qp_changed, qp, culprit.request, culprit.status);
+	flush(qp, culprit);
 	if (state == IBV_QPS_RESET) {
 		vb_qp_discard(qp);
 		qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
@@ -214,11 +212,12 @@ static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct f
 
 void vb_qp_change(struct vb_qp *qp, enum ibv_qp_state state, int mask)
 {
-	change(qp, state, mask, (struct fault){ 0 });
+	change(qp, state, mask, (struct culprit){ 0 });
 }
 
 void vb_qp_enter(struct vb_qp *qp, enum ibv_qp_state state)
 {
+	vb_placement_claim(&qp->placement);
 	vb_qp_change(qp, state, 0);
 }
 
@@ -228,10 +227,10 @@ void vb_send_fail(struct vb_qp *qp, uint32_t index, enum ibv_wc_status status)
 
 	if (qp->state != IBV_QPS_ERR)
 		change(qp, unreliable ? IBV_QPS_SQE : IBV_QPS_ERR, 0,
-		       (struct fault){ vb_send_at(qp, index), status });
+		       (struct culprit){ vb_send_at(qp, index), status });
 }
 
 void vb_recv_fail(struct vb_qp *qp, enum ibv_wc_status status)
 {
-	change(qp, IBV_QPS_ERR, 0, (struct fault){ qp->receiving, status });
+	change(qp, IBV_QPS_ERR, 0, (struct culprit){ qp->receiving, status });
 }

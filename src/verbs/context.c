@@ -76,17 +76,17 @@ static bool reclaim_unused(struct vb_context *context)
 	return any;
 }
 
-static void free_remains(struct vb_object *object)
+static void free_handle(struct vb_object *object)
 {
 	vb_list_remove(&object->node);
-	vb_free(object->remains[1]);
-	vb_free(object->remains[0]);
+	vb_free(object->handle_blocks[1]);
+	vb_free(object->handle_blocks[0]);
 }
 
 void vb_context_free(struct vb_context *context)
 {
 	vb_list_for_each_safe(object, &context->reclaimed, struct vb_object, node)
-		free_remains(object);
+		free_handle(object);
 	vb_events_discard(context);
 	vb_list_remove(&context->node);
 	vb_free(context);
@@ -122,12 +122,12 @@ void vb_contexts_reclaim(struct vb_device *device)
 			continue;
 }
 
-int vb_object_bury(struct vb_object *object)
+int vb_object_free_handle(struct vb_object *object)
 {
 	struct vb_context *context = object->context;
 
 	vb_warn("the program destroys objects after ibv_close_device, which has destroyed them");
-	free_remains(object);
+	free_handle(object);
 	free_if_unused(context);
 	return 0;
 }

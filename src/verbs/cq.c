@@ -31,6 +31,48 @@ static struct vb_completion *entry_at(const struct vb_cq *cq, uint32_t position)
 	return (struct vb_completion *)cq->ring.at + index;
 }
 
+/* Stands for the queue of a purged completion. */
+static const struct vb_queue no_queue;
+
+static uint32_t index_of(const struct vb_cq *cq, const struct vb_completion *completion)
+{
+	return (uint32_t)(completion - (struct vb_completion *)cq->ring.at);
+}
+
+/* Purging follows these chains, so that it costs nothing for other QPs' completions. */
+static inline void chain(const struct vb_cq *cq, struct vb_completion *completion,
+			 struct vb_queue *queue)
+{
+	if (vb_unlikely(!queue))
+		return;
+	completion->previous = queue->last_completion;
+	queue->last_completion = index_of(cq, completion);
+}
+
+/* Moves the completions that are not purged to `ring`, which may be the one that they are in. */
+static void compact(struct vb_cq *cq, struct vb_buffer ring, int capacity)
+{
+	const struct vb_cq before = { .ibv.cqe = cq->ibv.cqe,
+				      .ring = cq->ring,
+				      .first = cq->first };
+	uint32_t kept = 0;
+
+	cq->first = ring.at == cq->ring.at ? cq->first : 0;
+	cq->ring = ring;
+	cq->ibv.cqe = capacity;
+	for (uint32_t i = 0; i < vb_cq_count(cq); i++) {
+		struct vb_completion *to = entry_at(cq, kept);
+
+		if (entry_at(&before, i)->queue == &no_queue)
+			continue;
+		*to = *entry_at(&before, i);
+		chain(cq, to, to->queue);
+		kept++;
+	}
+	set_count(cq, kept);
+	cq->purged = 0;
+}
+
 static int check_init(const struct vb_context *context, const struct ibv_cq_init_attr_ex *init)
 {
 	if (init->cqe < 1 || VB_LIMIT_SIZE(context->device, max_cqe, init->cqe) ||
@@ -77,6 +119,11 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *i
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	vb_placement_init(&created->placement, context->device);
+	vb_affinity_init(&created->affinity);
+	created->announce.run = vb_channel_announce;
+	created->single_threaded = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
+				   init->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	created->timestamps = init->wc_flags & TIMESTAMP_FIELDS;
 	created->ignores_overrun = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 				   init->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
@@ -95,6 +142,8 @@ int vb_cq_destroy(struct vb_cq *cq)
 
 	if (cq->object.users)
 		return -EBUSY;
+	vb_placement_fini(&cq->placement);
+	vb_work_cancel(&cq->affinity.move);
 	if (channel)
 		vb_channel_withdraw(cq);
 	cq->object.context->device->in_use.cqs--;
@@ -112,7 +161,7 @@ int vb_cq_destroy(struct vb_cq *cq)
 
 int vb_cq_resize(struct vb_cq *cq, int entries)
 {
-	struct vb_buffer ring;
+	struct vb_buffer ring, old;
 	int err;
 
 	if (entries < 1 || VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries))
@@ -121,17 +170,15 @@ int vb_cq_resize(struct vb_cq *cq, int entries)
 			      (size_t)entries * sizeof(struct vb_completion));
 	if (err)
 		return err;
+	vb_placement_claim(&cq->placement);
 	/* Only now, since allocating may have let more complete. */
-	if ((uint32_t)entries < vb_cq_count(cq)) {
+	if ((uint32_t)entries < vb_cq_count(cq) - cq->purged) {
 		vb_buffer_free(&ring);
 		return -EINVAL;
 	}
-	for (uint32_t i = 0; i < vb_cq_count(cq); i++)
-		((struct vb_completion *)ring.at)[i] = *entry_at(cq, i);
-	vb_buffer_free(&cq->ring);
-	cq->ring = ring;
-	cq->first = 0;
-	cq->ibv.cqe = entries;
+	old = cq->ring;
+	compact(cq, ring, entries);
+	vb_buffer_free(&old);
 	return 0;
 }
 
@@ -143,19 +190,33 @@ void vb_cq_arm(struct vb_cq *cq, bool solicited_only)
 		cq->arming = VB_ARMED_SOLICITED;
 }
 
-const struct vb_completion *vb_cq_take(struct vb_cq *cq)
+static inline void drop_first(struct vb_cq *cq)
 {
-	uint32_t count = vb_cq_count(cq);
-	const struct vb_completion *oldest;
+	uint32_t count = vb_cq_count(cq) - 1;
 
-	if (!count)
-		return NULL;
-	oldest = entry_at(cq, 0);
-	if (oldest->reaped)
-		*oldest->reaped = oldest->reap_to;
-	set_count(cq, --count);
+	set_count(cq, count);
 	/* Starting over whenever it is empty keeps a large CQ within a few cache lines. */
 	cq->first = count && cq->first + 1 < (uint32_t)cq->ibv.cqe ? cq->first + 1 : 0;
+}
+
+static void skip_purged(struct vb_cq *cq)
+{
+	for (; cq->purged && entry_at(cq, 0)->queue == &no_queue; cq->purged--)
+		drop_first(cq);
+}
+
+const struct vb_completion *vb_cq_take(struct vb_cq *cq)
+{
+	const struct vb_completion *oldest;
+
+	if (!vb_cq_count(cq))
+		return NULL;
+	oldest = entry_at(cq, 0);
+	if (oldest->queue)
+		oldest->queue->reaped = oldest->reap_to;
+	drop_first(cq);
+	if (vb_unlikely(cq->purged))
+		skip_purged(cq);
 	return oldest;
 }
 
@@ -169,46 +230,71 @@ void vb_cq_overrun(struct vb_cq *cq)
 	vb_event_raise(cq->object.context, &cq->object, &event);
 }
 
-struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited)
+/* For a CQ that is full or in error. */
+static bool make_room(struct vb_cq *cq)
 {
-	uint32_t count = vb_cq_count(cq);
-	struct vb_completion *added;
-
-	if (vb_unlikely(count == (uint32_t)cq->ibv.cqe || cq->overrun)) {
-		if (cq->ignores_overrun || cq->overrun)
-			return NULL;
+	if (cq->overrun)
+		return false;
+	if (cq->purged) {
+		compact(cq, cq->ring, cq->ibv.cqe);
+		return true;
+	}
+	if (!cq->ignores_overrun) {
 		VB_OBSERVE(cq_overran, cq);
 		vb_cq_overrun(cq);
-		return NULL;
 	}
+	return false;
+}
+
+static void notify(struct vb_cq *cq)
+{
+	cq->arming = VB_UNARMED;
+	if (!cq->ibv.channel)
+		return;
+	cq->events_due++;
+	vb_work_escalate(&cq->announce);
+}
+
+struct vb_completion *vb_cq_add(struct vb_cq *cq, struct vb_queue *queue, bool solicited)
+{
+	struct vb_completion *added;
+	uint32_t count;
+
+	if (vb_unlikely(vb_cq_count(cq) == (uint32_t)cq->ibv.cqe || cq->overrun) && !make_room(cq))
+		return NULL;
+	count = vb_cq_count(cq);
 	added = entry_at(cq, count);
 	set_count(cq, count + 1);
+	chain(cq, added, queue);
 	if (vb_unlikely(cq->timestamps))
 		added->timestamp = vb_now();
-	if (cq->arming == VB_ARMED || (cq->arming == VB_ARMED_SOLICITED && solicited)) {
-		cq->arming = VB_UNARMED;
-		if (cq->ibv.channel)
-			vb_channel_announce(cq);
-	}
+	if (cq->arming == VB_ARMED || (cq->arming == VB_ARMED_SOLICITED && solicited))
+		notify(cq);
 	return added;
 }
 
-static bool belongs_to(const struct vb_completion *completion, const struct vb_qp *qp)
+/* NULL if the entry with this index has been polled, or is another's by now. */
+static struct vb_completion *find(const struct vb_cq *cq, uint32_t index,
+				  const struct vb_queue *queue)
 {
-	if (!completion->reaped)
-		return completion->wc.qp_num == qp->ibv.qp_num;
-	return completion->reaped == &qp->sq.reaped || completion->reaped == &qp->rq.reaped;
+	uint32_t capacity = (uint32_t)cq->ibv.cqe;
+	uint32_t position = index >= cq->first ? index - cq->first : index + capacity - cq->first;
+
+	if (index >= capacity || position >= vb_cq_count(cq))
+		return NULL;
+	return entry_at(cq, position)->queue == queue ? entry_at(cq, position) : NULL;
 }
 
-uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp)
+uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_queue *queue)
 {
-	uint32_t kept = 0, successes = 0;
+	uint32_t successes = 0;
 
-	for (uint32_t i = 0; i < vb_cq_count(cq); i++)
-		if (belongs_to(entry_at(cq, i), qp))
-			successes += entry_at(cq, i)->wc.status == IBV_WC_SUCCESS;
-		else
-			*entry_at(cq, kept++) = *entry_at(cq, i);
-	set_count(cq, kept);
+	for (struct vb_completion *found = find(cq, queue->last_completion, queue); found;
+	     found = find(cq, found->previous, queue)) {
+		successes += found->wc.status == IBV_WC_SUCCESS;
+		found->queue = (struct vb_queue *)&no_queue;
+		cq->purged++;
+	}
+	skip_purged(cq);
 	return successes;
 }

@@ -6,7 +6,7 @@
 
 #include "verbs/pd.h"
 
-struct vb_qp;
+struct vb_queue;
 
 struct vb_channel {
 	struct ibv_comp_channel ibv;
@@ -18,9 +18,9 @@ struct vb_channel {
 struct vb_completion {
 	struct ibv_wc wc;
 	uint64_t timestamp;
-	/* Polling it frees the work queue's slots up to here. NULL for a shared receive. */
-	uint32_t *reaped;
-	uint32_t reap_to;
+	struct vb_queue *queue; /* NULL for an XRC target's */
+	uint32_t reap_to;	/* polling it frees the queue's slots up to here */
+	uint32_t previous;	/* where the queue's one before it is, if that is still there */
 };
 
 enum vb_arming {
@@ -34,13 +34,20 @@ struct vb_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
+	struct vb_placement placement;
+	struct vb_affinity affinity;
 	struct vb_buffer ring; /* ibv.cqe completions */
 	uint32_t first;
 	atomic_uint count; /* read without the lock, to skip a poll */
+	uint32_t purged;   /* of those, which only take up room; the first never is one */
 	enum vb_arming arming;
 	bool timestamps, ignores_overrun, overrun;
 	bool closed; /* object.reclaimed, where a poll finds it in the cache */
 
+	bool single_threaded;
+
+	uint32_t events_due; /* to be announced, which takes the control lock */
+	struct vb_work announce;
 	uint32_t events; /* announced, and not yet fetched */
 	struct vb_list in_channel;
 	struct vb_pd *parent_domain;
@@ -67,7 +74,7 @@ int vb_channel_create(struct vb_context *context, struct vb_channel **channel);
 int vb_channel_destroy(struct vb_channel *channel);
 /* The CQ of the oldest event, which then awaits its acknowledgement. There must be one. */
 struct vb_cq *vb_channel_fetch(struct vb_channel *channel);
-void vb_channel_announce(struct vb_cq *cq);
+void vb_channel_announce(struct vb_work *announce);
 void vb_channel_withdraw(struct vb_cq *cq);
 
 int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *init,
@@ -79,13 +86,13 @@ void vb_cq_arm(struct vb_cq *cq, bool solicited_only);
 /* Removes the oldest completion, which stays readable until the next is added; or NULL. */
 const struct vb_completion *vb_cq_take(struct vb_cq *cq);
 /* Adds an entry for the caller to fill in; NULL when the CQ has overrun. */
-struct vb_completion *vb_cq_add(struct vb_cq *cq, bool solicited);
+struct vb_completion *vb_cq_add(struct vb_cq *cq, struct vb_queue *queue, bool solicited);
 /* Puts the CQ in error, as an overrun does. */
 void vb_cq_overrun(struct vb_cq *cq);
 /*
- * Removes a QP's completions, as adapters do when it is reset or destroyed. Returns how many of
- * them were successful.
+ * Removes a work queue's completions, as adapters do when its QP is reset or destroyed. Returns how
+ * many of them were successful.
  */
-uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_qp *qp);
+uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_queue *queue);
 
 #endif

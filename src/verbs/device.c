@@ -96,7 +96,10 @@ static void advertise_qp_types(struct ibv_device_attr *attr, const struct vb_tra
 
 static void after_fork(struct vb_fork_hook *hook)
 {
-	vb_qps_disown(vb_container_of(hook, struct vb_device, fork_hook));
+	struct vb_device *device = vb_container_of(hook, struct vb_device, fork_hook);
+
+	vb_shards_forget(device);
+	vb_qps_disown(device);
 }
 
 int vb_device_init(struct vb_device *device, const char *name, enum ibv_transport_type type,
@@ -120,6 +123,7 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	advertise_qp_types(&device->attr, transport);
 	device->port.attr = ethernet_port;
 	device->port.pkeys[0] = DEFAULT_PKEY;
+	vb_shards_init(device);
 	vb_list_init(&device->contexts);
 	vb_list_init(&device->closed_contexts);
 	vb_list_init(&device->port_observers);
@@ -129,12 +133,9 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	return 0;
 }
 
-/* They share the process's loop. */
-static unsigned devices_in_use;
-
 void vb_device_hold(struct vb_device *device)
 {
-	if (!device->users++ && !devices_in_use++)
+	if (!device->users++ && !vb_control_loop.users++)
 		vb_loop_resume();
 }
 
@@ -143,13 +144,15 @@ void vb_device_release(struct vb_device *device)
 	if (--device->users)
 		return;
 	vb_contexts_reclaim(device);
+	vb_claim_all();
 	vb_work_run(true); /* as at exit, the peers are owed what was held back */
 	if (device->closing)
 		device->closing(device);
 	if (device->transport->close)
 		device->transport->close(device);
-	if (!--devices_in_use)
-		vb_loop_stop();
+	vb_shards_free(device);
+	vb_control_loop.users--;
+	vb_loop_stop();
 }
 
 void vb_device_fini(struct vb_device *device)
@@ -158,6 +161,7 @@ void vb_device_fini(struct vb_device *device)
 		vb_context_free(context);
 	vb_fork_hook_remove(&device->fork_hook);
 	vb_hash_clear(&device->qps);
+	vb_hash_clear(&device->home.qps);
 	vb_hash_clear(&device->xrc_srqs);
 	vb_keys_fini(&device->keys);
 }

@@ -8,6 +8,7 @@
 #include "base/notifier.h"
 #include "observe/state.h"
 #include "verbs/keys.h"
+#include "verbs/shard.h"
 
 #define VB_MAX_GIDS 32
 #define VB_MAX_PKEYS 32
@@ -34,15 +35,6 @@ struct vb_port {
 	uint16_t pkeys[VB_MAX_PKEYS]; /* host order */
 };
 
-/* Kept by the transport and its links. */
-struct vb_counters {
-	uint64_t sent_packets, sent_bytes;
-	uint64_t received_packets, received_bytes;
-	uint64_t retransmissions;
-	uint64_t rnr_naks;
-	uint64_t dropped_packets;
-};
-
 /* Told after each change to the port. */
 struct vb_port_observer {
 	void (*changed)(struct vb_port_observer *observer, enum ibv_event_type event);
@@ -61,8 +53,8 @@ struct vb_device {
 	uint32_t max_inline_data;
 	char description[64];
 	struct vb_port port;
-	uint64_t refreshed; /* when `port` was last brought up to date without a user */
-	struct vb_counters counters;
+	uint64_t refreshed;	     /* when `port` was last brought up to date without a user */
+	struct vb_counters counters; /* the home shard's; see vb_device_counters */
 	struct vb_keys keys;
 	/* Optional. Its last user has gone, and the transport is about to close. */
 	void (*closing)(struct vb_device *device);
@@ -83,6 +75,8 @@ struct vb_device {
 	struct vb_list xrc_domains;
 	struct vb_fork_hook fork_hook;
 	struct vb_device_lab lab;
+	struct vb_shard home;
+	struct vb_shard *shards[VB_MAX_LOOPS]; /* by their loop's index */
 };
 
 struct vb_context {
@@ -124,7 +118,8 @@ void vb_device_fini(struct vb_device *device);
 void vb_device_hold(struct vb_device *device);
 void vb_device_release(struct vb_device *device);
 
-/* Call after changing `port`: tells the observers, and raises the event on every context. */
+/* Shards read `port`, so vb_claim_all comes before a change. Afterwards, this tells the observers,
+ * and raises the event on every context. */
 void vb_port_changed(struct vb_device *device, enum ibv_event_type event);
 /* Each returns the index, or -ENOENT. */
 int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid);

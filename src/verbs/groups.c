@@ -48,6 +48,7 @@ int vb_qp_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 		return 0;
 	if (VB_LIMIT_COUNT(device, max_total_mcast_qp_attach, device->in_use.attachments))
 		return -ENOMEM;
+	vb_qp_go_home(qp);
 	group = vb_alloc(sizeof(*group));
 	err = group ? device->transport->attach(qp, gid, lid) : -ENOMEM;
 	if (err) {

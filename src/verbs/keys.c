@@ -53,10 +53,33 @@ struct vb_key *vb_key_claim(struct vb_keys *keys, void *owner)
 		return NULL;
 	}
 	entry = &keys->table[slot];
-	*entry =
-		(struct vb_key){ .key = fresh_key(keys, slot, entry->key), .kind = VB_KEY_INVALID };
+	entry->key = fresh_key(keys, slot, entry->key);
+	entry->kind = VB_KEY_INVALID;
+	entry->pd = entry->qpn = entry->access = 0;
+	entry->iova = entry->length = entry->address = 0;
+	entry->pin = NULL;
 	keys->owners[slot] = owner;
 	return entry;
+}
+
+void vb_key_open(struct vb_key *entry)
+{
+	atomic_store_explicit(&entry->readers, vb_control_loop.bit, memory_order_release);
+}
+
+void vb_key_close(struct vb_key *entry)
+{
+	vb_claim_some(atomic_exchange(&entry->readers, 0));
+}
+
+bool vb_key_add_reader(struct vb_key *entry, uint64_t loop_bit)
+{
+	uint64_t readers = entry->readers;
+
+	while (readers &&
+	       !atomic_compare_exchange_weak(&entry->readers, &readers, readers | loop_bit))
+		continue;
+	return readers;
 }
 
 void vb_key_release(struct vb_keys *keys, struct vb_key *entry)

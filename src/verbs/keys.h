@@ -17,7 +17,12 @@ enum vb_key_kind {
 	VB_KEY_WINDOW,
 };
 
+/*
+ * Shards read an entry without the control lock, once they have noted their loop's bit in it. It
+ * changes only while it is closed, and closing it claims those loops.
+ */
 struct vb_key {
+	_Atomic uint64_t readers; /* 0 while closed; otherwise with the control loop's bit */
 	uint32_t key;
 	uint32_t kind;
 	uint32_t pd;	 /* the protection domain's number */
@@ -29,6 +34,17 @@ struct vb_key {
 	uint64_t address; /* at which the byte at `iova` was registered */
 	const struct vb_pin *pin;
 };
+
+void vb_key_open(struct vb_key *entry);
+void vb_key_close(struct vb_key *entry);
+bool vb_key_add_reader(struct vb_key *entry, uint64_t loop_bit);
+
+/* False if it is closed, and so grants nothing. */
+static inline bool vb_key_is_readable(struct vb_key *entry, uint64_t loop_bit)
+{
+	return vb_likely(atomic_load_explicit(&entry->readers, memory_order_acquire) & loop_bit) ||
+	       vb_key_add_reader(entry, loop_bit);
+}
 
 /* For a range that the entry grants. */
 static inline struct vb_span vb_key_span(const struct vb_key *entry, uint64_t iova, size_t length)

@@ -93,9 +93,11 @@ static int ignored_attributes(enum ibv_qp_type type)
 int vb_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 {
 	struct vb_qp *qp = handle->target ? handle->target : handle;
-	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
+	enum ibv_qp_state to;
 	int err;
 
+	vb_placement_claim(&qp->placement);
+	to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
 	mask &= ~ignored_attributes(qp->ibv.qp_type);
 	err = check(qp, attr, mask, to);
 	if (err == -EINVAL && vb_device_is_iwarp(qp->device) &&

@@ -27,13 +27,16 @@ struct vb_object {
 	uint32_t users;		 /* objects that depend on this one */
 	uint32_t unacknowledged; /* events handed to the program */
 	struct vb_condition acknowledged;
-	struct vb_list events;	     /* not yet fetched */
+	struct vb_list events; /* not yet fetched */
+	struct vb_list raised; /* in a shard, and on their way to `events` */
+	struct vb_work publish;
 	struct vb_site *origin;	     /* with --check: where the program created it, */
 	uint32_t generation;	     /* and in which process */
 	bool destroyed;		     /* though its destroyer may still wait for acknowledgements */
 	bool reclaimed;		     /* by closing its context: only the program's handle is left */
-	void *remains[2];	     /* what that handle takes */
+	void *handle_blocks[2];	     /* what that handle takes */
 	struct vb_event spare_event; /* so that a failure is reported even with no memory left */
+	atomic_bool spare_in_use;
 };
 
 /* Returns a handle that no other object of the device has. */
@@ -47,14 +50,15 @@ uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 void vb_object_remove(struct vb_object *object);
 /*
  * The last step of destroying it: frees `block`, which contains it. Programs destroy objects after
- * closing the device, and survive that on hardware, so a reclaimed one waits for vb_object_bury.
+ * closing the device, and survive that on hardware, so a reclaimed one waits for
+ * vb_object_free_handle.
  */
 void vb_object_free(struct vb_object *object, void *block);
 /* For the program's destroying of a reclaimed object. Returns 0. */
-int vb_object_bury(struct vb_object *object);
+int vb_object_free_handle(struct vb_object *object);
 void vb_object_acknowledge(struct vb_object *object, uint32_t count);
 
-/* `object` is NULL for an event of the port or device. */
+/* Under the object's lock. `object` is NULL for an event of the port or device. */
 void vb_event_raise(struct vb_context *context, struct vb_object *object,
 		    const struct ibv_async_event *event);
 /* Returns false when there is none. */

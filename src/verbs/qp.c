@@ -158,7 +158,7 @@ static void free_qp(struct vb_qp *qp)
 {
 	/* The ibv_wr_* calls before ibv_wr_complete have no way to fail. */
 	if (qp->object.reclaimed)
-		qp->object.remains[1] = qp->batch;
+		qp->object.handle_blocks[1] = qp->batch;
 	else
 		vb_free(qp->batch);
 	vb_free(qp->shared_recv);
@@ -202,8 +202,10 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	vb_list_init(&created->windows);
 	link_objects(created, init);
 	err = allocate_queues(created, init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-	if (!err)
+	if (!err) {
+		vb_qp_choose_shard(created);
 		err = device->transport->qp_create(created);
+	}
 	if (err) {
 		free_qp(created);
 		return err;
@@ -211,7 +213,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	created->ibv.handle = vb_object_add(&created->object, context, &qp_type);
 	created->lab.nth = ++vb_lab.qps_created;
 	count_as_user(created, 1);
-	vb_hash_insert(&device->qps, &created->by_number, created->ibv.qp_num);
+	vb_qp_enlist(created, created->ibv.qp_num);
 	init->cap = cap;
 	*qp = created;
 	return 0;
@@ -241,6 +243,7 @@ int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, 
 		.qp_type = IBV_QPT_XRC_RECV,
 	};
 	handle->device = context->device;
+	vb_qp_choose_shard(handle);
 	handle->xrcd = vb_xrcd_of(attr->xrcd);
 	handle->target = target;
 	vb_list_init(&handle->groups);
@@ -252,12 +255,12 @@ int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, 
 
 static void destroy(struct vb_qp *qp)
 {
-	if (!vb_qp_inherited(qp)) {
+	vb_placement_claim(&qp->placement);
+	if (!vb_qp_inherited(qp))
 		qp->device->transport->qp_destroy(qp);
-		vb_hash_remove(&qp->device->qps, &qp->by_number);
-	}
 	vb_windows_unbind(qp);
 	vb_qp_discard(qp);
+	vb_qp_delist(qp);
 	vb_object_remove(&qp->object);
 	count_as_user(qp, -1);
 	free_qp(qp);
@@ -287,6 +290,7 @@ void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_
 	const struct vb_transport *transport = qp->device->transport;
 	struct vb_qp *target = qp->target ? qp->target : qp;
 
+	vb_placement_claim(&qp->placement);
 	*attr = target->attr;
 	attr->qp_state = attr->cur_qp_state = qp->ibv.state = target->state;
 	if (transport->qp_query && !vb_qp_inherited(target))

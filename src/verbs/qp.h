@@ -63,6 +63,7 @@ struct vb_queue {
 	uint32_t posted;
 	uint32_t done;	 /* finished, with or without a completion */
 	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
+	uint32_t last_completion; /* where in its CQ the newest is, if that is still there */
 	struct vb_tracked_queue *tracked; /* with --check */
 };
 
@@ -78,9 +79,12 @@ struct vb_qp {
 		struct ibv_qp_ex ex;
 	};
 	struct vb_device *device;
-	enum ibv_qp_state state; /* the truth; ibv.state is what the program last saw */
-	uint32_t pd;		 /* the protection domain's number */
-	uint32_t recv_pd;	 /* that of the receive buffers: an SRQ has its own */
+	struct vb_placement placement;
+	struct vb_counters *counters; /* its shard's */
+	uint64_t loop_bit;	      /* of its shard's loop */
+	enum ibv_qp_state state;      /* the truth; ibv.state is what the program last saw */
+	uint32_t pd;		      /* the protection domain's number */
+	uint32_t recv_pd;	      /* that of the receive buffers: an SRQ has its own */
 	struct vb_queue sq, rq;
 	struct vb_cq *send_cq, *recv_cq;
 	struct vb_srq *srq;
@@ -98,7 +102,8 @@ struct vb_qp {
 	struct vb_list groups;	     /* multicast attachments */
 	struct vb_list windows;	     /* type 2 windows bound through it */
 	struct vb_work overrun;	     /* fails it after it met a CQ that is in error */
-	struct vb_hash_node by_number;
+	struct vb_tie ties[3];	     /* to its send CQ, receive CQ and SRQ */
+	struct vb_hash_node by_number, in_shard;
 	struct vb_object object;
 	struct vb_qp_lab lab;
 };
@@ -114,7 +119,7 @@ static inline bool vb_qp_inherited(const struct vb_qp *qp)
 	return qp->generation != vb_fork_generation;
 }
 
-/* NULL for an unknown number. Inherited QPs are not found. */
+/* Under the control lock; it claims nothing. NULL for an unknown number or an inherited QP. */
 static inline struct vb_qp *vb_qp_find(const struct vb_device *device, uint32_t qpn)
 {
 	struct vb_hash_node *node = vb_hash_find(&device->qps, qpn);
@@ -122,7 +127,20 @@ static inline struct vb_qp *vb_qp_find(const struct vb_device *device, uint32_t 
 	return node ? vb_container_of(node, struct vb_qp, by_number) : NULL;
 }
 
-/* Visits the program's QPs, but no stand-in of a transport's own. NULL gives the first. */
+/* The same among one shard's QPs, under its lock. */
+static inline struct vb_qp *vb_shard_find_qp(const struct vb_shard *shard, uint32_t qpn)
+{
+	struct vb_hash_node *node = vb_hash_find(&shard->qps, qpn);
+
+	return node ? vb_container_of(node, struct vb_qp, in_shard) : NULL;
+}
+
+static inline struct vb_loop *vb_qp_loop(const struct vb_qp *qp)
+{
+	return vb_placement_loop(&qp->placement);
+}
+
+/* Visits the program's QPs, but no proxy of a transport's own. NULL gives the first. */
 static inline struct vb_qp *vb_qp_next(const struct vb_device *device, const struct vb_qp *qp)
 {
 	struct vb_hash_node *node = vb_hash_next(&device->qps, qp ? &qp->by_number : NULL);

@@ -70,12 +70,14 @@ static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_ex
 	entry->address = (uintptr_t)extent->address;
 	entry->pin = region->pin ? region->pin : &vb_unpinned;
 	entry->kind = VB_KEY_REGION;
+	vb_key_open(entry);
 }
 
 void vb_key_revoke(struct vb_device *device, struct vb_key *entry)
 {
 	bool was_shared = entry->kind >= VB_KEY_REGION && entry->access & VB_REMOTE_RIGHTS;
 
+	vb_key_close(entry);
 	entry->kind = VB_KEY_INVALID;
 	if (was_shared && device->transport->key_revoked)
 		device->transport->key_revoked(device, entry);

@@ -63,6 +63,8 @@ static void join_domain(struct vb_srq *srq, struct vb_device *device,
 	srq->cq = vb_cq_of(init->cq);
 	srq->xrcd->object.users++;
 	srq->cq->object.users++;
+	vb_placement_go_home(&srq->cq->placement);
+	srq->cq->placement.pins++;
 }
 
 static void leave_domain(struct vb_srq *srq, struct vb_device *device)
@@ -70,7 +72,7 @@ static void leave_domain(struct vb_srq *srq, struct vb_device *device)
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&device->qps, node));) {
 		struct vb_qp *qp = vb_container_of(node, struct vb_qp, by_number);
 
-		if (qp->srq != srq)
+		if (!qp->xrcd || qp->srq != srq)
 			continue;
 		if (qp->receiving)
 			vb_qp_enter(qp, IBV_QPS_ERR);
@@ -80,6 +82,7 @@ static void leave_domain(struct vb_srq *srq, struct vb_device *device)
 	vb_hash_remove(&device->xrc_srqs, &srq->by_number);
 	srq->xrcd->object.users--;
 	srq->cq->object.users--;
+	srq->cq->placement.pins--;
 }
 
 struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn)
@@ -119,6 +122,7 @@ int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 		.pd = init->pd,
 		.handle = vb_object_add(&created->object, context, &srq_type),
 	};
+	vb_placement_init(&created->placement, context->device);
 	created->pd = vb_pd_of(init->pd)->number;
 	vb_pd_of(init->pd)->object.users++;
 	if (type_of(init) == IBV_SRQT_XRC)
@@ -137,6 +141,7 @@ int vb_srq_destroy(struct vb_srq *srq)
 	if (srq->xrcd)
 		leave_domain(srq, device);
 	device->in_use.srqs--;
+	vb_placement_fini(&srq->placement);
 	vb_object_remove(&srq->object);
 	vb_queue_fini(&srq->queue);
 	vb_pd_of(srq->ibv.pd)->object.users--;
@@ -151,6 +156,7 @@ static int resize(struct vb_srq *srq, uint32_t capacity)
 
 	if (err)
 		return err;
+	vb_placement_claim(&srq->placement);
 	/* Only now, since allocating may have let another thread post. */
 	if (capacity < srq->queue.posted - srq->queue.done) {
 		vb_queue_fini(&resized);

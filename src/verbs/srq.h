@@ -22,6 +22,7 @@ struct vb_xrcd {
 
 struct vb_srq {
 	struct ibv_srq ibv;
+	struct vb_placement placement;
 	struct vb_queue queue;
 	uint32_t pd;
 	uint32_t max_sge;

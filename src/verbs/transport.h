@@ -27,7 +27,11 @@ static inline void vb_fence_cancel(struct vb_fence *fence)
 	vb_work_cancel(&fence->passed);
 }
 
-/* Callbacks marked "optional" may be NULL. None is called for an inherited QP. */
+/*
+ * Callbacks marked "optional" may be NULL. None is called for an inherited QP.
+ * Those for a QP have its shard's lock. Only qp_changed and the two for posting may lack the
+ * control lock.
+ */
 struct vb_transport {
 	size_t qp_size;		  /* of the struct that starts with a vb_qp; it arrives zeroed */
 	uint32_t qp_types;	  /* one bit for each enum ibv_qp_type */
@@ -60,6 +64,13 @@ struct vb_transport {
 	void (*qp_query)(struct vb_qp *qp, struct ibv_qp_attr *attr);
 	/* Optional. Fills in what it knows of a zeroed `peer`. */
 	void (*qp_peer)(struct vb_qp *qp, struct vb_qp_peer *peer);
+
+	/*
+	 * Both have the control lock, and those of both shards. The first is optional, and
+	 * may refuse a move, or answer -EINPROGRESS while it gets ready; going home is not asked.
+	 */
+	int (*qp_prepare_move)(struct vb_qp *qp, struct vb_shard *to);
+	void (*qp_moved)(struct vb_qp *qp, struct vb_shard *from);
 
 	/* qp->sq.posted has grown. Only in RTS and SQD. */
 	void (*send_posted)(struct vb_qp *qp);
@@ -114,7 +125,7 @@ static inline bool vb_send_is_local(const struct vb_send *send)
 	return send->opcode == IBV_WR_LOCAL_INV || send->opcode == IBV_WR_BIND_MW;
 }
 
-/* Carries out a local request; the transport calls it once, in order, and completes it. */
+/* Carries out a local request: once, in order, under the control lock. The caller completes it. */
 enum ibv_wc_status vb_send_run_local(struct vb_qp *qp, const struct vb_send *send);
 
 /* Receiving. */
@@ -197,7 +208,7 @@ struct vb_atomic {
 /* `iova` is a multiple of 8; memory behind it that is not so aligned is VB_DENIED_BOUNDS. */
 enum vb_denial vb_remote_atomic(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
 				const struct vb_atomic *atomic, uint64_t *original);
-/* A peer's send with invalidate. VB_DENIED_RIGHTS: the key is good but cannot be invalidated. */
+/* Under the control lock. VB_DENIED_RIGHTS: the key is good but cannot be invalidated. */
 enum vb_denial vb_remote_invalidate(struct vb_qp *qp, uint32_t rkey);
 
 #endif

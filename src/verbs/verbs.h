@@ -3,7 +3,8 @@
  * and registered memory (keys.h, memory.h), completion queues (cq.h), QPs with their states and
  * work queues (qp.h, srq.h), and asynchronous events. Each object embeds its public ibv_* struct.
  * A transport plugs in through transport.h, and a connection manager through connector.h.
- * Everything here expects the lock to be held and returns a negative errno.
+ * Posting and polling need their object's lock (shard.h), and all else the control lock. Errors are
+ * negative errno values.
  */
 #ifndef VB_VERBS_VERBS_H
 #define VB_VERBS_VERBS_H

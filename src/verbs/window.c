@@ -104,6 +104,7 @@ int vb_window_post_bind(struct vb_qp *qp, struct vb_window *window, const struct
 		return -EINVAL;
 	if (info->mr && vb_region_of(info->mr)->entry->pd != window->entry->pd)
 		return -EPERM;
+	vb_placement_claim(&qp->placement);
 	err = vb_qp_post_type_1_bind(qp, &wr);
 	if (!err)
 		window->ibv.rkey = wr.bind_mw.rkey;
@@ -156,6 +157,7 @@ static bool bind_window(struct vb_qp *qp, const struct vb_send *send)
 	entry->address = region->entry->address + (send->bind.iova - region->entry->iova);
 	entry->pin = region->entry->pin;
 	entry->kind = VB_KEY_WINDOW;
+	vb_key_open(entry);
 	return true;
 }
 

@@ -51,7 +51,7 @@ struct multicast_packet {
 };
 
 static const struct vb_message examples[] = {
-	EXAMPLE(CORE, VB_CORE_INTRODUCE, uint32_t, 1),
+	EXAMPLE(CORE, VB_CORE_INTRODUCE, struct vb_introduction, 1),
 	EXAMPLE(CORE, VB_CORE_WIRE_PORT, uint16_t, 1),
 	EXAMPLE(MULTICAST, VB_MULTICAST_JOIN, struct vb_group_id, .mlid = 0xc000),
 	EXAMPLE(MULTICAST, VB_MULTICAST_LEAVE, struct vb_group_id, .mlid = 0xc000),

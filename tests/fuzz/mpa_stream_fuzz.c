@@ -213,19 +213,19 @@ static void begin(uint8_t bits)
 					 .recv_cq = cq,
 					 .cap = { QUEUE_LEN, QUEUE_LEN, 1, 2 },
 					 .qp_type = IBV_QPT_RC };
-	struct vb_stream_terms terms = { bits & 1, bits & 2, bits & 4, bits & 8, 0, 3, 3 };
+	struct vb_stream_params params = { bits & 1, bits & 2, bits & 4, bits & 8, 0, 3, 3 };
 
-	terms.rtr = (uint8_t)((1 << (bits >> 4 & 3)) & (terms.initiator ? 6 : 7));
+	params.rtr = (uint8_t)((1 << (bits >> 4 & 3)) & (params.initiator ? 6 : 7));
 	region = calloc(1, REGION_LEN);
 	mr = ibv_reg_mr_iova(pd, region, REGION_LEN, 0, IBV_ACCESS_LOCAL_WRITE | VB_REMOTE_RIGHTS);
 	qp = ibv_create_qp(pd, &init);
 	key = mr->rkey;
-	listener = (struct vb_deframer){ heard, terms.crc, terms.send_markers };
-	speaker = (struct vb_framer){ spoken, terms.crc, terms.receive_markers };
+	listener = (struct vb_deframer){ heard, params.crc, params.send_markers };
+	speaker = (struct vb_framer){ spoken, params.crc, params.receive_markers };
 	piece_len = UINT16_MAX;
 	vb_lock();
 	stream = vb_stream_create();
-	vb_stream_start(stream, vb_qp_of(qp), &terms);
+	vb_stream_start(stream, vb_qp_of(qp), &params);
 	stream->out.mulpdu = bits & 64 ? VB_MPA_MAX_MULPDU : 1400;
 }
 

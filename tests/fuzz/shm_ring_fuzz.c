@@ -37,9 +37,10 @@ static void check_within(const struct vb_shm_half *half, const uint8_t *bytes, s
 		abort();
 }
 
-static void receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
 	check_within(shm->peer, packet->data, packet->len);
+	return true;
 }
 
 static void space(struct vb_link_sink *sink, struct vb_link *link)
@@ -139,7 +140,8 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static struct vb_link_sink sink = { receive, space, receipt };
-	static struct vb_shm_owner owner = { &sink, gone, note, grant, copied, true, true };
+	static struct vb_shm_owner owner = { &sink, .gone = gone, note, grant, .copied = copied,
+					     true,  true };
 	int memory = vb_shm_create_memory();
 	int sockets[2];
 

@@ -25,7 +25,7 @@ static struct vb_route route;
 static uint8_t region[64];
 
 /* A packet is its number, repeated. */
-static void receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
 	struct end *end = vb_container_of(sink, struct end, sink);
 
@@ -33,6 +33,7 @@ static void receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 	assert_memory_equal(packet->data, &end->received, 4);
 	assert_true(memcmp(packet->data, packet->data + 4, packet->len - 4) == 0);
 	end->received++;
+	return true;
 }
 
 static void space(struct vb_link_sink *sink, struct vb_link *link)
@@ -69,7 +70,8 @@ static void copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)
 static void open_end(struct end *end, int fd, int socket, unsigned int side)
 {
 	*end = (struct end){ .sink = { receive, space },
-			     .owner = { &end->sink, gone, note, grant, copied, true, true } };
+			     .owner = { &end->sink, .gone = gone, note, grant, .copied = copied,
+					true, true } };
 	assert_int_equal(vb_shm_open(&end->shm, fd, socket, side, &end->owner), 0);
 	end->link = vb_shm_link(end->shm);
 }

@@ -27,7 +27,7 @@ static size_t length_of(unsigned int number)
 	return number % 40 == 0 ? 4124 : number % 40 == 39 ? 16 : 4108;
 }
 
-static void receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 {
 	struct station *station = vb_container_of(sink, struct station, sink);
 	uint8_t expected[4124];
@@ -39,6 +39,7 @@ static void receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 	if (packet->path)
 		station->path = *packet->path;
 	vb_wake_all(&station->changed);
+	return true;
 }
 
 static void space(struct vb_link_sink *sink, struct vb_link *link)

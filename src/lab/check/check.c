@@ -60,7 +60,7 @@ static void polled(const struct vb_cq *cq, const struct vb_completion *completio
 {
 	struct vb_qp *qp = vb_qp_find(cq->object.context->device, completion->wc.qp_num);
 
-	if (qp && completion->reaped == &qp->sq.reaped)
+	if (qp && completion->queue == &qp->sq)
 		vb_buffers_return_sends(qp, completion->reap_to);
 }
 

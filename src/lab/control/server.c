@@ -99,23 +99,24 @@ static void put_regions(struct answer *answer, const struct vb_keys *keys, uint3
 
 static void describe_device(struct vb_device_status *status, struct vb_device *device)
 {
-	const struct vb_counters *counters = &device->counters;
-
 	if (!vb_device_is_iwarp(device)) {
 		if (device->users)
 			vb_adapter_catch_up(vb_adapter_of(device));
 		status->drops =
 			vb_container_of(device->connector, struct vb_cm, connector)->port->dropped;
 	}
+
+	const struct vb_counters counters = vb_device_counters(device);
+
 	snprintf(status->name, sizeof(status->name), "%s", device->ibv.name);
 	status->port_state = device->port.attr.state;
-	status->sent_packets = counters->sent_packets;
-	status->sent_bytes = counters->sent_bytes;
-	status->received_packets = counters->received_packets;
-	status->received_bytes = counters->received_bytes;
-	status->retries = counters->retransmissions;
-	status->rnr_naks = counters->rnr_naks;
-	status->drops += counters->dropped_packets + device->lab.dropped;
+	status->sent_packets = counters.sent_packets;
+	status->sent_bytes = counters.sent_bytes;
+	status->received_packets = counters.received_packets;
+	status->received_bytes = counters.received_bytes;
+	status->retries = counters.retransmissions;
+	status->rnr_naks = counters.rnr_naks;
+	status->drops += counters.dropped_packets + device->lab.dropped;
 }
 
 /* Its record is written again once its QPs and regions are counted. */

@@ -92,10 +92,12 @@ static uint64_t release_until(struct vb_qp *qp, bool receives, uint64_t until)
 		if (held->due > until)
 			return held->due;
 
-		struct vb_completion *completion = vb_cq_add(cq, held->solicited);
+		struct vb_completion *completion =
+			vb_cq_add(cq, held->completion.queue, held->solicited);
 
 		if (completion) {
 			held->completion.timestamp = vb_now();
+			held->completion.previous = completion->previous;
 			*completion = held->completion;
 		} else if (cq->overrun) {
 			vb_work_defer(&qp->overrun);

@@ -7,9 +7,9 @@
 /* Between runs it keeps only results of atomics, and a message that was left half sent. */
 #define IDLE_LIFE (120 * VB_SECOND)
 /* They count as QPs, and peers must not be able to use up the program's. */
-#define MAX_STAND_INS 4096
+#define MAX_PROXIES 4096
 
-struct stand_in {
+struct proxy {
 	struct vb_ib_qp qp;
 	struct vb_xrcd xrcd; /* names the domain, which is looked up again for each request */
 	uint32_t connection;
@@ -19,79 +19,81 @@ struct stand_in {
 	struct vb_timer idle;
 };
 
-static struct stand_in *stand_in_of(struct vb_qp *qp)
+static struct proxy *proxy_of(struct vb_qp *qp)
 {
-	return vb_container_of(qp, struct stand_in, qp.base);
+	return vb_container_of(qp, struct proxy, qp.base);
 }
 
-static void destroy(struct stand_in *stand_in)
+static void destroy(struct proxy *proxy)
 {
-	struct vb_qp *base = &stand_in->qp.base;
+	struct vb_qp *base = &proxy->qp.base;
 
 	if (!vb_qp_inherited(base))
 		vb_qp_enter(base, IBV_QPS_ERR);
-	vb_work_cancel(&stand_in->qp.work);
+	vb_work_cancel(&proxy->qp.work);
 	vb_work_cancel(&base->overrun);
-	vb_timer_cancel(&stand_in->idle);
-	vb_hash_remove(&base->device->qps, &base->by_number);
-	vb_ib_port_of(&stand_in->qp)->stand_ins--;
+	vb_timer_cancel(&proxy->idle);
+	vb_work_cancel(&proxy->qp.escalation);
+	vb_qp_delist(base);
+	vb_ib_port_of(&proxy->qp)->proxies--;
 	vb_free(base->shared_recv);
-	vb_free(stand_in);
+	vb_free(proxy);
 }
 
 static void idle_expired(struct vb_timer *timer)
 {
-	struct stand_in *stand_in = vb_container_of(timer, struct stand_in, idle);
+	struct proxy *proxy = vb_container_of(timer, struct proxy, idle);
 
-	if (!stand_in->used) {
-		destroy(stand_in);
+	if (!proxy->used) {
+		destroy(proxy);
 		return;
 	}
-	stand_in->used = false;
+	proxy->used = false;
 	vb_timer_after(timer, IDLE_LIFE);
 }
 
 /* It sits among the device's QPs, so as to hear of lost links and SRQs, under a key no QP has. */
-static struct stand_in *create(struct vb_ib_port *port, uint64_t key,
-			       const struct vb_xrc_context *context)
+static struct proxy *create(struct vb_ib_port *port, uint64_t key,
+			    const struct vb_xrc_context *context)
 {
 	struct vb_device *device = &port->device;
-	struct stand_in *stand_in = NULL;
+	struct proxy *proxy = NULL;
 	struct vb_recv *recv = vb_alloc(vb_recv_size(VB_MAX_SGE));
 
-	if (recv && port->stand_ins < MAX_STAND_INS)
-		stand_in = vb_alloc(sizeof(*stand_in));
-	if (!stand_in) {
+	if (recv && port->proxies < MAX_PROXIES)
+		proxy = vb_alloc(sizeof(*proxy));
+	if (!proxy) {
 		vb_free(recv);
 		return NULL;
 	}
 
-	struct vb_qp *base = &stand_in->qp.base;
+	struct vb_qp *base = &proxy->qp.base;
 
 	base->ibv.qp_type = IBV_QPT_XRC_RECV;
 	base->ibv.qp_num = context->target_qpn;
 	base->device = device;
 	base->state = IBV_QPS_RTR;
-	base->xrcd = &stand_in->xrcd;
+	base->xrcd = &proxy->xrcd;
 	base->generation = vb_fork_generation;
 	base->shared_recv = recv;
 	base->overrun.run = vb_qp_fail_after_overrun;
 	vb_list_init(&base->groups);
 	vb_list_init(&base->windows);
-	vb_hash_insert(&device->qps, &base->by_number, key);
-	port->stand_ins++;
-	vb_ib_qp_init(&stand_in->qp);
-	stand_in->qp.dest_qpn = context->requester_qpn & VB_PSN_MASK;
-	stand_in->qp.payload_size = context->payload_size;
+	vb_qp_choose_shard(base);
+	vb_qp_enlist(base, key);
+	port->proxies++;
+	vb_ib_qp_init(&proxy->qp);
+	proxy->qp.dest_qpn = context->requester_qpn & VB_PSN_MASK;
+	proxy->qp.payload_size = context->payload_size;
 	base->attr.path_mtu = IBV_MTU_256;
 	while (base->attr.path_mtu < IBV_MTU_4096 &&
 	       vb_mtu_bytes(base->attr.path_mtu) < context->payload_size)
 		base->attr.path_mtu++;
-	vb_ib_path_decode(&stand_in->qp.route.path, context->path);
-	stand_in->connection = context->connection;
-	stand_in->idle.expired = idle_expired;
-	vb_timer_after(&stand_in->idle, IDLE_LIFE);
-	return stand_in;
+	vb_ib_path_decode(&proxy->qp.route.path, context->path);
+	proxy->connection = context->connection;
+	proxy->idle.expired = idle_expired;
+	vb_timer_after(&proxy->idle, IDLE_LIFE);
+	return proxy;
 }
 
 static uint64_t key_of(uint32_t srqn, const struct vb_xrc_context *context)
@@ -99,8 +101,8 @@ static uint64_t key_of(uint32_t srqn, const struct vb_xrc_context *context)
 	return 1ULL << 63 | (uint64_t)srqn << 32 | context->target_qpn;
 }
 
-static struct stand_in *find_or_create(struct vb_ib_port *port, uint32_t srqn,
-				       const struct vb_xrc_context *context)
+static struct proxy *find_or_create(struct vb_ib_port *port, uint32_t srqn,
+				    const struct vb_xrc_context *context)
 {
 	const struct vb_device *device = &port->device;
 	uint64_t key = key_of(srqn, context);
@@ -112,8 +114,7 @@ static struct stand_in *find_or_create(struct vb_ib_port *port, uint32_t srqn,
 	struct vb_hash_node *node = vb_hash_find(&device->qps, key);
 
 	if (node) {
-		struct stand_in *known =
-			stand_in_of(vb_container_of(node, struct vb_qp, by_number));
+		struct proxy *known = proxy_of(vb_container_of(node, struct vb_qp, by_number));
 
 		if (known->connection == context->connection)
 			return known;
@@ -133,22 +134,22 @@ static struct vb_xrc_domain *find_domain(struct vb_device *device,
 	return NULL;
 }
 
-static void adopt(struct stand_in *stand_in, const struct vb_xrc_context *context)
+static void adopt(struct proxy *proxy, const struct vb_xrc_context *context)
 {
-	struct vb_qp *base = &stand_in->qp.base;
-	struct vb_responder *resp = &stand_in->qp.responder;
+	struct vb_qp *base = &proxy->qp.base;
+	struct vb_responder *resp = &proxy->qp.responder;
 
 	base->attr.pkey_index = context->pkey_index % VB_MAX_PKEYS;
 	base->attr.qp_access_flags = context->access;
 	base->attr.max_dest_rd_atomic = VB_MIN(context->max_dest_rd_atomic, VB_MAX_RD_ATOMIC);
 	base->attr.min_rnr_timer = context->min_rnr_timer;
-	stand_in->xrcd.domain = find_domain(base->device, context);
-	stand_in->relayed = context->relayed;
+	proxy->xrcd.domain = find_domain(base->device, context);
+	proxy->relayed = context->relayed;
 
-	stand_in->used = true;
-	if (stand_in->run == context->start.relayed)
+	proxy->used = true;
+	if (proxy->run == context->start.relayed)
 		return;
-	stand_in->run = context->start.relayed;
+	proxy->run = context->start.relayed;
 	resp->expected_psn = context->start.expected_psn & VB_PSN_MASK;
 	resp->msn = context->start.msn;
 	resp->nak_standing = context->start.nak_standing;
@@ -160,7 +161,7 @@ static void carry_out(struct vb_ib_qp *qp, const uint8_t *bytes, size_t len)
 
 	if (vb_inbound_parse(&packet, bytes, len) || !(packet.traits & VB_HAS_XRCETH) ||
 	    !vb_ib_receiving(qp) || vb_ib_route(qp))
-		qp->base.device->counters.dropped_packets++;
+		qp->base.counters->dropped_packets++;
 	else
 		vb_responder_receive(qp, &packet);
 }
@@ -175,25 +176,25 @@ void vb_xrc_take_relayed(struct vb_ib_port *port, uint32_t srqn, const uint8_t *
 	if (!context.payload_size)
 		return;
 
-	struct stand_in *stand_in = find_or_create(port, srqn, &context);
+	struct proxy *proxy = find_or_create(port, srqn, &context);
 
-	if (!stand_in || context.relayed < stand_in->relayed)
+	if (!proxy || context.relayed < proxy->relayed)
 		return;
 
 	/* A copy that comes after our report would find the sequence no longer ours. */
-	bool is_new = context.relayed != stand_in->relayed;
+	bool is_new = context.relayed != proxy->relayed;
 
-	adopt(stand_in, &context);
+	adopt(proxy, &context);
 	if (is_new && len > sizeof(context))
-		carry_out(&stand_in->qp, body + sizeof(context), len - sizeof(context));
-	vb_work_defer(&stand_in->qp.work);
+		carry_out(&proxy->qp, body + sizeof(context), len - sizeof(context));
+	vb_work_defer(&proxy->qp.work);
 }
 
 void vb_xrc_report(struct vb_ib_qp *qp)
 {
-	struct stand_in *stand_in = stand_in_of(&qp->base);
+	struct proxy *proxy = proxy_of(&qp->base);
 	const struct vb_responder *resp = &qp->responder;
-	struct vb_xrc_progress report = { stand_in->relayed, resp->expected_psn, resp->msn,
+	struct vb_xrc_progress report = { proxy->relayed, resp->expected_psn, resp->msn,
 					  resp->nak_standing, resp->refusal };
 	struct vb_link *link;
 	uint8_t *body;
@@ -209,10 +210,10 @@ void vb_xrc_report(struct vb_ib_qp *qp)
 	vb_xrc_message_end(link, sizeof(report));
 }
 
-void vb_xrc_free_stand_ins(struct vb_ib_port *port)
+void vb_xrc_free_proxies(struct vb_ib_port *port)
 {
 	struct vb_hash_node *node;
 
 	while ((node = vb_hash_next(&port->device.qps, NULL)))
-		destroy(stand_in_of(vb_container_of(node, struct vb_qp, by_number)));
+		destroy(proxy_of(vb_container_of(node, struct vb_qp, by_number)));
 }
