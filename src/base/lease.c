@@ -6,7 +6,10 @@
  * left waiting then, as when a program polls and then spins on memory, the next lease is put off
  * for longer each time, and such a program soon has the thread's full attention.
  */
+#include <sched.h>
+
 #include "base/loop_private.h"
+#include "base/sys.h"
 
 #define POLLS_TO_LEASE 64
 #define POLLS_TO_RENEW 2
@@ -18,8 +21,41 @@
 #define LAZY_GRACE (100 * VB_MICROSECOND)
 #define POLLS_PER_TICK_CHECK 128
 #define IDLE_POLLS_PER_BUSY 32 /* one that finds work may take long */
+#define RECENTLY (200 * VB_MILLISECOND)
 
 static void tick_expired(struct vb_timer *timer);
+
+/*
+ * Pollers that outnumber the cores take turns, and one that waits for its turn has not stopped
+ * polling. Their ticks are longer by this factor, or the ticks alone would fill the cores.
+ */
+static uint64_t pollers_per_core(void)
+{
+	uint64_t now = vb_now(), pollers = 0;
+	cpu_set_t cores = { 0 };
+
+	vb_for_each_loop(loop)
+		pollers += loop->lease.last_polled + RECENTLY > now;
+	if (pollers < 2 ||
+	    vb_sys(SYS_sched_getaffinity, vb_loops.starter, sizeof(cores), &cores) <= 0)
+		return 1;
+	return VB_MAX(pollers / (uint64_t)CPU_COUNT(&cores), 1);
+}
+
+static void lengthen_tick(struct vb_lease *lease)
+{
+	uint64_t longest = LONGEST_TICK * pollers_per_core();
+
+	lease->tick = VB_MIN(lease->tick * 2, longest);
+}
+
+static uint64_t note_polling(struct vb_lease *lease)
+{
+	uint64_t now = vb_now();
+
+	atomic_store_explicit(&lease->last_polled, now, memory_order_relaxed);
+	return now;
+}
 
 void vb_lease_start_ticking(struct vb_loop *loop)
 {
@@ -27,7 +63,7 @@ void vb_lease_start_ticking(struct vb_loop *loop)
 
 	if (vb_timer_armed(&lease->tick_timer) || vb_clock_is_virtual())
 		return;
-	lease->tick = FIRST_TICK;
+	lease->tick = FIRST_TICK * pollers_per_core();
 	vb_loop_timer_after(loop, &lease->tick_timer, tick_expired, lease->tick);
 }
 
@@ -36,7 +72,7 @@ static void take_lease(struct vb_loop *loop)
 	struct vb_lease *lease = &loop->lease;
 
 	lease->polls = 0;
-	if (!loop->thread.started || vb_now() < lease->not_before)
+	if (!loop->thread.started || note_polling(lease) < lease->not_before)
 		return;
 	lease->held = true;
 	lease->polls = POLLS_TO_RENEW; /* the first tick may be due at once */
@@ -62,14 +98,14 @@ static void renew_lease(struct vb_lease *lease)
 /* A tick takes some 30 us from a program that shares its core, so one that polls puts it off. */
 static void put_off_tick(struct vb_lease *lease)
 {
-	uint64_t now = vb_now();
+	uint64_t now = note_polling(lease);
 
 	lease->since_clock_read = 0;
 	if (!vb_timer_armed(&lease->tick_timer) ||
 	    now + lease->tick / 2 < lease->tick_timer.deadline)
 		return;
 	renew_lease(lease);
-	lease->tick = VB_MIN(lease->tick * 2, LONGEST_TICK);
+	lengthen_tick(lease);
 	vb_timer_postpone(&lease->tick_timer, now + lease->tick);
 }
 
@@ -114,7 +150,7 @@ static void tick_expired(struct vb_timer *timer)
 	if (lease->held)
 		review_lease(loop);
 	if (lease->held || batching) {
-		lease->tick = VB_MIN(lease->tick * 2, LONGEST_TICK);
+		lengthen_tick(lease);
 		vb_timer_after(timer, lease->tick);
 	}
 }

@@ -139,6 +139,7 @@ struct vb_loop {
 		uint32_t polls; /* since its last tick, or the last try for one */
 		uint32_t ticks, since_clock_read;
 		uint64_t tick, penalty, not_before;
+		_Atomic uint64_t last_polled; /* roughly; other loops read it */
 		uint64_t batches_at_tick;
 		struct vb_timer tick_timer, grace_timer;
 	} lease;
@@ -158,7 +159,8 @@ struct vb_loop {
 
 	/* Guarded by the control lock. */
 	alignas(VB_CACHE_LINE) struct vb_list claim;
-	uint32_t users;	   /* others count here what keeps it running */
+	uint32_t users;	   /* others count here what keeps it running, */
+	uint32_t queues;   /* and the CQs and SRQs that it serves */
 	atomic_bool owned; /* by one of the program's threads */
 };
 

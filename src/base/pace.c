@@ -1,5 +1,5 @@
 /* When a program that polls in vain gives up its core. */
-#include "base/loop.h"
+#include "base/lock.h"
 #include "base/sys.h"
 #include "base/timer.h"
 
@@ -9,6 +9,16 @@
 #define YIELD_TO_NOBODY (VB_MICROSECOND * 3 / 2)
 #define YIELD_TO_A_HOG (500 * VB_MICROSECOND)
 #define POLLS_PER_CLOCK_READ 16
+
+/* What the program waits for on one loop may follow from what it has left undone on another. */
+static void finish_lazy_work(void)
+{
+	if (!vb_thread.left_lazy || !vb_loop_trylock(vb_thread.left_lazy))
+		return;
+	vb_work_run(true);
+	vb_thread.left_lazy = NULL;
+	vb_unlock();
+}
 
 /*
  * A yield that comes back soon, but not at once, let another poller run: then our peer may well be
@@ -27,7 +37,10 @@ void vb_loop_pace(bool idle)
 	}
 	if (++idle_polls % POLLS_PER_CLOCK_READ)
 		return;
+	finish_lazy_work();
+
 	uint64_t now = vb_now();
+
 	if (idle_polls == POLLS_PER_CLOCK_READ)
 		idle_since = now;
 	if (now - idle_since < (crowded ? SPIN_IN_A_CROWD : SPIN_BEFORE_YIELD))

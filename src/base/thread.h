@@ -9,6 +9,7 @@ struct vb_thread {
 	struct vb_loop *volatile held;
 	struct vb_bias_slot *bias_slot; /* once a mutex has been biased to it */
 	struct vb_loop *shard;		/* the loop that its CQs move to, once it has one */
+	struct vb_loop *left_lazy;	/* where it last left lazy work, or NULL */
 	volatile bool has_postponed;	/* calls or signals, until it holds no lock */
 	/* While it is not 0, signals stay postponed although the lock is released in mid-call. */
 	volatile uint16_t uninterruptible;

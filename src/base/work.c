@@ -33,6 +33,7 @@ void vb_work_defer_lazily(struct vb_work *work)
 		return;
 	if (vb_list_empty(&loop->lazy)) {
 		loop->lazy_batches++;
+		vb_thread.left_lazy = loop;
 		if (!loop->thread.serving)
 			vb_lease_start_ticking(loop);
 	}

@@ -249,16 +249,15 @@ bool vb_mpa_pump(struct vb_mpa_conn *conn, uint32_t events)
 static void end_burst(struct vb_work *work)
 {
 	struct vb_mpa_conn *conn = vb_container_of(work, struct vb_mpa_conn, flush);
-	uint32_t burst = conn->burst;
+	uint32_t burst = conn->burst, limit = conn->eager_limit;
 
 	conn->burst = 0;
-	if (burst <= conn->eager_limit)
-		return;
 	if (work->late)
-		conn->eager_limit = VB_MIN(burst, MANY_POSTS);
-	else if (burst > 4 * FEW_POSTS)
-		conn->eager_limit = 1;
-	vb_mpa_push(conn);
+		conn->eager_limit = VB_MIN(VB_MAX(burst, limit), MANY_POSTS);
+	else if (burst > 4 * FEW_POSTS) /* by halves: it may have been late for a reason */
+		conn->eager_limit = (limit + 1) / 2;
+	if (burst > limit)
+		vb_mpa_push(conn);
 }
 
 /*

@@ -97,10 +97,18 @@ static void place(struct vb_placement *placement, struct vb_shard *shard)
 	atomic_store_explicit(&placement->loop, shard->loop, memory_order_relaxed);
 }
 
+static void leave_shard(struct vb_placement *queue)
+{
+	queue->shard->loop->queues--;
+	vb_list_remove(&queue->node);
+}
+
 static void place_queue(struct vb_placement *queue, struct vb_shard *shard)
 {
+	if (vb_list_linked(&queue->node))
+		leave_shard(queue);
 	place(queue, shard);
-	vb_list_remove(&queue->node);
+	shard->loop->queues++;
 	vb_list_append(&shard->queues, &queue->node);
 }
 
@@ -121,8 +129,8 @@ void vb_placement_init(struct vb_placement *placement, struct vb_device *device)
 void vb_placement_fini(struct vb_placement *placement)
 {
 	vb_placement_claim(placement);
+	leave_shard(placement);
 	place(placement, &placement->shard->device->home);
-	vb_list_remove(&placement->node);
 }
 
 static void add_to_group(struct vb_list *group, struct vb_placement *queue)
@@ -281,18 +289,39 @@ void vb_qp_delist(struct vb_qp *qp)
 	place_qp(qp, &qp->device->home);
 }
 
+/* If so, the threads that contend for the loop would all follow it to another. */
+static bool has_loop_to_itself(struct vb_placement *queue)
+{
+	struct vb_list group = VB_LIST_INIT(group);
+	uint32_t count = 0;
+
+	find_group(&group, queue);
+	while (vb_list_pop(&group))
+		count++;
+	return count == queue->shard->loop->queues;
+}
+
+static int move_to_own_shard(struct vb_placement *queue)
+{
+	struct vb_shard *shard;
+
+	vb_placement_claim(queue);
+	if (!vb_thread.shard && has_loop_to_itself(queue))
+		return 0;
+	shard = shard_for_thread(queue->shard->device);
+	return shard ? move(queue, shard) : -ENOMEM;
+}
+
 /* Threads that share what is tied together would take it from each other, ever more rarely. */
 static void move_to_poller(struct vb_work *work)
 {
 	struct vb_cq *cq = vb_container_of(work, struct vb_cq, affinity.move);
 	struct vb_affinity *affinity = &cq->affinity;
-	struct vb_device *device = cq->object.context->device;
 
 	if (affinity->poller != &vb_thread || vb_lab.verbs)
 		return;
 
-	struct vb_shard *shard = shard_for_thread(device);
-	int err = shard ? move(&cq->placement, shard) : -ENOMEM;
+	int err = move_to_own_shard(&cq->placement);
 
 	if (affinity->sample_interval < LONGEST_SAMPLE_INTERVAL)
 		affinity->sample_interval +=
@@ -316,7 +345,8 @@ void vb_affinity_sample(struct vb_affinity *affinity)
 	if (affinity->poller != &vb_thread || loop == vb_thread.shard) {
 		affinity->poller = &vb_thread;
 		affinity->handovers = loop->mutex.handovers;
-	} else if (loop->mutex.handovers - affinity->handovers >= HANDOVERS_OF_CONTENTION) {
+	} else if (vb_thread.shard ||
+		   loop->mutex.handovers - affinity->handovers >= HANDOVERS_OF_CONTENTION) {
 		vb_work_escalate(&affinity->move);
 	}
 }

@@ -132,7 +132,7 @@ static void the_key_check_names_the_first_thing_wrong(void **state)
 		READ = IBV_ACCESS_REMOTE_READ,
 		WRITE = IBV_ACCESS_REMOTE_WRITE
 	};
-	const struct vb_key window = { 0x1200, VB_KEY_WINDOW, 7, 9, READ, .iova = 100, 50 };
+	const struct vb_key window = { .key = 0x1200, VB_KEY_WINDOW, 7, 9, READ, .iova = 100, 50 };
 	const struct {
 		struct vb_access access;
 		enum vb_denial expected;

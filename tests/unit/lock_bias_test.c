@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/lock.h"
 #include "base/sys.h"
 #include "support/qp_end.h"
@@ -100,6 +101,7 @@ static void a_child_inherits_no_revoker(void **state)
 	pthread_t thread;
 	int status;
 
+	vb_fork_register();
 	assert_int_equal(pthread_create(&thread, NULL, lock_now_and_then, &stop), 0);
 	for (int round = 0; round < 50; round++) {
 		for (int i = 0; i < TURNS; i++) {

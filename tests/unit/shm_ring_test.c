@@ -128,7 +128,10 @@ static bool arm(struct end *end)
 
 static bool answer_bell(struct end *end)
 {
-	return end->shm->watch.ready(&end->shm->watch, EPOLLIN);
+	bool moved = end->shm->watch.ready(&end->shm->watch, EPOLLIN);
+
+	vb_work_run(false);
+	return moved;
 }
 
 static void packets_of_any_size_arrive_in_order(void **state)
