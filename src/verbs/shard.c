@@ -289,8 +289,8 @@ void vb_qp_delist(struct vb_qp *qp)
 	place_qp(qp, &qp->device->home);
 }
 
-/* If so, the threads that contend for the loop would all follow it to another. */
-static bool has_loop_to_itself(struct vb_placement *queue)
+/* If so, the threads that contend share these very queues, and would all follow them. */
+static bool is_all_there_is(struct vb_placement *queue)
 {
 	struct vb_list group = VB_LIST_INIT(group);
 	uint32_t count = 0;
@@ -298,7 +298,7 @@ static bool has_loop_to_itself(struct vb_placement *queue)
 	find_group(&group, queue);
 	while (vb_list_pop(&group))
 		count++;
-	return count == queue->shard->loop->queues;
+	return count == vb_control_loop.queues;
 }
 
 static int move_to_own_shard(struct vb_placement *queue)
@@ -306,7 +306,7 @@ static int move_to_own_shard(struct vb_placement *queue)
 	struct vb_shard *shard;
 
 	vb_placement_claim(queue);
-	if (!vb_thread.shard && has_loop_to_itself(queue))
+	if (!vb_loop_at(1) && is_all_there_is(queue))
 		return 0;
 	shard = shard_for_thread(queue->shard->device);
 	return shard ? move(queue, shard) : -ENOMEM;
