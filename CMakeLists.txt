@@ -19,6 +19,8 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 	-Wno-unused-parameter -Wno-missing-field-initializers
 	-ffunction-sections -fdata-sections -fno-semantic-interposition)
+# Packing neighbouring fields into vectors costs the data path more instructions than it saves.
+add_compile_options($<$<C_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(VERBATIM_WERROR)
 	add_compile_options(-Werror)

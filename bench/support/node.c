@@ -26,7 +26,8 @@ void node_open(struct node *node, size_t buffer_size)
 	MUST(node->pd = ibv_alloc_pd(context));
 	MUST(node->channel = ibv_create_comp_channel(context));
 	MUST(node->cq = ibv_create_cq(context, CQ_DEPTH, NULL, node->channel, 0));
-	MUST(node->mr = ibv_reg_mr(node->pd, buffer, buffer_size, IBV_ACCESS_LOCAL_WRITE));
+	MUST(node->mr = ibv_reg_mr(node->pd, buffer, buffer_size,
+				   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
 	ibv_free_device_list(devices);
 }
 
@@ -52,22 +53,44 @@ static void move(struct ibv_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state 
 	MUST((errno = ibv_modify_qp(qp, attr, IBV_QP_STATE | mask)) == 0);
 }
 
+static struct ibv_ah_attr address_of(const struct qp_name *peer)
+{
+	return (struct ibv_ah_attr){ .grh = { .dgid = peer->gid, .hop_limit = 1 },
+				     .is_global = 1,
+				     .dlid = peer->lid,
+				     .port_num = PORT };
+}
+
+struct ibv_ah *node_create_ah(const struct node *node, const struct qp_name *peer)
+{
+	struct ibv_ah_attr address = address_of(peer);
+	struct ibv_ah *ah = ibv_create_ah(node->pd, &address);
+
+	MUST(ah);
+	return ah;
+}
+
 void node_connect(struct ibv_qp *qp, const struct qp_name *peer)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
 		.path_mtu = IBV_MTU_4096,
 		.dest_qp_num = peer->number,
-		.ah_attr = { .grh = { .dgid = peer->gid, .hop_limit = 1 },
-			     .is_global = 1,
-			     .dlid = peer->lid,
-			     .port_num = PORT },
+		.ah_attr = address_of(peer),
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+		.qkey = NODE_QKEY,
 		.min_rnr_timer = 12,
 		.timeout = 18,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};
 
+	if (qp->qp_type == IBV_QPT_UD) {
+		move(qp, &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+		move(qp, &attr, IBV_QPS_RTR, 0);
+		move(qp, &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+		return;
+	}
 	move(qp, &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	move(qp, &attr, IBV_QPS_RTR,
 	     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

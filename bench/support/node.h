@@ -4,6 +4,10 @@
 
 #include <infiniband/verbs.h>
 
+enum {
+	NODE_QKEY = 0x1111
+};
+
 struct node {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
@@ -22,7 +26,9 @@ struct qp_name {
 
 void node_open(struct node *node, size_t buffer_size);
 struct ibv_qp *node_create_qp(const struct node *node, struct qp_name *name);
+/* Takes a UD QP to RTS too, whatever the peer. */
 void node_connect(struct ibv_qp *qp, const struct qp_name *peer);
+struct ibv_ah *node_create_ah(const struct node *node, const struct qp_name *peer);
 
 /* Both use the node's whole buffer. */
 void node_send(const struct node *node, struct ibv_qp *qp);

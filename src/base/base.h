@@ -13,10 +13,17 @@
 #include <stdint.h>
 
 #define VB_EXPORT __attribute__((visibility("default")))
+/* For a variable that the data path reads, which then needs no look at the offset table. */
+#define VB_HIDDEN __attribute__((visibility("hidden")))
 #define VB_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
 /* The default model for shared libraries may call into the loader, which signal handlers cannot. */
 #define VB_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* For the path of a small message, where a call costs as much as most callees do. */
+#define VB_INLINE static inline __attribute__((always_inline))
+/* For what leaves that path, so that it takes none of the caller's registers. */
+#define VB_OUT_OF_LINE __attribute__((noinline))
 
 #define VB_CACHE_LINE 64
 #define VB_COUNT(array) (sizeof(array) / sizeof((array)[0]))

@@ -20,7 +20,7 @@
 /* A program still posting when a tick finds lazy work polls well within this time. */
 #define LAZY_GRACE (100 * VB_MICROSECOND)
 #define POLLS_PER_TICK_CHECK 128
-#define IDLE_POLLS_PER_BUSY 32 /* one that finds work may take long */
+#define IDLE_POLLS_PER_BUSY 8 /* one that finds work may take long */
 #define RECENTLY (200 * VB_MILLISECOND)
 
 static void tick_expired(struct vb_timer *timer);
@@ -67,7 +67,7 @@ void vb_lease_start_ticking(struct vb_loop *loop)
 	vb_loop_timer_after(loop, &lease->tick_timer, tick_expired, lease->tick);
 }
 
-static void take_lease(struct vb_loop *loop)
+VB_OUT_OF_LINE static void take_lease(struct vb_loop *loop)
 {
 	struct vb_lease *lease = &loop->lease;
 
@@ -96,7 +96,7 @@ static void renew_lease(struct vb_lease *lease)
 }
 
 /* A tick takes some 30 us from a program that shares its core, so one that polls puts it off. */
-static void put_off_tick(struct vb_lease *lease)
+VB_OUT_OF_LINE static void put_off_tick(struct vb_lease *lease)
 {
 	uint64_t now = note_polling(lease);
 
@@ -155,14 +155,13 @@ static void tick_expired(struct vb_timer *timer)
 	}
 }
 
-bool vb_loop_progress(void)
+bool vb_loop_progress(struct vb_loop *loop)
 {
-	struct vb_loop *loop = vb_thread.held;
 	struct vb_lease *lease = &loop->lease;
-	bool moved = !vb_list_empty(&loop->lazy);
+	bool moved = false;
 
-	if (moved)
-		vb_work_run(true);
+	while (vb_work_run_first(&loop->lazy))
+		moved = true;
 	moved |= vb_sources_poll(loop);
 	if (vb_unlikely(!loop->thread.started))
 		moved |= vb_watches_serve_all(&loop->watches);
@@ -170,11 +169,14 @@ bool vb_loop_progress(void)
 		moved |= vb_watches_poll_data(&loop->watches);
 	if (loop->unsettled)
 		vb_work_run(false);
-	if (++lease->polls >= POLLS_TO_LEASE && !lease->held)
-		take_lease(loop);
-	lease->since_clock_read += moved ? IDLE_POLLS_PER_BUSY : 1;
-	if (lease->held && lease->since_clock_read >= POLLS_PER_TICK_CHECK)
+	lease->polls++;
+	if (vb_unlikely(!lease->held)) {
+		if (lease->polls >= POLLS_TO_LEASE)
+			take_lease(loop);
+	} else if ((lease->since_clock_read += moved ? IDLE_POLLS_PER_BUSY : 1) >=
+		   POLLS_PER_TICK_CHECK) {
 		put_off_tick(lease);
+	}
 	return moved;
 }
 

@@ -5,26 +5,52 @@
 #include <time.h>
 
 #include "base/loop_private.h"
+#include "base/sanitizers.h"
 #include "base/signals.h"
 #include "base/sys.h"
 
 #define EXIT_PATIENCE (100 * VB_MILLISECOND)
 
+static void tell_tsan(void (*note)(void *address))
+{
+	if (vb_program_has_tsan())
+		note(&vb_control_loop);
+}
+
+static void note_released(void)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	vb_thread.held = NULL;
+	if (vb_thread.has_postponed)
+		vb_run_postponed();
+}
+
+static void note_taken(struct vb_loop *loop)
+{
+	loop->without_bias = true;
+	tell_tsan(vb_tsan_acquire);
+}
+
 void vb_lock_without_bias(struct vb_loop *loop)
 {
+	vb_bias_turn_back();
 	if (vb_unlikely(!vb_loops.used) && !vb_thread.is_forking) {
 		vb_signals_wrap();
 		vb_loops.used = true;
 	}
 	vb_mutex_lock(&loop->mutex);
+	note_taken(loop);
 }
 
 bool vb_trylock_without_bias(struct vb_loop *loop)
 {
-	if (vb_mutex_trylock(&loop->mutex))
-		return true;
-	vb_note_released();
-	return false;
+	vb_bias_turn_back();
+	if (!vb_mutex_trylock(&loop->mutex)) {
+		note_released();
+		return false;
+	}
+	note_taken(loop);
+	return true;
 }
 
 void vb_lock(void)
@@ -95,31 +121,46 @@ static void release_claims(void)
 /* Returns whether it has left work for the control lock. */
 static bool release(struct vb_loop *loop)
 {
-	struct vb_bias_slot *slot = vb_thread.bias_slot;
-	bool escalates;
+	bool escalates, without_bias = loop->without_bias;
 
 	if (loop->unsettled)
 		vb_work_run(false);
-	loop->unsettled = false;
+	loop->unsettled = loop->without_bias = false;
 	escalates = !vb_list_empty(&loop->escalated);
-	vb_tell_tsan(vb_tsan_release);
+	tell_tsan(vb_tsan_release);
 	if (loop == &vb_control_loop)
 		release_claims();
-	if (slot && atomic_load_explicit(&slot->inside, memory_order_relaxed))
-		vb_bias_leave(&loop->mutex, slot);
-	else
+	if (without_bias)
 		vb_mutex_unlock(&loop->mutex);
+	else if (!vb_bias_leave(&loop->mutex, vb_thread.bias_slot))
+		vb_bias_wake_revoker(vb_thread.bias_slot);
 	return escalates;
 }
 
-void vb_unlock_in_full(struct vb_loop *loop)
+int vb_unlock_in_full(int result)
 {
+	struct vb_loop *loop = vb_thread.held;
+
 	if (release(loop)) {
 		vb_lock();
 		vb_claim(loop);
 		release(&vb_control_loop);
 	}
-	vb_note_released();
+	note_released();
+	return result;
+}
+
+int vb_unlock_after_revocation(int result)
+{
+	vb_bias_wake_revoker(vb_thread.bias_slot);
+	note_released();
+	return result;
+}
+
+int vb_unlock_with_postponed(int result)
+{
+	vb_run_postponed();
+	return result;
 }
 
 void vb_unlock_in_call(void)

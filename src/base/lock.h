@@ -21,65 +21,52 @@ static inline bool vb_in_control(void)
 	return vb_thread.held == &vb_control_loop;
 }
 
-/*
- * Present in a program built with ThreadSanitizer, which sees our copies but not our atomics, and
- * would otherwise report each one that our threads make as a race.
- */
-void vb_tsan_acquire(void *address) __asm__("__tsan_acquire") __attribute__((weak));
-void vb_tsan_release(void *address) __asm__("__tsan_release") __attribute__((weak));
-
-static inline void vb_tell_tsan(void (*note)(void *address))
-{
-#ifndef __SANITIZE_THREAD__
-	if (vb_unlikely(note))
-		note(&vb_control_loop);
-#endif
-}
-
+/* Each takes the lock when vb_bias_enter has not. */
 void vb_lock_without_bias(struct vb_loop *loop);
 bool vb_trylock_without_bias(struct vb_loop *loop);
-void vb_unlock_in_full(struct vb_loop *loop);
+
+/* Follow it with one of the two above if it fails. */
+VB_INLINE bool vb_lock_by_bias(struct vb_loop *loop)
+{
+	vb_thread.held = loop;
+	return vb_likely(vb_bias_enter(&loop->mutex));
+}
 
 static inline void vb_loop_lock(struct vb_loop *loop)
 {
-	vb_thread.held = loop;
-	if (vb_unlikely(!vb_bias_enter(&loop->mutex)))
+	if (!vb_lock_by_bias(loop))
 		vb_lock_without_bias(loop);
-	vb_tell_tsan(vb_tsan_acquire);
 }
 
 /* Fails also while another thread waits, so that a polling loop cannot starve it. */
 static inline bool vb_loop_trylock(struct vb_loop *loop)
 {
-	vb_thread.held = loop;
-	if (vb_unlikely(!vb_bias_enter(&loop->mutex)) && !vb_trylock_without_bias(loop))
-		return false;
-	vb_tell_tsan(vb_tsan_acquire);
-	return true;
+	return vb_lock_by_bias(loop) || vb_trylock_without_bias(loop);
 }
 
-static inline void vb_note_released(void)
+/* These three take up vb_unlock_with where it leaves off. */
+int vb_unlock_in_full(int result);
+int vb_unlock_after_revocation(int result);
+int vb_unlock_with_postponed(int result);
+
+/* As vb_unlock, and returns `result`, which so needs no register that survives a call. */
+VB_INLINE int vb_unlock_with(int result)
 {
+	struct vb_loop *loop = vb_thread.held;
+
+	if (vb_unlikely(loop->unsettled || loop->without_bias))
+		return vb_unlock_in_full(result);
+	if (vb_unlikely(!vb_bias_leave(&loop->mutex, vb_thread.bias_slot)))
+		return vb_unlock_after_revocation(result);
 	atomic_signal_fence(memory_order_seq_cst);
 	vb_thread.held = NULL;
-	if (vb_unlikely(vb_thread.has_postponed))
-		vb_run_postponed();
+	return vb_unlikely(vb_thread.has_postponed) ? vb_unlock_with_postponed(result) : result;
 }
 
 /* Releases whichever lock is held, and the claims. Deferred work runs first. */
 static inline void vb_unlock(void)
 {
-	struct vb_loop *loop = vb_thread.held;
-	struct vb_bias_slot *slot = vb_thread.bias_slot;
-
-	if (vb_unlikely(loop->unsettled || !slot ||
-			!atomic_load_explicit(&slot->inside, memory_order_relaxed))) {
-		vb_unlock_in_full(loop);
-		return;
-	}
-	vb_tell_tsan(vb_tsan_release);
-	vb_bias_leave(&loop->mutex, slot);
-	vb_note_released();
+	vb_unlock_with(0);
 }
 
 /*

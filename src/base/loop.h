@@ -64,9 +64,16 @@ struct vb_source {
 };
 
 void vb_source_add(struct vb_source *source);
-/* Call when it has found work, and when its peer has woken the watch. */
-void vb_source_wake(struct vb_source *source);
 void vb_source_remove(struct vb_source *source);
+void vb_source_unpark(struct vb_source *source);
+
+/* Call when it has found work, and when its peer has woken the watch. */
+static inline void vb_source_wake(struct vb_source *source)
+{
+	source->was_busy = true;
+	if (vb_unlikely(source->parked))
+		vb_source_unpark(source);
+}
 
 /* A call to make later. Set `run` and zero the rest. Queueing it twice runs it once. */
 struct vb_work {
@@ -77,8 +84,15 @@ struct vb_work {
 	bool late; /* in `run`: lazy work that the program never came back for */
 };
 
+void vb_work_queue(struct vb_work *work);
+
 /* Runs once the current callback or call has unwound, before the lock is released. */
-void vb_work_defer(struct vb_work *work);
+static inline void vb_work_defer(struct vb_work *work)
+{
+	if (!vb_list_linked(&work->node) || work->lazy)
+		vb_work_queue(work);
+}
+
 /*
  * Runs at the program's next vb_loop_progress or hand-over, or before the thread next sleeps, and
  * within about a millisecond at the latest. For batching sends and delaying acknowledgements.
@@ -105,6 +119,7 @@ void vb_work_finish(void);
 struct vb_loop {
 	alignas(VB_CACHE_LINE) struct vb_mutex mutex;
 	bool unsettled;	       /* releasing the lock has work to run, or claims to give up */
+	bool without_bias;     /* how the holder came in */
 	atomic_bool accessing; /* memory/pin.h's */
 	uint64_t bit;	       /* for others' masks; shards may share one, but not the first */
 	uint32_t index;	       /* for others' tables; 0 in the control loop */
@@ -115,6 +130,7 @@ struct vb_loop {
 	struct vb_sources {
 		struct vb_list active, parked;
 		struct vb_list *cursor; /* the next to visit, since a callback may remove it */
+		struct vb_source *only; /* set if it is active, and there is no other */
 		uint32_t active_count;
 		struct vb_timer sweep;
 	} sources;
@@ -179,7 +195,8 @@ struct vb_loop *vb_loop_at(uint32_t index);
 	for (struct vb_loop *loop = &vb_control_loop; loop; loop = vb_loop_at(loop->index + 1))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* The caller's own loop, claimed. NULL until its thread runs, or if the process cannot spare one. */
+/* The caller's own loop, claimed. NULL until its thread runs, or if the process cannot spare one.
+ */
 struct vb_loop *vb_loop_for_thread(void);
 
 /*
@@ -205,13 +222,26 @@ int vb_loop_run(void);
 void vb_loop_quit(void);
 
 /* For a program that polls: one round on the loop that is held. Returns whether anything moved. */
-bool vb_loop_progress(void);
+bool vb_loop_progress(struct vb_loop *loop);
 /*
  * The program is about to sleep: the thread of the loop that is held takes over now, instead of at
  * its next tick. Under the control lock, so does that of the caller's own loop.
  */
 void vb_loop_hand_over(void);
-/* Call after each poll, without a lock: a long run of idle ones yields the core. */
-void vb_loop_pace(bool idle);
+
+#define VB_POLLS_PER_PAUSE 16
+void vb_loop_pause(void);
+
+/* Call before each poll, without a lock: a long run of idle ones yields the core. */
+static inline void vb_loop_pace(void)
+{
+	if (vb_unlikely(++vb_thread.idle_polls % VB_POLLS_PER_PAUSE == 0))
+		vb_loop_pause();
+}
+
+static inline void vb_loop_note_busy_poll(void)
+{
+	vb_thread.idle_polls = 0;
+}
 
 #endif

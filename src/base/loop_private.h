@@ -42,7 +42,15 @@ void vb_lease_forget(struct vb_loop *loop);
 void vb_loop_disown(void);
 
 /* source.c */
-bool vb_sources_poll(struct vb_loop *loop);
+bool vb_sources_poll_all(struct vb_loop *loop);
+
+VB_INLINE bool vb_sources_poll(struct vb_loop *loop)
+{
+	struct vb_source *only = loop->sources.only;
+
+	return only ? only->poll(only) : vb_sources_poll_all(loop);
+}
+
 /* Returns false if one has work already. */
 bool vb_sources_arm(struct vb_loop *loop);
 void vb_sources_disarm(struct vb_loop *loop);
@@ -83,5 +91,18 @@ bool vb_watches_poll_data(struct vb_watches *watches);
 
 /* work.c */
 void vb_work_forget(struct vb_loop *loop);
+
+/* False if the queue is empty. */
+VB_INLINE bool vb_work_run_first(struct vb_list *queue)
+{
+	struct vb_list *node = vb_list_pop(queue);
+	struct vb_work *work;
+
+	if (!node)
+		return false;
+	work = vb_container_of(node, struct vb_work, node);
+	work->run(work);
+	return true;
+}
 
 #endif

@@ -5,6 +5,7 @@
 #include <linux/membarrier.h>
 #include <sys/single_threaded.h>
 
+#include "base/sanitizers.h"
 #include "base/sys.h"
 
 enum {
@@ -47,6 +48,15 @@ void vb_bias_wake_revoker(struct vb_bias_slot *slot)
 	vb_sys(SYS_futex, &slot->inside, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+void vb_bias_fence(void)
+{
+	if (vb_sys(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0)
+		return;
+	/* A seccomp filter has been installed since. No processor holds a store this long. */
+	bias.barrier = UNUSABLE;
+	vb_nap(STORES_DRAIN_NS);
+}
+
 static void revoke_bias(struct vb_mutex *mutex)
 {
 	struct vb_bias_slot *owner = atomic_load_explicit(&mutex->owner, memory_order_relaxed);
@@ -55,11 +65,7 @@ static void revoke_bias(struct vb_mutex *mutex)
 		return;
 	mutex->leaving = owner;
 	atomic_store(&mutex->owner, &vb_bias_nobody);
-	if (vb_sys(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0)
-		return;
-	/* A seccomp filter has been installed since. No processor holds a store this long. */
-	bias.barrier = UNUSABLE;
-	vb_nap(STORES_DRAIN_NS);
+	vb_bias_fence();
 }
 
 static bool owner_has_left(struct vb_mutex *mutex, bool wait)
@@ -118,7 +124,7 @@ static void count_turn(struct vb_mutex *mutex)
 	if (++mutex->turns < TURNS_TO_EARN)
 		return;
 	mutex->turns = 0;
-	if (can_revoke() && own_slot())
+	if (!vb_program_has_tsan() && can_revoke() && own_slot())
 		atomic_store_explicit(&mutex->owner, vb_thread.bias_slot, memory_order_relaxed);
 }
 

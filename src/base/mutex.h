@@ -2,7 +2,7 @@
  * A futex lock that becomes biased to a thread which takes it many times in a row. That thread
  * comes and goes with plain stores, where a locked instruction would wait for every store to shared
  * memory before it. Any other thread takes the futex and then revokes the bias, paying with
- * membarrier for the fence that the owner left out. Only lock.h uses this.
+ * membarrier for the fence that the owner left out. Only lock.h and batch_lock.h use this.
  */
 #ifndef VB_BASE_MUTEX_H
 #define VB_BASE_MUTEX_H
@@ -38,6 +38,8 @@ extern struct vb_bias_slot vb_bias_nobody;
 	}
 
 void vb_bias_wake_revoker(struct vb_bias_slot *slot);
+/* A fence in every thread. */
+void vb_bias_fence(void);
 
 static inline bool vb_mutex_is_biased_to(const struct vb_mutex *mutex,
 					 const struct vb_bias_slot *slot)
@@ -45,16 +47,16 @@ static inline bool vb_mutex_is_biased_to(const struct vb_mutex *mutex,
 	return atomic_load_explicit(&mutex->owner, memory_order_relaxed) == slot;
 }
 
-static inline void vb_bias_leave(struct vb_mutex *mutex, struct vb_bias_slot *slot)
+/* If false, the bias has been revoked, and the revoker needs waking. */
+VB_INLINE bool vb_bias_leave(struct vb_mutex *mutex, struct vb_bias_slot *slot)
 {
 	atomic_store_explicit(&slot->inside, 0, memory_order_release);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (vb_unlikely(!vb_mutex_is_biased_to(mutex, slot)))
-		vb_bias_wake_revoker(slot);
+	return vb_mutex_is_biased_to(mutex, slot);
 }
 
-/* A thread is inside at most one mutex by its bias. */
-static inline bool vb_bias_enter(struct vb_mutex *mutex)
+/* A thread is inside at most one mutex by its bias. If false, call vb_bias_turn_back. */
+VB_INLINE bool vb_bias_enter(struct vb_mutex *mutex)
 {
 	struct vb_bias_slot *slot = vb_thread.bias_slot;
 
@@ -62,10 +64,17 @@ static inline bool vb_bias_enter(struct vb_mutex *mutex)
 		return false;
 	atomic_store_explicit(&slot->inside, mutex->id, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst); /* a revoker's membarrier makes it a real one */
-	if (vb_likely(vb_mutex_is_biased_to(mutex, slot)))
-		return true;
-	vb_bias_leave(mutex, slot);
-	return false;
+	return vb_mutex_is_biased_to(mutex, slot);
+}
+
+static inline void vb_bias_turn_back(void)
+{
+	struct vb_bias_slot *slot = vb_thread.bias_slot;
+
+	if (slot && atomic_load_explicit(&slot->inside, memory_order_relaxed)) {
+		atomic_store_explicit(&slot->inside, 0, memory_order_release);
+		vb_bias_wake_revoker(slot);
+	}
 }
 
 /* These two count towards a bias. Trying fails while another thread waits, or it would starve. */

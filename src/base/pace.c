@@ -8,7 +8,6 @@
 #define SPIN_IN_A_CROWD (VB_MICROSECOND / 2)
 #define YIELD_TO_NOBODY (VB_MICROSECOND * 3 / 2)
 #define YIELD_TO_A_HOG (500 * VB_MICROSECOND)
-#define POLLS_PER_CLOCK_READ 16
 
 /* What the program waits for on one loop may follow from what it has left undone on another. */
 static void finish_lazy_work(void)
@@ -25,27 +24,20 @@ static void finish_lazy_work(void)
  * among those waiting for a core, and spinning only delays it. One that takes a whole time slice
  * fed a process that computes, and is worth putting off.
  */
-void vb_loop_pace(bool idle)
+void vb_loop_pause(void)
 {
-	static VB_THREAD_LOCAL uint32_t idle_polls;
 	static VB_THREAD_LOCAL uint64_t idle_since;
 	static VB_THREAD_LOCAL bool crowded;
 
-	if (!idle) {
-		idle_polls = 0;
-		return;
-	}
-	if (++idle_polls % POLLS_PER_CLOCK_READ)
-		return;
 	finish_lazy_work();
 
 	uint64_t now = vb_now();
 
-	if (idle_polls == POLLS_PER_CLOCK_READ)
+	if (vb_thread.idle_polls == VB_POLLS_PER_PAUSE)
 		idle_since = now;
 	if (now - idle_since < (crowded ? SPIN_IN_A_CROWD : SPIN_BEFORE_YIELD))
 		return;
-	idle_polls = 0;
+	vb_thread.idle_polls = 0;
 	vb_sys(SYS_sched_yield);
 	uint64_t away = vb_now() - now;
 	crowded = away > YIELD_TO_NOBODY && away < YIELD_TO_A_HOG;

@@ -19,6 +19,13 @@ static void plan_sweep(struct vb_loop *loop)
 		vb_loop_timer_after(loop, &sources->sweep, sweep, SWEEP_INTERVAL);
 }
 
+static void note_change(struct vb_sources *sources)
+{
+	sources->only = sources->active_count == 1 && vb_list_empty(&sources->parked)
+				? vb_list_first(&sources->active, struct vb_source, node)
+				: NULL;
+}
+
 void vb_source_add(struct vb_source *source)
 {
 	struct vb_loop *loop = vb_loop_or_control(source->loop);
@@ -29,6 +36,7 @@ void vb_source_add(struct vb_source *source)
 	source->was_busy = true;
 	vb_list_append(&loop->sources.active, &source->node);
 	loop->sources.active_count++;
+	note_change(&loop->sources);
 	plan_sweep(loop);
 	if (loop->lease.held)
 		source->disarm(source);
@@ -46,12 +54,12 @@ void vb_source_remove(struct vb_source *source)
 		sources->cursor = source->node.next;
 	sources->active_count -= !source->parked;
 	vb_list_remove(&source->node);
+	note_change(sources);
 }
 
-void vb_source_wake(struct vb_source *source)
+void vb_source_unpark(struct vb_source *source)
 {
-	source->was_busy = true;
-	if (!source->parked || !vb_list_linked(&source->node))
+	if (!vb_list_linked(&source->node))
 		return;
 	vb_source_remove(source);
 	vb_source_add(source);
@@ -79,6 +87,7 @@ static void park(struct vb_loop *loop, struct vb_source *source)
 		vb_source_remove(source);
 		source->parked = true;
 		vb_list_append(&loop->sources.parked, &source->node);
+		note_change(&loop->sources);
 	} else if (loop->lease.held) {
 		source->disarm(source);
 	}
@@ -105,7 +114,7 @@ static bool poll_one_parked(struct vb_sources *sources)
 	return source->poll(source);
 }
 
-bool vb_sources_poll(struct vb_loop *loop)
+bool vb_sources_poll_all(struct vb_loop *loop)
 {
 	struct vb_sources *sources = &loop->sources;
 	bool moved = false;
@@ -135,4 +144,5 @@ void vb_sources_forget(struct vb_loop *loop)
 	while (vb_list_pop(&loop->sources.active) || vb_list_pop(&loop->sources.parked))
 		continue;
 	loop->sources.active_count = 0;
+	note_change(&loop->sources);
 }

@@ -10,6 +10,8 @@ struct vb_thread {
 	struct vb_bias_slot *bias_slot; /* once a mutex has been biased to it */
 	struct vb_loop *shard;		/* the loop that its CQs move to, once it has one */
 	struct vb_loop *left_lazy;	/* where it last left lazy work, or NULL */
+	uint32_t idle_polls;		/* in a row */
+	uint32_t short_copy_limit;	/* memory/nofault.h's */
 	volatile bool has_postponed;	/* calls or signals, until it holds no lock */
 	/* While it is not 0, signals stay postponed although the lock is released in mid-call. */
 	volatile uint16_t uninterruptible;

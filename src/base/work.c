@@ -7,12 +7,10 @@ static void defer(struct vb_loop *loop, struct vb_list *queue, struct vb_work *w
 	loop->unsettled = true;
 }
 
-void vb_work_defer(struct vb_work *work)
+void vb_work_queue(struct vb_work *work)
 {
 	struct vb_loop *loop = vb_loop_or_control(work->loop);
 
-	if (vb_list_linked(&work->node) && !work->lazy)
-		return;
 	vb_list_remove(&work->node);
 	defer(loop, &loop->deferred, work);
 }
@@ -34,7 +32,7 @@ void vb_work_defer_lazily(struct vb_work *work)
 	if (vb_list_empty(&loop->lazy)) {
 		loop->lazy_batches++;
 		vb_thread.left_lazy = loop;
-		if (!loop->thread.serving)
+		if (!vb_timer_armed(&loop->lease.tick_timer) && !loop->thread.serving)
 			vb_lease_start_ticking(loop);
 	}
 	work->lazy = true;
@@ -52,22 +50,13 @@ void vb_work_move(struct vb_work *work, struct vb_loop *to)
 		vb_work_defer(work);
 }
 
-static struct vb_list *take_from(struct vb_loop *loop, bool lazy_too)
+static bool run_claimed(bool lazy_too)
 {
-	struct vb_list *node = vb_list_pop(&loop->deferred);
-
-	return !node && lazy_too ? vb_list_pop(&loop->lazy) : node;
-}
-
-static struct vb_list *take_from_claimed(bool lazy_too)
-{
-	vb_list_for_each(loop, &vb_loops.claimed, struct vb_loop, claim) {
-		struct vb_list *node = take_from(loop, lazy_too);
-
-		if (node)
-			return node;
-	}
-	return NULL;
+	vb_list_for_each(loop, &vb_loops.claimed, struct vb_loop, claim)
+		if (vb_work_run_first(&loop->deferred) ||
+		    (lazy_too && vb_work_run_first(&loop->lazy)))
+			return true;
+	return false;
 }
 
 void vb_work_run(bool lazy_too)
@@ -75,12 +64,9 @@ void vb_work_run(bool lazy_too)
 	struct vb_loop *loop = vb_thread.held;
 	bool in_control = vb_in_control();
 
-	for (struct vb_list *node; (node = take_from(loop, lazy_too)) ||
-				   (in_control && (node = take_from_claimed(lazy_too)));) {
-		struct vb_work *work = vb_container_of(node, struct vb_work, node);
-
-		work->run(work);
-	}
+	while (vb_work_run_first(&loop->deferred) || (lazy_too && vb_work_run_first(&loop->lazy)) ||
+	       (in_control && run_claimed(lazy_too)))
+		continue;
 	loop->unsettled = !vb_list_empty(in_control ? &vb_loops.claimed : &loop->escalated);
 }
 
@@ -96,6 +82,6 @@ __attribute__((destructor)) void vb_work_finish(void)
 
 void vb_work_forget(struct vb_loop *loop)
 {
-	while (take_from(loop, true))
+	while (vb_list_pop(&loop->deferred) || vb_list_pop(&loop->lazy))
 		continue;
 }

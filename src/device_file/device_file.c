@@ -204,7 +204,7 @@ static void poll_briefly(int fd)
 
 		vb_sys(SYS_sched_yield);
 		vb_lock();
-		vb_loop_progress();
+		vb_loop_progress(vb_thread.held);
 		notifier = vb_fd_notifier(fd);
 		waiting = notifier && !vb_notifier_is_set(notifier);
 		vb_unlock();

@@ -66,10 +66,8 @@ static void set_timer(struct vb_ib_qp *qp)
 		vb_timer_after(&req->timer, req->timer_interval);
 }
 
-void vb_completer_watch(struct vb_ib_qp *qp)
+void vb_completer_start_timer(struct vb_ib_qp *qp)
 {
-	if (vb_timer_armed(&qp->requester.timer))
-		return;
 	qp->requester.silence = 0;
 	set_timer(qp);
 }
@@ -152,6 +150,7 @@ static void count_silence(struct vb_ib_qp *qp)
 	struct vb_requester *req = &qp->requester;
 	bool stalled = peer_stalled(qp);
 
+	qp->unhindered = false;
 	req->silence += req->timer_interval;
 	if (req->silence >= ack_timeout(qp)) {
 		req->silence = 0;

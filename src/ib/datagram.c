@@ -1,6 +1,6 @@
 /* UD and multicast. A link that cannot tell a datagram's path gets it ahead of the payload. */
 #include "base/alloc.h"
-#include "ib/qp.h"
+#include "ib/packet.h"
 
 enum {
 	ROCE_IPV6 = 1,
@@ -16,21 +16,52 @@ struct membership {
 	uint32_t generation; /* after a fork, `qp` is the parent's and may be freed unannounced */
 };
 
-static enum ibv_wc_status check(const struct vb_ib_qp *qp, const struct vb_send *send)
+/* The GID table can change under an address handle. */
+VB_INLINE bool is_aimed_at(const struct vb_ib_qp *qp, const struct vb_send *send)
 {
-	if (send->status != IBV_WC_SUCCESS)
-		return send->status;
-	if (send->length > vb_mtu_bytes(qp->base.device->port.attr.active_mtu))
-		return IBV_WC_LOC_LEN_ERR;
-	return vb_send_check(&qp->base, send) == VB_GRANTED ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+	const struct ibv_ah_attr *address = &send->ud.address;
+	const union ibv_gid *own = &qp->base.device->port.gids[address->grh.sgid_index].gid;
+
+	return qp->route.link && send->ud.qpn == qp->dest_qpn &&
+	       !memcmp((const uint8_t *)address, &qp->last.destination, sizeof(*address)) &&
+	       (!address->is_global || !memcmp(own, qp->route.path.sgid, VB_GID_LEN));
 }
 
-/* Returns 0 if the datagram left or was lost, -EAGAIN if it must wait, -EFAULT, or a shortage. */
-static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
+VB_OUT_OF_LINE static int aim(struct vb_ib_qp *qp, const struct vb_send *send)
 {
-	bool has_immediate = send->opcode == IBV_WR_SEND_WITH_IMM;
+	memcpy(&qp->last.destination, &send->ud.address, sizeof(qp->last.destination));
+	vb_ib_route_set(qp, &send->ud.address, send->ud.qpn);
+	vb_ib_path_encode(qp->last.sent_path, &qp->route.path);
+	return vb_ib_route(qp);
+}
+
+/* For a datagram that has not left, and whose buffers have so not been checked. */
+VB_OUT_OF_LINE static int fate_of_unsent(const struct vb_ib_qp *qp, const struct vb_send *send,
+					 int otherwise)
+{
+	return vb_send_check(&qp->base, send) == VB_GRANTED ? otherwise : IBV_WC_LOC_PROT_ERR;
+}
+
+/* Returns its status, which is success if it is lost; or -EAGAIN if it must wait. */
+VB_INLINE int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send, uint8_t operation)
+{
+	if (vb_unlikely(send->status != IBV_WC_SUCCESS))
+		return send->status;
+	if (vb_unlikely(send->length > vb_mtu_bytes(qp->base.device->port.attr.active_mtu)))
+		return IBV_WC_LOC_LEN_ERR;
+	if (vb_unlikely(!is_aimed_at(qp, send))) {
+		int err = aim(qp, send);
+
+		if (err == -EINPROGRESS)
+			return fate_of_unsent(qp, send, -EAGAIN);
+		if (err)
+			return fate_of_unsent(qp, send,
+					      vb_is_shortage(err) ? IBV_WC_GENERAL_ERR : 0);
+	}
+
+	uint32_t path_len = qp->route.link->addressed ? 0 : VB_IB_PATH_LEN;
 	struct vb_ib_headers headers = {
-		.opcode = VB_IB_UD | (has_immediate ? VB_OP_SEND_ONLY_IMM : VB_OP_SEND_ONLY),
+		.opcode = VB_IB_UD | operation,
 		.solicited = send->flags & IBV_SEND_SOLICITED,
 		.psn = qp->requester.next_psn,
 		.qkey = send->ud.qkey,
@@ -39,26 +70,15 @@ static int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send)
 	};
 	struct vb_outbound packet;
 
-	vb_ib_route_set(qp, &send->ud.address, send->ud.qpn & VB_PSN_MASK);
-
-	int err = vb_ib_route(qp);
-
-	if (err == -EINPROGRESS)
-		return -EAGAIN;
-	if (err)
-		return vb_is_shortage(err) ? err : 0;
-
-	uint32_t path_len = qp->route.link->addressed ? 0 : VB_IB_PATH_LEN;
-
-	if (!vb_ib_packet_begin(qp, &headers, path_len + send->length, &packet))
-		return vb_ib_gives_up(qp) ? 0 : -EAGAIN;
+	if (vb_unlikely(!vb_ib_packet_begin(qp, &headers, path_len + send->length, false, &packet)))
+		return fate_of_unsent(qp, send, vb_ib_gives_up(qp) ? 0 : -EAGAIN);
 	if (path_len)
-		vb_ib_path_encode(packet.payload, &qp->route.path);
-	if (vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length,
-			   qp->route.link->copier) != VB_GRANTED)
-		return -EFAULT;
+		memcpy(packet.payload, qp->last.sent_path, VB_IB_PATH_LEN);
+	if (!vb_send_gather(&qp->base, send, 0, packet.payload + path_len, send->length,
+			    qp->route.link->copier))
+		return IBV_WC_LOC_PROT_ERR;
 	vb_ib_packet_end(qp, &packet);
-	return 0;
+	return IBV_WC_SUCCESS;
 }
 
 void vb_datagram_send(struct vb_ib_qp *qp)
@@ -67,21 +87,20 @@ void vb_datagram_send(struct vb_ib_qp *qp)
 
 	while (qp->base.state == IBV_QPS_RTS && qp->base.sq.done != qp->base.sq.posted) {
 		const struct vb_send *send = vb_send_at(&qp->base, qp->base.sq.done);
-		enum ibv_wc_status status = check(qp, send);
-		int err = status == IBV_WC_SUCCESS ? send_datagram(qp, send) : 0;
+		int status = vb_likely(send->opcode == IBV_WR_SEND)
+				     ? send_datagram(qp, send, VB_OP_SEND_ONLY)
+				     : send_datagram(qp, send, VB_OP_SEND_ONLY_IMM);
 
-		if (err == -EAGAIN)
-			return;
-		if (err)
-			status = err == -EFAULT ? IBV_WC_LOC_PROT_ERR : IBV_WC_GENERAL_ERR;
-		if (status != IBV_WC_SUCCESS) {
-			vb_send_fail(&qp->base, qp->base.sq.done, status);
-			return;
+		if (vb_unlikely(status != IBV_WC_SUCCESS)) {
+			if (status != -EAGAIN)
+				vb_send_fail(&qp->base, qp->base.sq.done, status);
+			break;
 		}
 		req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);
 		req->started++;
 		vb_send_complete(&qp->base);
 	}
+	vb_ib_flush(qp);
 }
 
 static bool is_roce(const struct vb_device *device)
@@ -95,56 +114,130 @@ static uint8_t roce_packet_type(const struct vb_ib_path *path)
 	return ROCE_OVER_UDP | (vb_gid_is_ipv4(path->dgid) ? ROCE_IPV4 : ROCE_IPV6);
 }
 
-static bool place(struct vb_ib_qp *qp, const struct vb_inbound *packet,
-		  const struct vb_ib_path *path)
+/* `size` is the packet's, with the path enclosed. */
+static void note_path(struct vb_ib_qp *qp, const struct vb_ib_path *path, size_t size)
 {
-	size_t len = vb_ib_opcodes[packet->headers.opcode].headers_len + VB_ALIGN(packet->len, 4);
-	uint8_t grh[VB_GRH_LEN];
+	const struct vb_device *device = qp->base.device;
+	struct vb_last_datagrams *last = &qp->last;
 
-	if (vb_recv_check(&qp->base, VB_GRH_LEN + packet->len) != VB_GRANTED)
-		return false;
-	if (path->global) {
-		vb_grh_encode(grh, path, len, is_roce(qp->base.device));
-		if (vb_recv_scatter(&qp->base, 0, grh, sizeof(grh), NULL) != VB_GRANTED)
-			return false;
-	}
-	return vb_recv_scatter(&qp->base, VB_GRH_LEN, packet->payload, packet->len, NULL) ==
-	       VB_GRANTED;
+	vb_ib_path_encode(last->path, path);
+	last->size = (uint32_t)size;
+	last->global = path->global;
+	if (path->global)
+		vb_grh_encode(last->grh, path, size - VB_IB_PATH_LEN, is_roce(device));
+	last->slid = path->slid;
+	last->sl = is_roce(device) ? roce_packet_type(path) : path->sl;
+	last->dlid_path_bits = (uint8_t)(path->dlid & ((1U << device->port.attr.lmc) - 1));
+}
+
+VB_INLINE void describe(struct ibv_wc *wc, const struct vb_ib_qp *qp,
+			const struct vb_ib_headers *headers, unsigned int traits, uint32_t len)
+{
+	if (vb_unlikely(!wc))
+		return;
+	wc->wc_flags = qp->last.global ? IBV_WC_GRH : 0;
+	wc->pkey_index = qp->base.attr.pkey_index;
+	wc->slid = qp->last.slid;
+	wc->sl = qp->last.sl;
+	wc->dlid_path_bits = qp->last.dlid_path_bits;
+	vb_ib_describe_message(wc, headers, traits, VB_GRH_LEN + len, headers->source_qpn);
+}
+
+static bool place(struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	struct vb_qp *base = &qp->base;
+
+	return !vb_recv_check(base, VB_GRH_LEN + packet->len) &&
+	       (!qp->last.global || !vb_recv_scatter(base, 0, qp->last.grh, VB_GRH_LEN, NULL)) &&
+	       !vb_recv_scatter(base, VB_GRH_LEN, packet->payload, packet->len, NULL);
 }
 
 static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,
 		    const struct vb_ib_path *path)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
-	struct ibv_port_attr *port = &base->device->port.attr;
 
 	if (!vb_ib_admits(qp, &packet->headers))
 		return false;
 	if (packet->headers.qkey != base->attr.qkey) {
-		__atomic_fetch_add(&port->qkey_viol_cntr, 1, __ATOMIC_RELAXED);
+		__atomic_fetch_add(&base->device->port.attr.qkey_viol_cntr, 1, __ATOMIC_RELAXED);
 		return false;
 	}
 
 	const struct vb_recv *recv = vb_recv_take(base);
-	struct ibv_wc wc = {
-		.byte_len = VB_GRH_LEN + packet->len,
-		.src_qp = packet->headers.source_qpn,
-		.wc_flags = path->global ? IBV_WC_GRH : 0,
-		.pkey_index = base->attr.pkey_index,
-		.slid = path->slid,
-		.sl = is_roce(base->device) ? roce_packet_type(path) : path->sl,
-		.dlid_path_bits = (uint8_t)(path->dlid & ((1U << port->lmc) - 1)),
-	};
 
 	if (!recv)
 		return false;
-	if (wc.byte_len > recv->length)
+	note_path(qp, path,
+		  vb_ib_opcodes[packet->headers.opcode].headers_len + VB_IB_PATH_LEN +
+			  VB_ALIGN(packet->len, 4));
+	if (VB_GRH_LEN + packet->len > recv->length)
 		vb_recv_fail(base, IBV_WC_LOC_LEN_ERR);
-	else if (!place(qp, packet, path))
+	else if (!place(qp, packet))
 		vb_recv_fail(base, IBV_WC_LOC_PROT_ERR);
 	else
-		vb_responder_deliver(qp, packet, &wc);
+		describe(vb_recv_complete(base, packet->headers.solicited), qp, &packet->headers,
+			 packet->traits, packet->len);
 	return true;
+}
+
+VB_OUT_OF_LINE static void note_enclosed_path(struct vb_ib_qp *qp, const uint8_t *enclosed,
+					      size_t size)
+{
+	struct vb_ib_path path;
+
+	vb_ib_path_decode(&path, enclosed);
+	note_path(qp, &path, size);
+}
+
+/* As deliver, for a receive whose first element takes it all. */
+VB_INLINE bool deliver_plainly(struct vb_ib_qp *qp, uint8_t opcode, const uint8_t *bytes,
+			       size_t size, uint64_t start)
+{
+	const unsigned int traits = vb_ib_opcodes[opcode].traits;
+	const uint8_t *path = bytes + vb_ib_opcodes[opcode].headers_len;
+	struct vb_qp *base = &qp->base;
+	struct vb_ib_headers headers;
+	struct vb_span span;
+
+	vb_bth_decode(&headers, start, bytes);
+
+	size_t len = size - vb_ib_opcodes[opcode].headers_len - VB_IB_PATH_LEN - headers.pad;
+
+	if (vb_unlikely(len > vb_mtu_bytes(base->device->port.attr.max_mtu) ||
+			!vb_recv_is_ready(base)))
+		return false;
+
+	const struct vb_recv *recv = vb_recv_next(base);
+
+	vb_ib_decode_extensions(&headers, bytes + VB_BTH_LEN, traits);
+	if (vb_unlikely(size != qp->last.size || memcmp(path, qp->last.path, VB_IB_PATH_LEN) != 0))
+		note_enclosed_path(qp, path, size);
+	if (vb_unlikely(headers.qkey != base->attr.qkey ||
+			!vb_map_element_plainly(base, VB_TO_RECEIVE, recv->sge, VB_GRH_LEN + len,
+						&span) ||
+			(qp->last.global &&
+			 !vb_span_write((struct vb_span){ span.pin, span.at, VB_GRH_LEN },
+					qp->last.grh)) ||
+			!vb_span_write((struct vb_span){ span.pin, span.at + VB_GRH_LEN, len },
+				       path + VB_IB_PATH_LEN)))
+		return false;
+	describe(vb_recv_complete_next(base, recv, headers.solicited), qp, &headers, traits,
+		 (uint32_t)len);
+	base->counters->received_packets++;
+	base->counters->received_bytes += size;
+	return true;
+}
+
+bool vb_datagram_take_predicted(struct vb_ib_qp *qp, const uint8_t *bytes, size_t size,
+				uint64_t start)
+{
+	uint8_t opcode = (uint8_t)(start >> VB_BTH_OPCODE_SHIFT);
+
+	if (vb_likely(opcode == (VB_IB_UD | VB_OP_SEND_ONLY)))
+		return deliver_plainly(qp, VB_IB_UD | VB_OP_SEND_ONLY, bytes, size, start);
+	return opcode == (VB_IB_UD | VB_OP_SEND_ONLY_IMM) &&
+	       deliver_plainly(qp, VB_IB_UD | VB_OP_SEND_ONLY_IMM, bytes, size, start);
 }
 
 static bool in_group(const struct membership *member, const uint8_t gid[VB_GID_LEN])
@@ -167,8 +260,9 @@ static bool deliver_to_group(struct vb_ib_port *port, const struct vb_inbound *p
 }
 
 bool vb_datagram_receive(struct vb_ib_port *port, struct vb_ib_qp *qp, struct vb_inbound *packet,
-			 const struct vb_ib_path *path)
+			 const struct vb_packet *from)
 {
+	const struct vb_ib_path *path = from->path;
 	struct vb_ib_path enclosed;
 
 	if (!path) {
@@ -181,7 +275,12 @@ bool vb_datagram_receive(struct vb_ib_port *port, struct vb_ib_qp *qp, struct vb
 	}
 	if (packet->len > vb_mtu_bytes(port->device.port.attr.max_mtu))
 		return false;
-	return qp ? deliver(&qp->base, packet, path) : deliver_to_group(port, packet, path);
+	if (!qp)
+		return deliver_to_group(port, packet, path);
+	if (!deliver(&qp->base, packet, path))
+		return false;
+	vb_ib_predict(qp, from, &packet->headers);
+	return true;
 }
 
 /* A NULL `qp` matches any. */

@@ -71,13 +71,13 @@ static bool show_leaving(struct vb_ib_qp *qp, uint8_t *data, size_t len)
 }
 
 /* An acknowledgement is carried only while no observer takes packets away. */
-bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, const struct vb_outbound *outbound)
+bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, uint8_t *packet, size_t len, bool carries_ack)
 {
-	size_t ack_len = outbound->carries_ack ? VB_BTH_LEN + VB_AETH_LEN : 0;
+	size_t ack_len = carries_ack ? VB_BTH_LEN + VB_AETH_LEN : 0;
 
 	if (ack_len)
-		show_leaving(qp, outbound->start, ack_len);
-	return show_leaving(qp, outbound->start + ack_len, outbound->size - ack_len);
+		show_leaving(qp, packet, ack_len);
+	return show_leaving(qp, packet + ack_len, len - ack_len);
 }
 
 static struct vb_ib_path reversed(const struct vb_ib_path *out)

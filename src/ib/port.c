@@ -16,16 +16,11 @@ static enum vb_ib_service service_of(enum ibv_qp_type type)
 	}
 }
 
-static void transmit_later(struct vb_work *work)
-{
-	vb_ib_transmit(vb_container_of(work, struct vb_ib_qp, work));
-}
-
 void vb_ib_qp_init(struct vb_ib_qp *qp)
 {
 	qp->service = service_of(qp->base.ibv.qp_type);
 	qp->route.acknowledged = vb_ib_reliable(qp);
-	qp->work.run = transmit_later;
+	qp->work.run = vb_ib_transmit_later;
 	qp->escalation.run = vb_ib_escalated;
 	vb_ib_set_loop(qp);
 }
@@ -140,6 +135,7 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 {
 	struct vb_ib_qp *qp = vb_ib_qp_of(base);
 
+	vb_ib_doubt(qp);
 	if (base->state != from)
 		enter(qp, from);
 	if (mask & IBV_QP_PKEY_INDEX) {
@@ -163,20 +159,6 @@ static void qp_query(struct vb_qp *base, struct ibv_qp_attr *attr)
 	attr->sq_draining = qp->requester.draining;
 }
 
-static void send_posted(struct vb_qp *base)
-{
-	struct vb_ib_qp *qp = vb_ib_qp_of(base);
-
-	qp->responder.conversing = true;
-	/* A QP that waits for its link keeps its place in the line, unless no timer covers the
-	 * request. */
-	if (vb_list_linked(&qp->waiter) &&
-	    (vb_timer_armed(&qp->requester.timer) || !vb_ib_owes_responses(qp)))
-		return;
-	if (!vb_requester_shortcut(qp))
-		vb_ib_transmit(qp);
-}
-
 static const struct vb_transport transport = {
 	.qp_size = sizeof(struct vb_ib_qp),
 	.qp_types = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD | 1 << IBV_QPT_XRC_SEND |
@@ -189,7 +171,7 @@ static const struct vb_transport transport = {
 	.qp_peer = vb_ib_qp_peer,
 	.qp_prepare_move = vb_ib_qp_prepare_move,
 	.qp_moved = vb_ib_qp_moved,
-	.send_posted = send_posted,
+	.send_posted = vb_requester_take,
 	.srq_number = srq_number,
 	.attach = vb_datagram_attach,
 	.detach = vb_datagram_detach,
@@ -203,6 +185,7 @@ static void count_damaged(struct vb_link_sink *sink)
 void vb_ib_sink_init(struct vb_link_sink *sink, struct vb_shard *shard)
 {
 	*sink = (struct vb_link_sink){ .receive = vb_ib_receive,
+				       .receive_from = vb_ib_receive_from,
 				       .space = vb_ib_link_has_space,
 				       .receipt = vb_receipt_read,
 				       .damaged = count_damaged,

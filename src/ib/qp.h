@@ -2,7 +2,10 @@
  * The transport's half of a QP, shared by the files of ib/:
  *
  *   port.c       the verbs transport: a QP's life and changes of state
- *   packet.c     the one place where packets leave and arrive
+ *   packet.h     the one place where packets leave
+ *   transmit.c   what a QP sends next
+ *   receive.c    the one place where packets arrive
+ *   predict.c    takes those that are just what their QP expects
  *   route.c      which link a QP uses, and its turn at that link's space and window
  *   shard.c      its moves between shards, and so between links
  *   requester.c  turns send requests into packets
@@ -117,10 +120,30 @@ struct vb_responder {
 	} atomics[VB_MAX_RD_ATOMIC]; /* the latest results, for answering duplicates */
 };
 
+/* What a UD QP has worked out for the last datagram each way, since the next is likely the same. */
+struct vb_last_datagrams {
+	struct ibv_ah_attr destination;
+	uint8_t sent_path[VB_IB_PATH_LEN]; /* encoded */
+
+	uint8_t path[VB_IB_PATH_LEN];
+	uint32_t size; /* of the packet; 0 while the rest is not known */
+	uint8_t grh[VB_GRH_LEN];
+	uint16_t slid;
+	uint8_t sl, dlid_path_bits;
+	bool global;
+};
+
 struct vb_ib_qp {
 	struct vb_qp base;
 	enum vb_ib_service service;
 	uint32_t dest_qpn;
+	uint64_t bth_template; /* while it has a link */
+	/*
+	 * Each of these stands for many conditions, which are then not looked at for each packet.
+	 * It is set once they have been, and whatever may end one of them calls vb_ib_doubt.
+	 */
+	bool unhindered;       /* see transmit.c */
+	uint64_t predicted;    /* see predict.c; 0 for nothing */
 	uint32_t payload_size; /* of a full packet; fixed by the first link */
 	bool splits_reads;     /* likewise: nothing else would pace the replies on a lossy link */
 	uint16_t peer_loopback_port; /* of its last link */
@@ -128,13 +151,16 @@ struct vb_ib_qp {
 	uint32_t window_share;	     /* what it has added to the link's in_flight */
 	bool needs_flush;
 	uint32_t receipt_index;
-	_Atomic uint64_t *receipt; /* the word of its link's that it is using */
-	struct vb_list waiter;	   /* in line for its link */
-	struct vb_list unlinked;   /* among those whose link is in progress */
-	bool unreachable;	   /* at the last answer */
-	struct vb_work work;	   /* vb_ib_transmit */
+	uint64_t receipt_template;
+	_Atomic uint64_t *receipt; /* the word of its link's that it used last, or NULL */
+	bool holds_receipt;
+	struct vb_list waiter;	 /* in line for its link */
+	struct vb_list unlinked; /* among those whose link is in progress */
+	bool unreachable;	 /* at the last answer */
+	struct vb_work work;	 /* vb_ib_transmit */
 	struct vb_requester requester;
 	struct vb_responder responder;
+	struct vb_last_datagrams last;
 	struct vb_timer breather;	/* between the bursts of a long reply */
 	struct vb_lid_traffic *traffic; /* where its route's is counted, or NULL */
 
@@ -160,13 +186,6 @@ struct vb_inbound {
 	struct vb_srq *srq; /* the responder's: the one that an XRC request names */
 };
 
-/* A packet that is being built. */
-struct vb_outbound {
-	uint8_t *start, *payload;
-	uint32_t size; /* of all that was reserved */
-	bool carries_ack;
-};
-
 static inline struct vb_ib_qp *vb_ib_qp_of(struct vb_qp *qp)
 {
 	return vb_container_of(qp, struct vb_ib_qp, base);
@@ -175,6 +194,13 @@ static inline struct vb_ib_qp *vb_ib_qp_of(struct vb_qp *qp)
 static inline struct vb_ib_port *vb_ib_port_of(const struct vb_ib_qp *qp)
 {
 	return vb_container_of(qp->base.device, struct vb_ib_port, device);
+}
+
+static inline void vb_ib_doubt(struct vb_ib_qp *qp)
+{
+	qp->unhindered = false;
+	qp->predicted = 0;
+	qp->last.size = 0;
 }
 
 /* The link that it uses, or is about to. */
@@ -267,31 +293,47 @@ struct vb_lid_traffic *vb_ib_traffic_for(struct vb_ib_qp *qp);
 void vb_ib_report_traffic(struct vb_ib_port *port);
 void vb_ib_forget_traffic(struct vb_ib_port *port);
 
-/* packet.c */
+/* transmit.c */
 
 /* Sends all that the QP can send now. */
 void vb_ib_transmit(struct vb_ib_qp *qp);
-/*
- * Lays out a packet on the QP's link, filling in the P_Key, destination and padding, and leaves
- * the payload to the caller. False if the link is full: the QP then waits its turn.
- */
-bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
-			struct vb_outbound *packet);
-void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet);
-/* Counts what was sent, or else fetched by a direct copy. */
-void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes);
+/* The same, as its deferred work. */
+void vb_ib_transmit_later(struct vb_work *work);
+
+VB_INLINE void vb_ib_flush_link(struct vb_link *link)
+{
+	link->ops->flush(link);
+}
 
 static inline void vb_ib_flush(struct vb_ib_qp *qp)
 {
 	if (!qp->needs_flush)
 		return;
 	qp->needs_flush = false;
-	qp->route.link->ops->flush(qp->route.link);
+	vb_ib_flush_link(qp->route.link);
 }
+
+/* predict.c */
+
+/* A sink's `receive_from`. */
+bool vb_ib_receive_from(struct vb_link *link, const uint8_t *bytes, size_t len);
+
+static inline void **vb_ib_recent_slot(struct vb_link *link, uint64_t qpn)
+{
+	return &link->usage.recent[qpn % VB_COUNT(link->usage.recent)];
+}
+
+/* The QP has admitted these headers, and acted on them. */
+void vb_ib_predict(struct vb_ib_qp *qp, const struct vb_packet *from,
+		   const struct vb_ib_headers *headers);
+
+/* receive.c */
 
 /* An unknown opcode is no error, since RC owes it a NAK: it has no traits, and all is payload. */
 int vb_inbound_parse(struct vb_inbound *packet, const uint8_t *bytes, size_t len);
+/* A sink's `receive`, and the same as its `receive_from`. */
 bool vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet);
+bool vb_ib_receive_unforeseen(struct vb_link *link, const uint8_t *bytes, size_t len);
 /* Whether the QP is in a state and a partition to take a packet with these headers. */
 bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers);
 
@@ -332,8 +374,8 @@ void vb_ib_window_narrow(struct vb_ib_qp *qp);
 
 void vb_requester_start(struct vb_ib_qp *qp, uint32_t psn);
 void vb_requester_run(struct vb_ib_qp *qp);
-/* A quicker vb_ib_transmit for a lone small request; false if it does not apply. */
-bool vb_requester_shortcut(struct vb_ib_qp *qp);
+/* The transport's send_posted. */
+void vb_requester_take(struct vb_qp *base);
 /* Makes the oldest unacknowledged packet the next to go. */
 void vb_requester_rewind(struct vb_ib_qp *qp);
 /* What a read or atomic asks for at once, starting with the `index`th of its PSNs. */
@@ -344,16 +386,36 @@ struct vb_read_part vb_read_part(const struct vb_ib_qp *qp, const struct vb_send
 
 void vb_completer_start(struct vb_ib_qp *qp);
 void vb_completer_receive(struct vb_ib_qp *qp, const struct vb_inbound *packet);
-/* Something is unanswered: makes sure that the timer runs. */
-void vb_completer_watch(struct vb_ib_qp *qp);
+void vb_completer_start_timer(struct vb_ib_qp *qp);
 /* What its timer does. */
 void vb_completer_expire(struct vb_ib_qp *qp);
+
+/* Something is unanswered: makes sure that the timer runs. */
+static inline void vb_completer_watch(struct vb_ib_qp *qp)
+{
+	if (vb_unlikely(!vb_timer_armed(&qp->requester.timer)))
+		vb_completer_start_timer(qp);
+}
 
 /* responder.c */
 
 void vb_responder_receive(struct vb_ib_qp *qp, struct vb_inbound *packet);
-/* Completes the receive that a message's last packet has filled or consumed. */
-void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc);
+
+/* Fills in what the last packet of a message says of its receive's completion. */
+VB_INLINE void vb_ib_describe_message(struct ibv_wc *wc, const struct vb_ib_headers *headers,
+				      unsigned int traits, uint32_t len, uint32_t source_qpn)
+{
+	wc->opcode = traits & VB_IS_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+	wc->byte_len = len;
+	wc->src_qp = source_qpn;
+	if (traits & VB_HAS_IMMEDIATE) {
+		wc->wc_flags |= IBV_WC_WITH_IMM;
+		wc->imm_data = htobe32(headers->immediate);
+	} else if (traits & VB_HAS_IETH) {
+		wc->wc_flags |= IBV_WC_WITH_INV;
+		wc->invalidated_rkey = headers->immediate;
+	}
+}
 
 /* replies.c */
 
@@ -370,37 +432,83 @@ void vb_replies_send(struct vb_ib_qp *qp);
 void vb_ack_send(struct vb_ib_qp *qp);
 /* For a QP that is ending: acknowledges what it can, and gives up all other answers. */
 void vb_replies_stop(struct vb_ib_qp *qp);
-void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers);
 /* Ends the connection as `refusal` demands, sending nothing. */
 void vb_refusal_take_effect(struct vb_ib_qp *qp, enum vb_refusal refusal);
 
 /* receipt.c */
 
-/* Leaves word of the acknowledgement that is due. False if it cannot. */
-bool vb_receipt_write(struct vb_ib_qp *qp);
+bool vb_receipt_claim(struct vb_ib_qp *qp);
 void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t word);
+
+/* Leaves word of the acknowledgement that is due, which overtakes no reply. False if it cannot. */
+VB_INLINE bool vb_receipt_write(struct vb_ib_qp *qp)
+{
+	if (!qp->holds_receipt) {
+		if (vb_unlikely(!qp->receipt || !qp->route.link ||
+				atomic_load_explicit(qp->receipt, memory_order_relaxed)) &&
+		    !vb_receipt_claim(qp))
+			return false;
+		qp->holds_receipt = true;
+	}
+	atomic_store_explicit(qp->receipt, qp->receipt_template | qp->responder.ack_psn,
+			      memory_order_release);
+	return true;
+}
+
+/* A receipt must neither overtake a reply, nor get past a rule that drops packets. */
+static inline bool vb_receipt_is_allowed(const struct vb_ib_qp *qp)
+{
+	return !qp->responder.reply_count && !vb_lab.lossy;
+}
+
+/*
+ * One acknowledgement covers a whole batch of packets, or waits to travel with the answer. Without
+ * a receipt it cannot wait: it leaves before the lock is released, and so before a poll sees the
+ * message.
+ */
+VB_INLINE void vb_ack_up_to(struct vb_ib_qp *qp, uint32_t psn, bool with_receipt, bool may_wait)
+{
+	qp->responder.ack_due = true;
+	qp->responder.syndrome = VB_AETH_ACK | VB_ACK_NO_CREDITS;
+	qp->responder.ack_psn = psn;
+	if (with_receipt && vb_receipt_write(qp) && may_wait)
+		vb_work_defer_lazily(&qp->work);
+	else
+		vb_work_defer(&qp->work);
+}
 
 static inline void vb_receipt_withdraw(struct vb_ib_qp *qp)
 {
-	if (!qp->receipt)
+	if (!qp->holds_receipt)
 		return;
 	atomic_store_explicit(qp->receipt, 0, memory_order_release);
+	qp->holds_receipt = false;
+}
+
+/* For a QP that leaves its link. */
+static inline void vb_receipt_forget(struct vb_ib_qp *qp)
+{
+	vb_receipt_withdraw(qp);
 	qp->receipt = NULL;
+	qp->receipt_index = 0;
 }
 
 /* datagram.c */
 
 void vb_datagram_send(struct vb_ib_qp *qp);
+/* For one with these first bits, which its QP is known to admit. If false, nothing has changed. */
+bool vb_datagram_take_predicted(struct vb_ib_qp *qp, const uint8_t *bytes, size_t size,
+				uint64_t start);
 /* `qp` is NULL for multicast. False if no QP took it. */
 bool vb_datagram_receive(struct vb_ib_port *port, struct vb_ib_qp *qp, struct vb_inbound *packet,
-			 const struct vb_ib_path *path);
+			 const struct vb_packet *from);
 int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 
 /* observe.c and explain.c */
 
 /* These two return whether the packet goes on its way. */
-bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, const struct vb_outbound *outbound);
+bool vb_ib_lab_lets_out(struct vb_ib_qp *qp, uint8_t *packet, size_t len, bool carries_ack);
 bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
 		       const struct vb_inbound *inbound, size_t offset, size_t len);
 void vb_ib_qp_peer(struct vb_qp *base, struct vb_qp_peer *peer);

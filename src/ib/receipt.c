@@ -12,26 +12,18 @@ enum {
 	PKEY_SHIFT = 48,
 };
 
-bool vb_receipt_write(struct vb_ib_qp *qp)
+bool vb_receipt_claim(struct vb_ib_qp *qp)
 {
 	struct vb_link *link = vb_ib_link_to_peer(qp);
 
 	if (!link || !link->receipts)
 		return false;
-	/* It must neither overtake a reply, nor get past a rule that drops packets. */
-	if (qp->responder.reply_count || vb_lab.lossy)
-		return false;
-	if (!qp->receipt) {
+	if (!qp->route.link)
 		vb_claim(link->loop);
-		qp->receipt = vb_receipts_claim(link->receipts, &qp->receipt_index);
-	}
-	if (!qp->receipt)
-		return false;
-	atomic_store_explicit(qp->receipt,
-			      (uint64_t)vb_ib_pkey(qp) << PKEY_SHIFT |
-				      (uint64_t)qp->dest_qpn << QPN_SHIFT | qp->responder.ack_psn,
-			      memory_order_release);
-	return true;
+	qp->receipt_template = (uint64_t)vb_ib_pkey(qp) << PKEY_SHIFT | (uint64_t)qp->dest_qpn
+										<< QPN_SHIFT;
+	qp->receipt = vb_receipts_claim(link->receipts, &qp->receipt_index);
+	return qp->receipt;
 }
 
 void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t word)

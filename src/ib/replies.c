@@ -1,5 +1,5 @@
 /* Sends what a reliable responder owes, in PSN order: read data and atomic results, then an ACK. */
-#include "ib/qp.h"
+#include "ib/packet.h"
 
 /* Nothing paces replies on UDP, and a peer may ask for 2 GiB at once: let other work in. */
 #define PACKETS_PER_BURST 2048
@@ -40,24 +40,17 @@ static void make_due(struct vb_responder *resp, uint8_t syndrome, uint32_t psn)
 	resp->ack_psn = psn & VB_PSN_MASK;
 }
 
-/*
- * One acknowledgement covers a whole batch of packets, or waits to travel with the answer. Without
- * a receipt it cannot wait: it leaves before the lock is released, and so before a poll sees the
- * message.
- */
 void vb_reply_ack(struct vb_ib_qp *qp, bool may_wait)
 {
-	make_due(&qp->responder, VB_AETH_ACK | VB_ACK_NO_CREDITS, qp->responder.expected_psn - 1);
-	if (vb_receipt_write(qp) && may_wait)
-		vb_work_defer_lazily(&qp->work);
-	else
-		vb_work_defer(&qp->work);
+	vb_ack_up_to(qp, vb_psn_add(qp->responder.expected_psn, VB_PSN_MASK),
+		     vb_receipt_is_allowed(qp), may_wait);
 }
 
 void vb_reply_nak(struct vb_ib_qp *qp, uint8_t syndrome)
 {
 	make_due(&qp->responder, syndrome, qp->responder.expected_psn);
 	qp->responder.nak_standing = true;
+	vb_ib_doubt(qp);
 	vb_work_defer(&qp->work);
 }
 
@@ -67,38 +60,16 @@ void vb_reply_refusal(struct vb_ib_qp *qp, enum vb_refusal refusal)
 	vb_reply_nak(qp, refusals[refusal].syndrome);
 }
 
-void vb_ack_headers(const struct vb_ib_qp *qp, struct vb_ib_headers *headers)
-{
-	headers->opcode = (uint8_t)(qp->service | VB_OP_ACK);
-	headers->solicited = false;
-	headers->ack_request = false;
-	headers->psn = qp->responder.ack_psn;
-	headers->syndrome = qp->responder.syndrome;
-	headers->msn = qp->responder.msn;
-}
-
-static bool begin_response(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
-			   struct vb_outbound *packet)
-{
-	qp->route.responding = true;
-
-	bool begun = vb_ib_packet_begin(qp, headers, payload_len, packet);
-
-	qp->route.responding = false;
-	return begun;
-}
-
 void vb_ack_send(struct vb_ib_qp *qp)
 {
-	struct vb_ib_headers headers;
+	struct vb_ib_headers headers = vb_ack_headers(qp, qp->service);
 	struct vb_outbound packet;
 	int err = vb_ib_route(qp);
 
 	if (err == -EINPROGRESS)
 		return;
 	if (!err) {
-		vb_ack_headers(qp, &headers);
-		if (!begin_response(qp, &headers, 0, &packet))
+		if (!vb_ib_packet_begin(qp, &headers, 0, false, &packet))
 			return;
 		vb_ib_packet_end(qp, &packet);
 	}
@@ -166,6 +137,7 @@ void vb_reply_queue(struct vb_ib_qp *qp, const struct vb_reply *reply)
 {
 	struct vb_responder *resp = &qp->responder;
 
+	vb_ib_doubt(qp);
 	/* Only repeats can fill the queue, and the peer has moved on from the oldest of those. */
 	if (resp->reply_count == VB_MAX_RD_ATOMIC)
 		drop_first(resp);
@@ -211,7 +183,7 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 	};
 	struct vb_outbound packet;
 
-	if (!begin_response(qp, &headers, len, &packet))
+	if (!vb_ib_packet_begin(qp, &headers, len, false, &packet))
 		return false;
 	qp->base.pd = reply->pd; /* on an XRC target, each request brings its own */
 	if (len && vb_remote_read(&qp->base, reply->rkey, reply->addr, packet.payload, len,

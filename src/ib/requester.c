@@ -1,5 +1,5 @@
 /* Turns the send requests of a connected QP into packets. */
-#include "ib/qp.h"
+#include "ib/packet.h"
 
 enum {
 	/* Neither the packets in flight nor one read may span more, so together they fit half. */
@@ -50,6 +50,7 @@ void vb_requester_rewind(struct vb_ib_qp *qp)
 {
 	struct vb_requester *req = &qp->requester;
 
+	qp->unhindered = false;
 	req->next_psn = req->oldest_psn;
 	req->next_request = qp->base.sq.done;
 	req->reads_in_flight = 0;
@@ -197,21 +198,46 @@ static bool start_request(struct vb_ib_qp *qp, struct vb_send *send)
 	return true;
 }
 
-static inline void describe(const struct vb_ib_qp *qp, const struct vb_send *send,
-			    enum position position, struct vb_ib_headers *headers)
+VB_INLINE struct vb_ib_headers describe(const struct vb_ib_qp *qp, const struct vb_send *send,
+					uint8_t opcode, bool ack_request)
 {
-	headers->opcode = (uint8_t)(qp->service | operations[send->opcode][position]);
-	headers->psn = qp->requester.next_psn;
+	unsigned int traits = vb_ib_opcodes[opcode].traits;
 
-	unsigned int traits = vb_ib_opcodes[headers->opcode].traits;
+	return (struct vb_ib_headers){
+		.opcode = opcode,
+		.solicited = send->flags & IBV_SEND_SOLICITED && traits & VB_IS_LAST &&
+			     traits & (VB_IS_SEND | VB_HAS_IMMEDIATE),
+		.ack_request = ack_request,
+		.psn = qp->requester.next_psn,
+		.srqn = send->remote_srqn,
+		.rkey = send->remote.rkey,
+		.addr = send->remote.address,
+		.dma_len = send->length,
+		.immediate = traits & VB_HAS_IETH ? send->invalidate_rkey : be32toh(send->imm_data),
+	};
+}
 
-	headers->solicited = send->flags & IBV_SEND_SOLICITED && traits & VB_IS_LAST &&
-			     traits & (VB_IS_SEND | VB_HAS_IMMEDIATE);
-	headers->srqn = send->remote_srqn;
-	headers->immediate = traits & VB_HAS_IETH ? send->invalidate_rkey : be32toh(send->imm_data);
-	headers->addr = send->remote.address;
-	headers->rkey = send->remote.rkey;
-	headers->dma_len = send->length;
+static uint8_t opcode_for(const struct vb_ib_qp *qp, const struct vb_send *send,
+			  enum position position)
+{
+	return (uint8_t)(qp->service | operations[send->opcode][position]);
+}
+
+/* False if the link is full, or the request has failed. The link is left to be flushed. */
+VB_INLINE bool send_packet(struct vb_ib_qp *qp, struct vb_send *send, struct vb_ib_headers headers,
+			   uint32_t offset, uint32_t len, bool with_ack)
+{
+	struct vb_outbound packet;
+
+	if (vb_unlikely(!vb_ib_packet_begin(qp, &headers, len, with_ack, &packet)))
+		return false;
+	if (vb_unlikely(!vb_send_gather(&qp->base, send, offset, packet.payload, len,
+					qp->route.link->copier))) {
+		send->status = IBV_WC_LOC_PROT_ERR;
+		return false;
+	}
+	vb_ib_packet_commit(qp, &packet);
+	return true;
 }
 
 static void start_timing(struct vb_requester *req)
@@ -225,6 +251,7 @@ static void advance(struct vb_ib_qp *qp, uint32_t psns, bool request_ends)
 	struct vb_requester *req = &qp->requester;
 	uint32_t sent_before = vb_psn_distance(req->next_psn, req->sent_end);
 
+	req->refused = false;
 	req->next_psn = vb_psn_add(req->next_psn, psns);
 	if (sent_before)
 		qp->base.counters->retransmissions++;
@@ -258,23 +285,15 @@ static bool send_data(struct vb_ib_qp *qp, struct vb_send *send, uint32_t index,
 	bool last = index + 1 == vb_send_packets(send);
 	uint32_t offset = index * qp->payload_size;
 	uint32_t len = last ? send->length - offset : qp->payload_size;
-	struct vb_ib_headers headers;
-	struct vb_outbound packet;
+	uint8_t opcode =
+		opcode_for(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST));
+	bool ack_request = vb_ib_reliable(qp) && wants_ack(qp, last || room == 1);
 
-	describe(qp, send, index ? (last ? LAST : MIDDLE) : (last ? ONLY : FIRST), &headers);
-	headers.ack_request = vb_ib_reliable(qp) && wants_ack(qp, last || room == 1);
-	if (!vb_ib_packet_begin(qp, &headers, len, &packet)) {
-		if (vb_ib_reliable(qp) || !vb_ib_gives_up(qp))
-			return false;
-		advance(qp, 1, last);
-		return true;
-	}
-	if (vb_send_gather(&qp->base, send, offset, packet.payload, len, qp->route.link->copier) !=
-	    VB_GRANTED) {
-		send->status = IBV_WC_LOC_PROT_ERR;
+	if (send_packet(qp, send, describe(qp, send, opcode, ack_request), offset, len,
+			vb_ib_can_carry_ack(qp)))
+		qp->needs_flush = true;
+	else if (send->status != IBV_WC_SUCCESS || vb_ib_reliable(qp) || !vb_ib_gives_up(qp))
 		return false;
-	}
-	vb_ib_packet_end(qp, &packet);
 	advance(qp, 1, last);
 	return true;
 }
@@ -283,19 +302,17 @@ static bool ask_for_reply(struct vb_ib_qp *qp, const struct vb_send *send, uint3
 {
 	struct vb_read_part part = vb_read_part(qp, send, index);
 	bool swaps = send->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
-	struct vb_ib_headers headers;
+	struct vb_ib_headers headers = describe(qp, send, opcode_for(qp, send, ONLY), true);
 	struct vb_outbound packet;
 
 	/* Like hardware, which keeps the limit as a power of two, take 0 to mean 1. */
 	if (qp->requester.reads_in_flight >= VB_MAX(qp->base.attr.max_rd_atomic, 1))
 		return false;
-	describe(qp, send, ONLY, &headers);
-	headers.ack_request = true;
 	headers.addr += part.offset;
 	headers.dma_len = part.len;
 	headers.swap_add = swaps ? send->remote.swap : send->remote.compare_add;
 	headers.compare = swaps ? send->remote.compare_add : 0;
-	if (!vb_ib_packet_begin(qp, &headers, 0, &packet))
+	if (!vb_ib_packet_begin(qp, &headers, 0, vb_ib_can_carry_ack(qp), &packet))
 		return false;
 	vb_ib_packet_end(qp, &packet);
 	qp->requester.reads_in_flight++;
@@ -362,50 +379,6 @@ static bool step(struct vb_ib_qp *qp)
 						 : continue_request(qp, send);
 }
 
-/* Whether nothing stands between the newest request and the link, and one packet will do. */
-static bool is_simple(const struct vb_ib_qp *qp, const struct vb_send *send)
-{
-	const struct vb_requester *req = &qp->requester;
-
-	return qp->base.state == IBV_QPS_RTS && qp->service == VB_IB_RC && qp->route.link &&
-	       !qp->route.link->window && req->next_request == req->started &&
-	       req->started + 1 == qp->base.sq.posted && !req->cautious &&
-	       vb_psn_distance(req->oldest_psn, req->next_psn) < MAX_PSN_SPAN &&
-	       send->opcode <= IBV_WR_SEND_WITH_IMM && send->status == IBV_WC_SUCCESS &&
-	       !(send->flags & IBV_SEND_FENCE) && send->length <= qp->payload_size &&
-	       !may_copy_directly(qp, send);
-}
-
-bool vb_requester_shortcut(struct vb_ib_qp *qp)
-{
-	struct vb_requester *req = &qp->requester;
-	struct vb_send *send = vb_send_at(&qp->base, req->started);
-	struct vb_ib_headers headers;
-	struct vb_outbound packet;
-
-	if (!is_simple(qp, send))
-		return false;
-	describe(qp, send, ONLY, &headers);
-	headers.ack_request = true;
-	if (!vb_ib_packet_begin(qp, &headers, send->length, &packet))
-		return false;
-	if (vb_send_gather(&qp->base, send, 0, packet.payload, send->length,
-			   qp->route.link->copier) != VB_GRANTED) {
-		send->status = IBV_WC_LOC_PROT_ERR;
-		return false;
-	}
-	vb_ib_packet_end(qp, &packet);
-	vb_ib_flush(qp);
-	send->scratch[0] = req->next_psn;
-	send->scratch[1] = 1;
-	req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);
-	req->next_request = ++req->started;
-	if (packet.carries_ack)
-		vb_work_cancel(&qp->work);
-	vb_completer_watch(qp);
-	return true;
-}
-
 void vb_requester_run(struct vb_ib_qp *qp)
 {
 	struct vb_requester *req = &qp->requester;
@@ -419,4 +392,76 @@ void vb_requester_run(struct vb_ib_qp *qp)
 	if (vb_ib_windowed(qp))
 		vb_ib_window_settle(qp);
 	vb_completer_watch(qp);
+}
+
+VB_INLINE bool send_only(struct vb_ib_qp *qp, struct vb_send *send, enum ibv_wr_opcode opcode)
+{
+	const uint8_t only = operations[opcode][ONLY];
+
+	if (!vb_ib_can_carry_ack(qp))
+		return send_packet(qp, send, describe(qp, send, only, true), 0, send->length,
+				   false);
+	if (!send_packet(qp, send, describe(qp, send, only, true), 0, send->length, true))
+		return false;
+	vb_work_cancel(&qp->work);
+	return true;
+}
+
+/* The steps above, as they fall out for an unhindered QP and a request of one packet. */
+VB_INLINE bool send_whole(struct vb_ib_qp *qp, struct vb_send *send)
+{
+	struct vb_requester *req = &qp->requester;
+	bool sent;
+
+	if (vb_unlikely(send->status != IBV_WC_SUCCESS || send->length > qp->payload_size))
+		return false;
+	/* A call for each, in which the compiler knows the headers. */
+	if (vb_likely(send->opcode == IBV_WR_SEND))
+		sent = send_only(qp, send, IBV_WR_SEND);
+	else if (send->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		sent = send_only(qp, send, IBV_WR_RDMA_WRITE_WITH_IMM);
+	else if (send->opcode == IBV_WR_RDMA_WRITE)
+		sent = !may_copy_directly(qp, send) && send_only(qp, send, IBV_WR_RDMA_WRITE);
+	else
+		sent = send->opcode == IBV_WR_SEND_WITH_IMM &&
+		       send_only(qp, send, IBV_WR_SEND_WITH_IMM);
+	if (vb_unlikely(!sent))
+		return false;
+	send->scratch[0] = req->next_psn;
+	send->scratch[1] = 1;
+	req->sent_end = req->next_psn = vb_psn_add(req->next_psn, 1);
+	req->next_request = ++req->started;
+	return true;
+}
+
+VB_OUT_OF_LINE static void transmit_posted(struct vb_ib_qp *qp)
+{
+	/* One that waits for its link keeps its turn, unless no timer covers the request. */
+	if (vb_list_linked(&qp->waiter) &&
+	    (vb_timer_armed(&qp->requester.timer) || !vb_ib_owes_responses(qp)))
+		return;
+	if (qp->service == VB_IB_UD)
+		vb_datagram_send(qp);
+	else
+		vb_ib_transmit(qp);
+}
+
+void vb_requester_take(struct vb_qp *base)
+{
+	struct vb_ib_qp *qp = vb_ib_qp_of(base);
+
+	qp->responder.conversing = true;
+	if (vb_unlikely(!qp->unhindered)) {
+		transmit_posted(qp);
+		return;
+	}
+	do {
+		if (vb_unlikely(!send_whole(qp, vb_send_at(base, qp->requester.started)))) {
+			qp->needs_flush = true;
+			vb_ib_transmit(qp);
+			return;
+		}
+	} while (vb_unlikely(qp->requester.started != base->sq.posted));
+	vb_completer_watch(qp);
+	vb_ib_flush_link(qp->route.link);
 }

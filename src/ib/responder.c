@@ -2,19 +2,6 @@
 #include "ib/qp.h"
 #include "verbs/srq.h"
 
-void vb_responder_deliver(struct vb_ib_qp *qp, const struct vb_inbound *packet, struct ibv_wc *wc)
-{
-	wc->opcode = packet->traits & VB_IS_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
-	if (packet->traits & VB_HAS_IMMEDIATE) {
-		wc->wc_flags |= IBV_WC_WITH_IMM;
-		wc->imm_data = htobe32(packet->headers.immediate);
-	} else if (packet->traits & VB_HAS_IETH) {
-		wc->wc_flags |= IBV_WC_WITH_INV;
-		wc->invalidated_rkey = packet->headers.immediate;
-	}
-	vb_recv_complete(&qp->base, wc, packet->headers.solicited);
-}
-
 static bool enabled(const struct vb_ib_qp *qp, unsigned int right)
 {
 	return qp->base.attr.qp_access_flags & right;
@@ -127,10 +114,12 @@ static enum vb_refusal take_data(struct vb_ib_qp *qp, const struct vb_inbound *p
 	if (vb_ib_reliable(qp) && (packet->headers.ack_request || last))
 		vb_reply_ack(qp, delivers && resp->conversing);
 	if (delivers) {
-		struct ibv_wc wc = { .byte_len = resp->received, .src_qp = qp->dest_qpn };
+		struct ibv_wc *wc = vb_recv_complete(&qp->base, packet->headers.solicited);
 
 		resp->conversing = false;
-		vb_responder_deliver(qp, packet, &wc);
+		if (wc)
+			vb_ib_describe_message(wc, &packet->headers, packet->traits, resp->received,
+					       qp->dest_qpn);
 	}
 	return VB_REFUSAL_NONE;
 }

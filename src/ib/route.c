@@ -64,6 +64,7 @@ static bool fix_payload_size(struct vb_ib_qp *qp, const struct vb_link *link)
 static void use_link(struct vb_ib_qp *qp, struct vb_link *link)
 {
 	qp->route.link = link;
+	qp->bth_template = vb_bth_template(vb_ib_pkey(qp), qp->dest_qpn);
 	link->usage.routes++;
 }
 
@@ -134,6 +135,7 @@ void vb_ib_wait_for_link(struct vb_ib_qp *qp)
 {
 	struct vb_link_usage *usage = &qp->route.link->usage;
 
+	qp->unhindered = false;
 	if (!vb_list_linked(&qp->waiter))
 		vb_list_append(qp->needs_flush ? &usage->served : &usage->waiters, &qp->waiter);
 }
@@ -202,8 +204,8 @@ void vb_ib_route_forget(struct vb_ib_qp *qp)
 	if (vb_in_control())
 		vb_list_remove(&qp->unlinked);
 	qp->unreachable = false;
-	vb_receipt_withdraw(qp);
-	qp->receipt_index = 0;
+	vb_ib_doubt(qp);
+	vb_receipt_forget(qp);
 	qp->next_link = NULL;
 	if (!link)
 		return;
@@ -217,6 +219,8 @@ void vb_ib_route_forget(struct vb_ib_qp *qp)
 	qp->requester.refused = false;
 	vb_list_remove(&qp->waiter);
 	set_window_share(qp, 0);
+	if (*vb_ib_recent_slot(link, qp->base.ibv.qp_num) == qp)
+		*vb_ib_recent_slot(link, qp->base.ibv.qp_num) = NULL;
 	link->usage.routes--;
 	qp->route.link = NULL;
 }

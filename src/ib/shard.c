@@ -161,7 +161,7 @@ bool vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link)
 	int err = find_own_link(qp, qp->base.placement.shard, *link, link);
 
 	if (qp->next_link != *link)
-		vb_receipt_withdraw(qp);
+		vb_receipt_forget(qp);
 	if (err && err != -EINPROGRESS) {
 		qp->stays_home = true;
 		vb_work_escalate(&qp->escalation);
@@ -208,7 +208,8 @@ static void reroute(struct vb_ib_qp *qp)
 	vb_ib_forget_remembered_routes(qp);
 	if (qp->service != VB_IB_UD && vb_ib_receiving(qp))
 		(void)vb_ib_route(qp);
-	if (qp->responder.ack_due && qp->responder.syndrome == (VB_AETH_ACK | VB_ACK_NO_CREDITS))
+	if (qp->responder.ack_due && qp->responder.syndrome == (VB_AETH_ACK | VB_ACK_NO_CREDITS) &&
+	    vb_receipt_is_allowed(qp))
 		vb_receipt_write(qp);
 	vb_work_defer(&qp->work);
 }

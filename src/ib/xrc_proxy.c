@@ -139,6 +139,8 @@ static void adopt(struct proxy *proxy, const struct vb_xrc_context *context)
 	struct vb_qp *base = &proxy->qp.base;
 	struct vb_responder *resp = &proxy->qp.responder;
 
+	if (base->attr.pkey_index != context->pkey_index % VB_MAX_PKEYS)
+		vb_ib_route_forget(&proxy->qp);
 	base->attr.pkey_index = context->pkey_index % VB_MAX_PKEYS;
 	base->attr.qp_access_flags = context->access;
 	base->attr.max_dest_rd_atomic = VB_MIN(context->max_dest_rd_atomic, VB_MAX_RD_ATOMIC);

@@ -249,8 +249,6 @@ static int deliver_send(struct vb_stream *stream)
 	if (!header->last || is_rtr_send(in))
 		return VB_SEGMENT_GOOD;
 
-	struct ibv_wc wc = { .opcode = IBV_WC_RECV, .byte_len = in->send_offset };
-
 	if (info->invalidates) {
 		enum vb_denial denial = vb_remote_invalidate(stream->qp, header->stag);
 
@@ -258,26 +256,33 @@ static int deliver_send(struct vb_stream *stream)
 			return VB_TERM_RDMAP_CANNOT_INVALIDATE;
 		if (denial)
 			return vb_term_for_request(denial);
-		wc.wc_flags = IBV_WC_WITH_INV;
-		wc.invalidated_rkey = header->stag;
+	}
+
+	struct ibv_wc *wc = vb_recv_complete(stream->qp, info->solicited);
+
+	if (wc) {
+		wc->opcode = IBV_WC_RECV;
+		wc->byte_len = in->send_offset;
+		wc->wc_flags = info->invalidates ? IBV_WC_WITH_INV : 0;
+		wc->invalidated_rkey = info->invalidates ? header->stag : 0;
 	}
 	in->send_offset = 0;
-	vb_recv_complete(stream->qp, &wc, info->solicited);
 	return VB_SEGMENT_GOOD;
 }
 
 static void deliver_immediate(struct vb_stream *stream)
 {
 	struct vb_stream_in *in = &stream->in;
-	struct ibv_wc wc = {
-		.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
-		.wc_flags = IBV_WC_WITH_IMM,
-		.byte_len = in->write_len,
-	};
+	struct ibv_wc *wc =
+		vb_recv_complete(stream->qp, vb_rdmap_opcodes[in->segment.header.opcode].solicited);
 
-	memcpy(&wc.imm_data, in->segment.payload, sizeof(wc.imm_data));
+	if (wc) {
+		wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+		wc->wc_flags = IBV_WC_WITH_IMM;
+		wc->byte_len = in->write_len;
+		memcpy(&wc->imm_data, in->segment.payload, sizeof(wc->imm_data));
+	}
 	in->write_len = 0;
-	vb_recv_complete(stream->qp, &wc, vb_rdmap_opcodes[in->segment.header.opcode].solicited);
 }
 
 int vb_segment_deliver(struct vb_stream *stream)

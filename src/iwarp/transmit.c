@@ -158,7 +158,7 @@ static bool frame_payload(struct vb_stream *stream, const struct vb_send *send, 
 		vb_framer_end_borrowed(&out->framer, payload, &spans, out->next);
 		return true;
 	}
-	if (vb_send_gather(stream->qp, send, out->offset, payload, len, NULL))
+	if (!vb_send_gather(stream->qp, send, out->offset, payload, len, NULL))
 		return false;
 	vb_stream_end(stream);
 	return true;

@@ -48,16 +48,32 @@
 #define VB_QP_CALL(name, qp, call)                                                                 \
 	VB_ON((qp)->context, VB_CLAIMED(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
 
-/* For the data path, which takes only the lock of the shard that `owner` is in. */
-#define VB_IN_SHARD(owner, fault, call)                                                            \
+/*
+ * The data path takes only the lock of the shard that `owner` is in. Each of its calls first tries
+ * VB_PLAINLY, and if that is false goes on with VB_IN_SHARD in a function of its own: a function
+ * that calls others only as its last act saves no registers.
+ */
+#define VB_PLAINLY(owner, has_lock, call)                                                          \
+	vb_likely(((has_lock) = vb_lock_by_bias(vb_placement_loop(&(owner)->placement))) &&        \
+		  !(owner)->object.destroyed && !vb_lab.verbs && (call))
+
+/* A call that is refused, for a fault rule or a destroyed owner, gives `on_refusal` its turn. */
+#define VB_IN_SHARD(owner, has_lock, fault, call, on_refusal)                                      \
 	({                                                                                         \
-		vb_placement_lock(&(owner)->placement);                                            \
-		int shard_result = vb_unlikely((owner)->object.destroyed)                          \
-					   ? vb_gone((owner)->ibv.context)                         \
-					   : VB_UNLESS(fault, call);                               \
-		vb_unlock();                                                                       \
-		shard_result;                                                                      \
+		if (!(has_lock))                                                                   \
+			vb_placement_lock_without_bias(&(owner)->placement);                       \
+		int shard_result = (owner)->object.destroyed ? vb_gone((owner)->ibv.context)       \
+							     : VB_UNLESS(fault, 0);                \
+		if (shard_result)                                                                  \
+			on_refusal;                                                                \
+		else                                                                               \
+			shard_result = (call);                                                     \
+		vb_errno_value(vb_unlock_with(shard_result));                                      \
 	})
+
+#define VB_POST(owner, has_lock, fault, post, wr, bad_wr)                                          \
+	VB_IN_SHARD(owner, has_lock, fault, post(owner, wr, bad_wr),                               \
+		    (bad_wr) ? (void)(*(bad_wr) = (wr)) : (void)0)
 
 /* For an object that is destroyed, and so at home. */
 static inline int vb_gone(struct ibv_context *context)
@@ -90,6 +106,8 @@ static inline int vb_minus_one(int err)
 
 /* The calls that the header's inline functions make through the context. */
 void vb_install_cq_calls(struct verbs_context *verbs);
+int vb_poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc);
+void vb_install_extended_polls(struct ibv_cq_ex *ex);
 void vb_install_memory_calls(struct verbs_context *verbs);
 void vb_install_qp_calls(struct verbs_context *verbs);
 void vb_install_query_calls(struct verbs_context *verbs);

@@ -3,13 +3,24 @@
 #include "verbs/await.h"
 #include "verbs/batch.h"
 
+VB_OUT_OF_LINE static int wr_complete_in_full(struct vb_qp *qp, bool has_lock)
+{
+	int err = VB_IN_SHARD(qp, has_lock, VB_QP_FAULT(ibv_post_send, &qp->ibv), vb_batch_post(qp),
+			      (void)0);
+
+	vb_batch_unlock(&qp->batch->lock);
+	return err;
+}
+
 static int wr_complete(struct ibv_qp_ex *ex)
 {
-	int err = VB_IN_SHARD(vb_qp_of(&ex->qp_base), VB_QP_FAULT(ibv_post_send, &ex->qp_base),
-			      vb_batch_post(vb_qp_of(&ex->qp_base)));
+	struct vb_qp *qp = vb_qp_of(&ex->qp_base);
+	bool has_lock;
 
-	ex->wr_abort(ex);
-	return vb_errno_value(err);
+	if (!VB_PLAINLY(qp, has_lock, vb_batch_post_plainly(qp)))
+		return wr_complete_in_full(qp, has_lock);
+	vb_batch_unlock(&qp->batch->lock);
+	return vb_unlock_with(0);
 }
 
 static int create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp)
@@ -86,26 +97,51 @@ VB_EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 						  vb_qp_wait_and_destroy(vb_qp_of(qp)))));
 }
 
+VB_OUT_OF_LINE static int post_send_in_full(struct ibv_qp *qp, struct ibv_send_wr *wr,
+					    struct ibv_send_wr **bad_wr, bool has_lock)
+{
+	return VB_POST(vb_qp_of(qp), has_lock, VB_QP_FAULT(ibv_post_send, qp), vb_qp_post_send, wr,
+		       bad_wr);
+}
+
+VB_INLINE int post_send_as(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+			   bool is_inline)
+{
+	bool has_lock;
+
+	if (VB_PLAINLY(vb_qp_of(qp), has_lock,
+		       wr && vb_qp_post_send_plainly(vb_qp_of(qp), wr, is_inline)))
+		return vb_unlock_with(0);
+	return post_send_in_full(qp, wr, bad_wr, has_lock);
+}
+
+/* Apart, since it calls memcpy. */
+VB_OUT_OF_LINE static int post_inline(struct ibv_qp *qp, struct ibv_send_wr *wr,
+				      struct ibv_send_wr **bad_wr)
+{
+	return post_send_as(qp, wr, bad_wr, true);
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	struct ibv_send_wr *refused = wr;
-	int err = VB_IN_SHARD(vb_qp_of(qp), VB_QP_FAULT(ibv_post_send, qp),
-			      vb_qp_post_send(vb_qp_of(qp), wr, &refused));
+	return wr && wr->send_flags & IBV_SEND_INLINE ? post_inline(qp, wr, bad_wr)
+						      : post_send_as(qp, wr, bad_wr, false);
+}
 
-	if (vb_unlikely(err) && bad_wr)
-		*bad_wr = refused;
-	return vb_errno_value(err);
+VB_OUT_OF_LINE static int post_recv_in_full(struct ibv_qp *qp, struct ibv_recv_wr *wr,
+					    struct ibv_recv_wr **bad_wr, bool has_lock)
+{
+	return VB_POST(vb_qp_of(qp), has_lock, VB_QP_FAULT(ibv_post_recv, qp), vb_qp_post_recv, wr,
+		       bad_wr);
 }
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	struct ibv_recv_wr *refused = wr;
-	int err = VB_IN_SHARD(vb_qp_of(qp), VB_QP_FAULT(ibv_post_recv, qp),
-			      vb_qp_post_recv(vb_qp_of(qp), wr, &refused));
+	bool has_lock;
 
-	if (vb_unlikely(err) && bad_wr)
-		*bad_wr = refused;
-	return vb_errno_value(err);
+	if (VB_PLAINLY(vb_qp_of(qp), has_lock, vb_qp_post_recv_plainly(vb_qp_of(qp), wr)))
+		return vb_unlock_with(0);
+	return post_recv_in_full(qp, wr, bad_wr, has_lock);
 }
 
 VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

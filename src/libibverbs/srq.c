@@ -1,6 +1,6 @@
 /* Shared receive queues and XRC domains. */
-#include "verbs/srq.h"
 #include "libibverbs/calls.h"
+#include "verbs/post.h"
 
 static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
 {
@@ -40,16 +40,21 @@ VB_EXPORT int ibv_destroy_srq(struct ibv_srq *srq)
 	return vb_errno_value(VB_DESTROY(ibv_destroy_srq, vb_srq_of(srq), vb_srq_destroy));
 }
 
+VB_OUT_OF_LINE static int post_srq_recv_in_full(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+						struct ibv_recv_wr **bad_wr, bool has_lock)
+{
+	return VB_POST(vb_srq_of(srq), has_lock,
+		       VB_FAULT(ibv_post_srq_recv, vb_context_of(srq->context)->device),
+		       vb_srq_post, wr, bad_wr);
+}
+
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	struct ibv_recv_wr *refused = wr;
-	int err = VB_IN_SHARD(vb_srq_of(srq),
-			      VB_FAULT(ibv_post_srq_recv, vb_context_of(srq->context)->device),
-			      vb_srq_post(vb_srq_of(srq), wr, &refused));
+	bool has_lock;
 
-	if (vb_unlikely(err) && bad_wr)
-		*bad_wr = refused;
-	return vb_errno_value(err);
+	if (VB_PLAINLY(vb_srq_of(srq), has_lock, vb_srq_post_plainly(vb_srq_of(srq), wr)))
+		return vb_unlock_with(0);
+	return post_srq_recv_in_full(srq, wr, bad_wr, has_lock);
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *number)

@@ -19,6 +19,9 @@
 /* No packet is longer than its payload plus this. */
 #define VB_LINK_MAX_HEADERS 192
 
+/* A packet that is shorter is a small one. */
+#define VB_LINK_SMALL 1024
+
 struct vb_link;
 struct vb_receipts;
 
@@ -55,6 +58,8 @@ struct vb_link_sink {
 	 * otherwise it may return false, and is to be offered the packet again under that lock.
 	 */
 	bool (*receive)(struct vb_link_sink *sink, const struct vb_packet *packet);
+	/* The same for a packet that has a link, no path and no loopback port. */
+	bool (*receive_from)(struct vb_link *link, const uint8_t *data, size_t len);
 	/* A link that refused a reservation has room again. */
 	void (*space)(struct vb_link_sink *sink, struct vb_link *link);
 	/* Under the control lock: a word left in the peer's `receipts`. Its packets came first. */
@@ -126,11 +131,14 @@ struct vb_link_usage {
 	uint64_t last_rnr_retry; /* the latest that is planned */
 	uint32_t openings;	 /* calls of space() */
 	bool stuck;		 /* full for so long that UC and UD no longer wait for it */
+	void *recent[16];	 /* of its QPs, those that last had a packet, by number */
 };
 
 struct vb_link {
 	const struct vb_link_ops *ops;
+	uint8_t *next; /* NULL, or what reserve() would answer for a small packet */
 	struct vb_loop *loop;
+	struct vb_link_sink *sink;   /* set if it calls `receive_from` */
 	const struct vb_link *first; /* of the links to its peer; most have only the one */
 	/*
 	 * Payload bytes in a full RC or UC packet, whatever the QP's path MTU: a power of two, at

@@ -158,6 +158,7 @@ static int open_end(struct vb_shm **opened, int memory, struct vb_shm *twin, int
 	}
 	shm->own = &shm->memory->halves[side != 0];
 	shm->peer = &shm->memory->halves[side == 0];
+	shm->tx.word = vb_shm_word(shm->own, 0);
 	shm->link.payload_size = VB_SHM_PAYLOAD;
 	shm->link.receipts = &shm->own->receipts;
 	shm->tx.copier.ring_size = VB_SHM_RING_SIZE;

@@ -38,8 +38,8 @@ enum vb_shm_kind {
 
 static inline uint64_t vb_shm_header(uint64_t position, enum vb_shm_kind kind, size_t len)
 {
-	return (position / VB_CACHE_LINE + 1) << VB_SHM_STAMP_SHIFT |
-	       (uint64_t)kind << VB_SHM_KIND_SHIFT | len;
+	return (position + VB_CACHE_LINE) * ((1U << VB_SHM_STAMP_SHIFT) / VB_CACHE_LINE) +
+	       ((uint64_t)kind << VB_SHM_KIND_SHIFT) + len;
 }
 
 static inline bool vb_shm_is_header(uint64_t word, uint64_t position)
@@ -55,7 +55,7 @@ static inline size_t vb_shm_record_size(size_t len)
 /* A long packet ends with its record, which aligns a full payload for copying. */
 static inline size_t vb_shm_body_offset(size_t len)
 {
-	return len < 1024 ? sizeof(uint64_t) : vb_shm_record_size(len) - len;
+	return len < VB_LINK_SMALL ? sizeof(uint64_t) : vb_shm_record_size(len) - len;
 }
 
 struct vb_shm_grant_slot {

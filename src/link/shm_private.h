@@ -10,6 +10,8 @@
 
 struct vb_shm_sender {
 	uint64_t position;
+	_Atomic uint64_t *word;			/* at that position */
+	const _Atomic uint64_t *last_for_small; /* of the words at which any small packet fits */
 	uint64_t limit;	   /* a record and the line after it may reach this far without a check */
 	uint64_t consumed; /* the peer's, as last seen */
 	uint64_t unread_since;	    /* when vb_shm_ops.has_read first said no; 0 after a yes */
@@ -23,7 +25,8 @@ struct vb_shm_sender {
 
 struct vb_shm_receiver {
 	uint64_t position;
-	uint64_t consumed, settled; /* as published */
+	uint64_t publish_at; /* when next to say how much it has consumed */
+	uint64_t settled;    /* as published */
 	uint32_t idle_polls;
 	bool polled;  /* the program is in charge, not the thread */
 	bool waiting; /* as published */

@@ -6,6 +6,8 @@
 /* What other records leave free, for the last acknowledgements of QPs that are destroyed. */
 #define ROOM_FOR_PARTING (128UL * VB_CACHE_LINE)
 
+#define ROOM_FOR_SMALL (VB_LINK_SMALL + 2 * VB_CACHE_LINE + ROOM_FOR_PARTING)
+
 #define MARK_IN_PEERS_RING (1ULL << 63)
 
 #define READ_PATIENCE VB_SECOND
@@ -23,25 +25,33 @@ static inline void fetch_to_write(const void *line)
 #endif
 }
 
-static void publish(struct vb_shm *shm, enum vb_shm_kind kind, size_t len, uint64_t next)
+/* Returns the word at which the next record begins. */
+VB_INLINE _Atomic uint64_t *commit_record(struct vb_shm *shm, enum vb_shm_kind kind, size_t len)
 {
-	uint64_t position = shm->tx.position;
+	struct vb_shm_sender *tx = &shm->tx;
+	size_t size = vb_shm_record_size(len);
+	_Atomic uint64_t *word = tx->word, *next = word + size / sizeof(*word);
+	uint64_t header = vb_shm_header(tx->position, kind, len);
 
-	shm->tx.position = next;
-	atomic_store_explicit(vb_shm_word(shm->own, position), vb_shm_header(position, kind, len),
-			      memory_order_release);
+	tx->position += size;
+	tx->word = next;
+	shm->link.next = next <= tx->last_for_small ? (uint8_t *)(next + 1) : NULL;
+	/* Old payload may pose as the next header. Always clearing it would move the line. */
+	if (vb_unlikely(vb_shm_is_header(atomic_load_explicit(next, memory_order_relaxed),
+					 tx->position)))
+		atomic_store_explicit(next, 0, memory_order_relaxed);
+	atomic_store_explicit(word, header, memory_order_release);
+	return next;
 }
 
-static void commit_record(struct vb_shm *shm, enum vb_shm_kind kind, size_t len)
+static void wrap(struct vb_shm *shm, uint64_t lap)
 {
-	uint64_t next = shm->tx.position + vb_shm_record_size(len);
-	_Atomic uint64_t *next_word = vb_shm_word(shm->own, next);
+	struct vb_shm_sender *tx = &shm->tx;
 
-	/* Old payload may pose as the next header. Always clearing it would move the line. */
-	if (vb_unlikely(
-		    vb_shm_is_header(atomic_load_explicit(next_word, memory_order_relaxed), next)))
-		atomic_store_explicit(next_word, 0, memory_order_relaxed);
-	publish(shm, kind, len, next);
+	atomic_store_explicit(tx->word, vb_shm_header(tx->position, VB_SHM_WRAP, 0),
+			      memory_order_release);
+	tx->position = lap;
+	tx->word = vb_shm_word(shm->own, lap);
 }
 
 /* The fence pairs with that of a peer going to sleep: it sees our records, or we see it asleep. */
@@ -90,14 +100,17 @@ static bool make_room(struct vb_shm *shm, size_t size)
 	size_t span = vb_shm_span(shm);
 
 	tx->consumed = consumed;
+	shm->link.next = NULL;
 	if (tx->position + size > lap + span) {
 		/* A wrap must not leave the peer more than a ring behind. */
 		if (consumed < lap + size)
 			return false;
 		lap += VB_SHM_RING_SIZE;
-		publish(shm, VB_SHM_WRAP, 0, lap);
+		wrap(shm, lap);
 	}
 	tx->limit = VB_MIN(lap + span, consumed + VB_SHM_RING_SIZE);
+	tx->last_for_small =
+		vb_shm_word(shm->own, VB_MAX(tx->limit, lap + ROOM_FOR_SMALL) - ROOM_FOR_SMALL);
 	return tx->position + size <= tx->limit;
 }
 
@@ -107,7 +120,7 @@ static uint8_t *reserve_record(struct vb_shm *shm, size_t len, size_t spare)
 
 	if (vb_unlikely(shm->tx.position + size > shm->tx.limit) && !make_room(shm, size))
 		return NULL;
-	return &shm->own->ring[shm->tx.position % VB_SHM_RING_SIZE] + vb_shm_body_offset(len);
+	return (uint8_t *)shm->tx.word + vb_shm_body_offset(len);
 }
 
 static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size_t len)
@@ -126,11 +139,13 @@ static uint8_t *reserve(struct vb_link *link, const struct vb_route *route, size
 static void commit(struct vb_link *link, size_t len)
 {
 	struct vb_shm *shm = vb_shm_of(link);
+	const void *next = commit_record(shm, VB_SHM_PACKET, len);
 
-	commit_record(shm, VB_SHM_PACKET, len);
 	/* Not in a ping-pong, whose receiver would find the line after each record missing. */
-	if (++shm->tx.unanswered > RECORDS_OF_A_STREAM)
-		fetch_to_write(vb_shm_word(shm->own, shm->tx.position + WRITE_AHEAD));
+	if (shm->tx.unanswered >= RECORDS_OF_A_STREAM)
+		fetch_to_write((const uint8_t *)next + WRITE_AHEAD);
+	else
+		shm->tx.unanswered++;
 }
 
 int vb_shm_send(struct vb_shm *shm, enum vb_shm_kind kind, const void *body, size_t len)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/sanitizers.h"
 #include "base/timer.h"
 
 #ifdef __x86_64__
@@ -53,13 +54,9 @@ void vb_copier_account(struct vb_copier *copier, size_t length, uint64_t nanosec
 }
 
 #ifdef __x86_64__
-/* Present in a program whose sanitizer checks its buffers as they pass through libc's copy. */
-void asan_init(void) __asm__("__asan_init") __attribute__((weak));
-void tsan_init(void) __asm__("__tsan_init") __attribute__((weak));
-
 static bool may_bypass(void)
 {
-	return !asan_init && !tsan_init;
+	return !vb_sanitizer_watches_copies();
 }
 
 struct copy_job {

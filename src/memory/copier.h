@@ -28,10 +28,11 @@ bool vb_copy_bypassing(void *to, const void *from, size_t length);
 bool vb_copy_long(struct vb_copier *copier, void *to, const void *from, size_t length);
 
 /* `copier` may be NULL. */
-static inline bool vb_copy_by(struct vb_copier *copier, void *to, const void *from, size_t length)
+VB_INLINE bool vb_copy_by(struct vb_copier *copier, void *to, const void *from, size_t length)
 {
-	return length >= VB_COPIER_SHORTEST && copier ? vb_copy_long(copier, to, from, length)
-						      : vb_copy(to, from, length);
+	return vb_unlikely(length >= VB_COPIER_SHORTEST) && copier
+		       ? vb_copy_long(copier, to, from, length)
+		       : vb_copy(to, from, length);
 }
 
 #endif

@@ -83,13 +83,16 @@ static bool transfer(struct vb_span span, uint8_t *bytes, bool writing)
 	return true;
 }
 
-bool vb_span_read_displaced(struct vb_span span, void *to)
+bool vb_read_displaced(const struct vb_pin *pin, uint8_t *at, size_t length, void *to)
 {
+	const struct vb_span span = { pin, at, length };
+
 	return transfer(span, to, false);
 }
 
-bool vb_span_write_displaced(struct vb_span span, const void *from)
+bool vb_write_displaced(const struct vb_pin *pin, uint8_t *at, size_t length, const void *from)
 {
+	const struct vb_span span = { pin, at, length };
 	return transfer(span, (uint8_t *)from, true);
 }
 

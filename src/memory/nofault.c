@@ -4,9 +4,12 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/sanitizers.h"
 #include "base/sys.h"
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+/* From here on, libc's copy makes up for the sigsetjmp that it needs. */
+#define SHORT_COPY_LIMIT 256
 
 static VB_THREAD_LOCAL struct {
 	sigjmp_buf *volatile landing;
@@ -63,13 +66,20 @@ __attribute__((noinline)) static void unblock_faults(void)
 	if (faults)
 		vb_sys(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, NULL, sizeof(faults));
 	thread.takes_faults = true;
+	vb_thread.short_copy_limit = vb_sanitizer_watches_copies() ? 0 : SHORT_COPY_LIMIT;
+}
+
+static void forget_mask(void)
+{
+	thread.takes_faults = false;
+	vb_thread.short_copy_limit = 0;
 }
 
 void vb_nofault_restore_mask(void)
 {
 	uint64_t faults = thread.unblocked;
 
-	thread.takes_faults = false;
+	forget_mask();
 	if (faults)
 		vb_sys(SYS_rt_sigprocmask, SIG_BLOCK, &faults, NULL, sizeof(faults));
 	thread.unblocked = 0;
@@ -84,15 +94,86 @@ static void repeat_blocked(int signal, const siginfo_t *info, ucontext_t *contex
 	vb_sys(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof(bit));
 	sigaddset(&context->uc_sigmask, signal);
 	thread.unblocked &= ~bit;
-	thread.takes_faults = false;
+	forget_mask();
 	if (info->si_code == SI_TKILL)
 		vb_sys(SYS_tgkill, process, vb_sys(SYS_gettid), signal);
 	else if (info->si_code <= 0)
 		vb_sys(SYS_kill, process, signal);
 }
 
+/* So many bytes land last. */
+static size_t tail_of(size_t length)
+{
+	return length >= VB_LAST_BYTES ? VB_LAST_BYTES : length >= 4 ? 4 : length > 0;
+}
+
+#if VB_HAS_MOVES
+extern const struct vb_move first_move[] __asm__("__start_vb_moves") VB_HIDDEN;
+extern const struct vb_move end_of_moves[] __asm__("__stop_vb_moves") VB_HIDDEN;
+
+static uintptr_t address_in(const int32_t *member)
+{
+	return (uintptr_t)member + (uintptr_t)(intptr_t)*member;
+}
+
+static bool land_move(ucontext_t *context)
+{
+	uintptr_t at = (uintptr_t)VB_PROGRAM_COUNTER(context);
+
+	for (const struct vb_move *move = first_move; move != end_of_moves; move++) {
+		if (at >= address_in(&move->begin) && at < address_in(&move->end)) {
+			VB_PROGRAM_COUNTER(context) = (intptr_t)address_in(&move->landing);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Pieces may overlap, so that any length takes few of them. */
+static bool copy_short(uint8_t *to, const uint8_t *from, size_t length)
+{
+	if (length >= 16) {
+		for (size_t at = 0; at < length - 16; at += 16)
+			VB_MOVE_16(to + at, from + at);
+		VB_MOVE_16(to + length - 16, from + length - 16);
+	} else if (length >= 8) {
+		VB_MOVE_8(to, from);
+		VB_MOVE_8(to + length - 8, from + length - 8);
+	} else if (length >= 4) {
+		VB_MOVE_4(to, from);
+		VB_MOVE_4(to + length - 4, from + length - 4);
+	} else {
+		for (size_t at = 0; at < length; at++)
+			VB_MOVE_1(to + at, from + at);
+	}
+	return true;
+faulted:
+	return false;
+}
+
+static bool place_tiny(uint8_t *to, const uint8_t *from, size_t length)
+{
+	size_t head = length - tail_of(length);
+
+	for (size_t at = 0; at < head; at++)
+		VB_MOVE_1(to + at, from + at);
+	vb_release_fence();
+	if (length >= 4)
+		VB_MOVE_4(to + head, from + head);
+	else if (length)
+		VB_MOVE_1(to + head, from + head);
+	return true;
+faulted:
+	return false;
+}
+#endif
+
 static void on_fault(int signal, siginfo_t *info, void *context)
 {
+#if VB_HAS_MOVES
+	if (info->si_code > 0 && land_move(context))
+		return;
+#endif
 	if (thread.landing && info->si_code > 0) {
 		/* Restored here, so that the copies that do not fault need not save it. */
 		vb_sys(SYS_rt_sigprocmask, SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL,
@@ -163,25 +244,16 @@ bool vb_nofault_call(void (*body)(void *argument), void *argument)
 	NOFAULT(body(argument));
 }
 
-static inline void release_fence(void)
-{
-#ifdef __SANITIZE_THREAD__
-	atomic_signal_fence(memory_order_seq_cst); /* gcc's ThreadSanitizer rejects the other */
-#else
-	atomic_thread_fence(memory_order_release);
-#endif
-}
-
 /* The tail is stored once and whole: a program may clear it the moment that it sees it. */
 __attribute__((noinline)) static void copy_tail_last(uint8_t *to, const uint8_t *from,
 						     size_t length)
 {
-	size_t tail = length >= VB_LAST_BYTES ? VB_LAST_BYTES : length >= 4 ? 4 : length > 0;
+	size_t tail = tail_of(length);
 	size_t head = length - tail;
 
 	if (head)
 		memmove(to, from, head);
-	release_fence();
+	vb_release_fence();
 	if (tail == VB_LAST_BYTES)
 		memmove(to + head, from + head, VB_LAST_BYTES);
 	else if (tail == 4)
@@ -190,12 +262,30 @@ __attribute__((noinline)) static void copy_tail_last(uint8_t *to, const uint8_t 
 		to[head] = from[head];
 }
 
-bool vb_copy(void *to, const void *from, size_t length)
+VB_OUT_OF_LINE static bool copy_long(void *to, const void *from, size_t length)
 {
 	NOFAULT(length ? memmove(to, from, length) : NULL);
 }
 
-bool vb_place(void *to, const void *from, size_t length)
+VB_OUT_OF_LINE static bool place_long(void *to, const void *from, size_t length)
 {
 	NOFAULT(copy_tail_last(to, from, length));
+}
+
+bool vb_copy_any(void *to, const void *from, size_t length)
+{
+#if VB_HAS_MOVES
+	if (length < vb_thread.short_copy_limit)
+		return copy_short(to, from, length);
+#endif
+	return copy_long(to, from, length);
+}
+
+bool vb_place_any(void *to, const void *from, size_t length)
+{
+#if VB_HAS_MOVES
+	if (length < VB_LAST_BYTES && vb_thread.short_copy_limit)
+		return place_tiny(to, from, length);
+#endif
+	return place_long(to, from, length);
 }

@@ -78,27 +78,27 @@ struct vb_span {
 	size_t length;
 };
 
-bool vb_span_read_displaced(struct vb_span span, void *to);
-bool vb_span_write_displaced(struct vb_span span, const void *from);
+bool vb_read_displaced(const struct vb_pin *pin, uint8_t *at, size_t length, void *to);
+bool vb_write_displaced(const struct vb_pin *pin, uint8_t *at, size_t length, const void *from);
 
 /* Each of the next three is an access of its own, and returns false if the pages are gone. */
 
 /* `copier` may be NULL. */
-static inline bool vb_span_read(struct vb_span span, void *to, struct vb_copier *copier)
+VB_INLINE bool vb_span_read(struct vb_span span, void *to, struct vb_copier *copier)
 {
 	vb_access_begin();
 	bool done = vb_pin_in_place(span.pin) && vb_copy_by(copier, to, span.at, span.length);
 	vb_access_end();
-	return vb_likely(done) || vb_span_read_displaced(span, to);
+	return vb_likely(done) || vb_read_displaced(span.pin, span.at, span.length, to);
 }
 
 /* As vb_place. */
-static inline bool vb_span_write(struct vb_span span, const void *from)
+VB_INLINE bool vb_span_write(struct vb_span span, const void *from)
 {
 	vb_access_begin();
 	bool done = vb_pin_in_place(span.pin) && vb_place(span.at, from, span.length);
 	vb_access_end();
-	return vb_likely(done) || vb_span_write_displaced(span, from);
+	return vb_likely(done) || vb_write_displaced(span.pin, span.at, span.length, from);
 }
 
 /* Replaces an aligned 64-bit word, atomically against the program too. */

@@ -125,7 +125,7 @@ extern struct vb_lab {
 	uint32_t delayed;	   /* packets and streams, which an exiting process waits for */
 	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
 	const struct vb_observer *observers[VB_MAX_OBSERVERS + 1]; /* ends with NULL */
-} vb_lab;
+} vb_lab VB_HIDDEN;
 
 /* Each member passes the event to every observer in turn. */
 extern const struct vb_observer vb_observers;

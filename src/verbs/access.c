@@ -1,13 +1,13 @@
-/* Every access to registered memory: each passes through `translate`. */
+#include "verbs/access.h"
+
 #include <stdatomic.h>
 #include <string.h>
 
 #include "observe/observe.h"
 #include "verbs/memory.h"
-#include "verbs/transport.h"
 
-__attribute__((always_inline)) static inline enum vb_denial
-translate(const struct vb_qp *qp, const struct vb_access *access, struct vb_span *span)
+VB_INLINE enum vb_denial translate(const struct vb_qp *qp, const struct vb_access *access,
+				   struct vb_span *span)
 {
 	struct vb_key *entry = vb_key_entry(&qp->device->keys, access->key);
 	enum vb_denial denial = vb_key_is_readable(entry, qp->loop_bit)
@@ -25,6 +25,30 @@ translate(const struct vb_qp *qp, const struct vb_access *access, struct vb_span
 	if (vb_unlikely(entry->kind == VB_KEY_NULL_REGION))
 		span->at = vb_null_bytes(access->rights);
 	return VB_GRANTED;
+}
+
+bool vb_qp_learn_region(struct vb_qp *qp, enum vb_purpose purpose, uint32_t key)
+{
+	static const uint32_t rights[] = { [VB_TO_RECEIVE] = IBV_ACCESS_LOCAL_WRITE,
+					   [VB_TO_BE_WRITTEN] = IBV_ACCESS_REMOTE_WRITE };
+	struct vb_key *entry = vb_key_entry(&qp->device->keys, key);
+
+	/* An XRC target has another protection domain for each request. */
+	if (qp->xrcd || !vb_key_is_readable(entry, qp->loop_bit) || entry->kind != VB_KEY_REGION ||
+	    vb_key_check(entry,
+			 &(struct vb_access){ key, purpose == VB_TO_RECEIVE ? qp->recv_pd : qp->pd,
+					      0, rights[purpose], entry->iova, entry->length }))
+		return false;
+	qp->known[purpose] = (struct vb_known_region){ entry, key, entry->closings };
+	return true;
+}
+
+void vb_qp_forget_regions(struct vb_qp *qp)
+{
+	static const struct vb_key none = { .closings = 1 };
+
+	for (size_t i = 0; i < VB_COUNT(qp->known); i++)
+		qp->known[i] = (struct vb_known_region){ &none };
 }
 
 /* A request's elements, and what it needs of them. */
@@ -75,24 +99,6 @@ static inline enum vb_denial map(const struct vb_qp *qp, struct elements element
 		offset = 0;
 	}
 	return VB_GRANTED;
-}
-
-/* Most transfers lie at the start of their first element, and then need no list of spans. */
-static inline bool starts_first(struct elements elements, uint32_t offset, uint32_t length)
-{
-	return !offset && length && length <= elements.sge->length;
-}
-
-static inline enum vb_denial map_first(const struct vb_qp *qp, struct elements elements,
-				       uint32_t length, struct vb_span *span)
-{
-	const struct vb_access access = { .key = elements.sge->lkey,
-					  .pd = elements.pd,
-					  .rights = elements.rights,
-					  .iova = elements.sge->addr,
-					  .length = length };
-
-	return translate(qp, &access, span);
 }
 
 /* Writes `length` bytes, beginning `skip` bytes into the spans. */
@@ -202,33 +208,18 @@ enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send)
 	return vb_send_map(qp, send, 0, send->length, &spans);
 }
 
-static enum vb_denial gather(const struct vb_qp *qp, struct elements elements, uint32_t offset,
-			     uint8_t *to, uint32_t length, struct vb_copier *copier)
+enum vb_denial vb_send_gather_spans(const struct vb_qp *qp, const struct vb_send *send,
+				    uint32_t offset, void *to, uint32_t length,
+				    struct vb_copier *copier)
 {
 	struct vb_spans spans;
-	enum vb_denial denial = map(qp, elements, offset, length, &spans);
+	enum vb_denial denial = vb_send_map(qp, send, offset, length, &spans);
+	uint8_t *at = to;
 
-	for (int i = 0; !denial && i < spans.count; to += spans.at[i++].length)
-		if (!vb_span_read(spans.at[i], to, copier))
+	for (int i = 0; !denial && i < spans.count; at += spans.at[i++].length)
+		if (!vb_span_read(spans.at[i], at, copier))
 			denial = VB_DENIED_UNMAPPED;
 	return denial;
-}
-
-enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			      void *to, uint32_t length, struct vb_copier *copier)
-{
-	const struct elements elements = { send->sge, qp->pd, 0 };
-	enum vb_denial denial;
-	struct vb_span span;
-
-	if (send->flags & IBV_SEND_INLINE) {
-		memcpy(to, (const uint8_t *)send->sge + offset, length);
-		return VB_GRANTED;
-	}
-	if (!starts_first(elements, offset, length))
-		return gather(qp, elements, offset, to, length, copier);
-	denial = map_first(qp, elements, length, &span);
-	return denial || vb_span_read(span, to, copier) ? denial : VB_DENIED_UNMAPPED;
 }
 
 enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
@@ -250,22 +241,19 @@ enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length)
 	return vb_recv_map(qp, 0, length, &spans);
 }
 
-enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
-			       uint32_t length, struct vb_tail *tail)
+enum vb_denial vb_recv_scatter(struct vb_qp *qp, uint32_t offset, const void *from, uint32_t length,
+			       struct vb_tail *tail)
 {
-	const struct elements elements = recv_elements(qp);
-	enum vb_denial denial;
 	struct vb_span span;
 
-	if (!is_idle(tail) || !starts_first(elements, offset, length))
-		return scatter(qp, elements, offset, from, length, tail);
-	denial = map_first(qp, elements, length, &span);
-	return denial || vb_span_write(span, from) ? denial : VB_DENIED_UNMAPPED;
+	if (!offset && is_idle(tail) && !vb_lab.verbs &&
+	    vb_map_element_plainly(qp, VB_TO_RECEIVE, qp->receiving->sge, length, &span))
+		return vb_span_write(span, from) ? VB_GRANTED : VB_DENIED_UNMAPPED;
+	return scatter(qp, recv_elements(qp), offset, from, length, tail);
 }
 
-__attribute__((always_inline)) static inline enum vb_denial
-map_remote(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length, uint32_t right,
-	   struct vb_span *span)
+VB_INLINE enum vb_denial map_remote(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
+				    uint64_t length, uint32_t right, struct vb_span *span)
 {
 	const struct vb_access access = { rkey, qp->pd, qp->ibv.qp_num, right, iova, length };
 

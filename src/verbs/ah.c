@@ -14,6 +14,24 @@ static void reclaim_ah(struct vb_object *object)
 
 static const struct vb_object_type ah_type = { "address handle", reclaim_ah };
 
+/* So that transports may compare the bytes. */
+static void copy_without_padding(struct ibv_ah_attr *to, const struct ibv_ah_attr *from)
+{
+	to->dlid = from->dlid;
+	to->sl = from->sl;
+	to->src_path_bits = from->src_path_bits;
+	to->static_rate = from->static_rate;
+	to->is_global = from->is_global;
+	to->port_num = from->port_num;
+	if (!from->is_global)
+		return;
+	to->grh.dgid = from->grh.dgid;
+	to->grh.flow_label = from->grh.flow_label;
+	to->grh.sgid_index = from->grh.sgid_index;
+	to->grh.hop_limit = from->grh.hop_limit;
+	to->grh.traffic_class = from->grh.traffic_class;
+}
+
 int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah **ah)
 {
 	struct vb_context *context = pd->object.context;
@@ -35,7 +53,7 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah 
 	pd->object.users++;
 	created->ibv = (struct ibv_ah){ pd->ibv.context, &pd->ibv,
 					vb_object_add(&created->object, context, &ah_type) };
-	created->attr = *attr;
+	copy_without_padding(&created->attr, attr);
 	created->pd = pd->number;
 	*ah = created;
 	return 0;

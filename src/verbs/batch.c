@@ -1,118 +1,98 @@
 #include "verbs/batch.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
-
-struct staged {
-	struct ibv_send_wr wr;
-	struct ibv_sge inline_element;
-	struct ibv_sge data[]; /* or inline bytes */
-};
-
-struct vb_batch {
-	pthread_mutex_t mutex; /* held from wr_start until the batch ends, */
-	bool is_shared;	       /* unless the QP is in a thread domain */
-	size_t stride;
-	uint32_t count;
-	int err;
-	struct staged *last;
-	/* One more than the send queue holds: requests beyond it all land in that spare. */
-	_Alignas(struct staged) uint8_t slots[];
-};
 
 static struct vb_qp *qp_of(struct ibv_qp_ex *ex)
 {
 	return vb_container_of(ex, struct vb_qp, ex);
 }
 
-static struct staged *slot(struct vb_batch *batch, uint32_t index)
-{
-	return (void *)(batch->slots + index * batch->stride);
-}
-
 static void start(struct ibv_qp_ex *ex)
 {
 	struct vb_batch *batch = qp_of(ex)->batch;
 
-	if (batch->is_shared)
-		pthread_mutex_lock(&batch->mutex);
-	batch->count = 0;
+	vb_batch_lock(&batch->lock);
 	batch->err = 0;
-	batch->last = slot(batch, 0);
+	batch->next = batch->slots;
 }
 
 static void end(struct ibv_qp_ex *ex)
 {
-	if (qp_of(ex)->batch->is_shared)
-		pthread_mutex_unlock(&qp_of(ex)->batch->mutex);
+	vb_batch_unlock(&qp_of(ex)->batch->lock);
 }
 
 int vb_batch_post(struct vb_qp *qp)
 {
-	struct vb_batch *batch = qp->batch;
+	const struct vb_batch *batch = qp->batch;
+	uint32_t end = qp->sq.posted;
+	int err = 0;
 
-	return batch->err || !batch->count ? batch->err : vb_qp_post_all(qp, &slot(batch, 0)->wr);
+	if (batch->err || batch->next == batch->slots)
+		return batch->err;
+	for (const uint8_t *at = batch->slots; !err && at != batch->next; at += batch->stride) {
+		struct vb_send *send = vb_send_at(qp, end);
+
+		err = vb_send_slot_refusal(qp, end++);
+		if (err)
+			break;
+		vb_batch_copy(send, (const void *)at);
+		err = vb_send_finish(qp, send) ? 0 : -EINVAL;
+	}
+	vb_sends_post(qp, err ? qp->sq.posted : end, err);
+	return err;
 }
 
-static struct ibv_send_wr *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
+static void refuse(struct ibv_qp_ex *ex)
 {
-	struct vb_qp *qp = qp_of(ex);
-	struct vb_batch *batch = qp->batch;
-	struct staged *next = slot(batch, batch->count);
+	qp_of(ex)->batch->err = -EINVAL;
+}
 
-	if (batch->count < qp->sq.capacity)
-		batch->count++;
-	else
+VB_INLINE struct vb_send *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
+{
+	struct vb_batch *batch = qp_of(ex)->batch;
+	struct vb_send *send = batch->last = (void *)batch->next;
+	uint32_t flags = ex->wr_flags;
+
+	if (vb_unlikely(batch->next == batch->spare))
 		batch->err = -ENOMEM;
-	batch->last->wr.next = &next->wr;
-	batch->last = next;
-	next->wr = (struct ibv_send_wr){ .wr_id = ex->wr_id,
-					 .opcode = opcode,
-					 .send_flags = ex->wr_flags & ~IBV_SEND_INLINE };
-	return &next->wr;
+	else
+		batch->next += batch->stride;
+	if (vb_unlikely(flags & ~VB_SEND_FLAGS))
+		refuse(ex);
+	vb_send_begin(qp_of(ex), send, ex->wr_id, opcode, flags & VB_SEND_FLAGS & ~IBV_SEND_INLINE);
+	send->remote_srqn = 0;
+	return send;
 }
 
-static struct ibv_send_wr *begin_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
-				      uint32_t rkey, uint64_t address)
+VB_INLINE struct vb_send *begin_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
+				     uint64_t address)
 {
-	struct ibv_send_wr *wr = begin(ex, opcode);
+	struct vb_send *send = begin(ex, opcode);
 
-	wr->wr.rdma.rkey = rkey;
-	wr->wr.rdma.remote_addr = address;
-	return wr;
-}
-
-static struct ibv_send_wr *begin_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode,
-					uint32_t rkey, uint64_t address, uint64_t compare_add)
-{
-	struct ibv_send_wr *wr = begin(ex, opcode);
-
-	wr->wr.atomic.rkey = rkey;
-	wr->wr.atomic.remote_addr = address;
-	wr->wr.atomic.compare_add = compare_add;
-	return wr;
+	send->remote.rkey = rkey;
+	send->remote.address = address;
+	return send;
 }
 
 static void compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t compare,
 			 uint64_t swap)
 {
-	begin_atomic(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address, compare)->wr.atomic.swap = swap;
+	struct vb_send *send = begin_rdma(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address);
+
+	send->remote.compare_add = compare;
+	send->remote.swap = swap;
 }
 
 static void fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t add)
 {
-	begin_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, add);
+	begin_rdma(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address)->remote.compare_add = add;
 }
 
 static void bind_window(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 			const struct ibv_mw_bind_info *info)
 {
-	struct ibv_send_wr *wr = begin(ex, IBV_WR_BIND_MW);
-
-	wr->bind_mw.mw = mw;
-	wr->bind_mw.rkey = rkey;
-	wr->bind_mw.bind_info = *info;
+	if (!vb_send_set_bind(begin(ex, IBV_WR_BIND_MW), mw, IBV_MW_TYPE_2, rkey, info))
+		refuse(ex);
 }
 
 static void local_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
@@ -153,74 +133,77 @@ static void send_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
 
 static void set_destination(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
-	struct ibv_send_wr *wr = &qp_of(ex)->batch->last->wr;
-
-	wr->wr.ud.ah = ah;
-	wr->wr.ud.remote_qpn = qpn;
-	wr->wr.ud.remote_qkey = qkey;
+	if (ex->qp_base.qp_type == IBV_QPT_UD)
+		vb_send_set_destination(qp_of(ex), qp_of(ex)->batch->last, ah, qpn, qkey);
 }
 
 static void set_srq(struct ibv_qp_ex *ex, uint32_t srqn)
 {
-	qp_of(ex)->batch->last->wr.qp_type.xrc.remote_srqn = srqn;
+	qp_of(ex)->batch->last->remote_srqn = srqn;
+}
+
+VB_INLINE struct vb_send *begin_inline(struct ibv_qp_ex *ex)
+{
+	struct vb_send *send = qp_of(ex)->batch->last;
+
+	send->flags |= IBV_SEND_INLINE;
+	send->length = 0;
+	return send;
 }
 
 static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *list)
 {
-	struct vb_qp *qp = qp_of(ex);
-	struct staged *last = qp->batch->last;
-	size_t length = 0;
+	struct vb_send *send = begin_inline(ex);
 
-	for (size_t i = 0; i < count; length += list[i++].length) {
-		if (list[i].length > qp->attr.cap.max_inline_data - length) {
-			qp->batch->err = -EINVAL;
-			return;
-		}
-		if (list[i].length)
-			memcpy((uint8_t *)last->data + length, list[i].addr, list[i].length);
-	}
-	last->inline_element = (struct ibv_sge){ (uintptr_t)last->data, (uint32_t)length, 0 };
-	last->wr.sg_list = &last->inline_element;
-	last->wr.num_sge = 1;
-	last->wr.send_flags |= IBV_SEND_INLINE;
+	for (size_t i = 0; i < count; i++)
+		if (!vb_send_add_inline(qp_of(ex), send, list[i].addr, list[i].length))
+			refuse(ex);
 }
 
 static void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
 {
-	set_inline_list(ex, 1, &(struct ibv_data_buf){ address, length });
+	if (!vb_send_add_inline(qp_of(ex), begin_inline(ex), address, length))
+		refuse(ex);
+}
+
+VB_INLINE struct vb_send *begin_elements(struct ibv_qp_ex *ex)
+{
+	struct vb_send *send = qp_of(ex)->batch->last;
+
+	send->flags &= (uint8_t)~IBV_SEND_INLINE;
+	return send;
 }
 
 static void set_elements(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
 	struct vb_qp *qp = qp_of(ex);
-	struct staged *last = qp->batch->last;
 
-	if (count > qp->attr.cap.max_send_sge) {
-		qp->batch->err = -EINVAL;
-		return;
-	}
-	for (size_t i = 0; i < count; i++)
-		last->data[i] = list[i];
-	last->wr.sg_list = last->data;
-	last->wr.num_sge = (int)count;
+	if (count > qp->max_send_sge)
+		refuse(ex);
+	else
+		vb_send_set_elements(qp, begin_elements(ex), list, (uint32_t)count);
 }
 
 static void set_element(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
 {
-	set_elements(ex, 1, &(struct ibv_sge){ address, length, lkey });
+	vb_send_set_elements(qp_of(ex), begin_elements(ex),
+			     &(struct ibv_sge){ address, length, lkey }, 1);
 }
 
-int vb_batch_create(struct vb_qp *qp, size_t data_size)
+int vb_batch_create(struct vb_qp *qp)
 {
-	size_t stride = VB_ALIGN(sizeof(struct staged) + data_size, _Alignof(struct staged));
+	size_t stride = qp->sq.stride;
+	struct vb_batch *batch = vb_alloc(sizeof(*batch) + (qp->sq.capacity + 1) * stride);
 	struct ibv_qp_ex *ex = &qp->ex;
 
-	qp->batch = vb_alloc(sizeof(*qp->batch) + (qp->sq.capacity + 1) * stride);
-	if (!qp->batch)
+	if (!batch)
 		return -ENOMEM;
-	pthread_mutex_init(&qp->batch->mutex, NULL);
-	qp->batch->is_shared = !qp->ibv.pd || !vb_pd_of(qp->ibv.pd)->parent.td;
-	qp->batch->stride = stride;
+	vb_batch_lock_init(&batch->lock, !qp->ibv.pd || !vb_pd_of(qp->ibv.pd)->parent.td);
+	batch->stride = stride;
+	batch->next = batch->slots;
+	batch->spare = batch->slots + qp->sq.capacity * stride;
+	batch->last = (void *)batch->spare;
+	qp->batch = batch;
 	ex->wr_start = start;
 	ex->wr_abort = end;
 	ex->wr_atomic_cmp_swp = compare_swap;

@@ -1,11 +1,11 @@
 /* How requests end: one by one, or all together when the QP changes state. */
-#include "observe/observe.h"
-#include "verbs/cq.h"
+#include "verbs/complete.h"
+
 #include "verbs/queue.h"
 #include "verbs/srq.h"
 #include "verbs/transport.h"
 
-static const uint8_t completion_opcodes[] = {
+const uint8_t vb_completion_opcodes[] = {
 	[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
 	[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
 	[IBV_WR_SEND] = IBV_WC_SEND,
@@ -43,24 +43,18 @@ void vb_qp_fail_after_overrun(struct vb_work *work)
 	vb_qp_enter(qp, IBV_QPS_ERR);
 }
 
-/* The caller fills in `wc`. `queue` is NULL for an XRC target's receive. */
-static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue,
-					bool solicited)
+struct vb_completion *vb_completion_add_in_full(struct vb_qp *qp, struct vb_cq *cq,
+						struct vb_queue *queue, bool solicited)
 {
 	struct vb_completion *completion = NULL;
 
-	if (vb_unlikely(vb_lab.verbs))
+	if (vb_lab.verbs)
 		completion = vb_observers.completing(qp, queue != &qp->sq, solicited);
-	if (vb_likely(!completion))
+	if (!completion)
 		completion = vb_cq_add(cq, queue, solicited);
-	if (vb_unlikely(!completion)) {
-		/* Later, since the transport that called us expects the QP to stay as it is. */
-		if (cq->overrun)
-			vb_work_defer(&qp->overrun);
-		return NULL;
-	}
-	completion->queue = queue;
-	completion->reap_to = queue ? queue->done : 0;
+	/* Later, since the transport that called us expects the QP to stay as it is. */
+	if (!completion && cq->overrun)
+		vb_work_defer(&qp->overrun);
 	return completion;
 }
 
@@ -68,27 +62,10 @@ static inline struct vb_completion *add(struct vb_qp *qp, struct vb_cq *cq, stru
 static void add_failure(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *queue, uint64_t wr_id,
 			enum ibv_wc_status status)
 {
-	struct vb_completion *completion = add(qp, cq, queue, true);
+	struct ibv_wc *wc = vb_completion_add(qp, cq, queue, wr_id, true);
 
-	if (completion)
-		completion->wc = (struct ibv_wc){ .wr_id = wr_id,
-						  .status = status,
-						  .qp_num = qp->ibv.qp_num };
-}
-
-void vb_send_complete(struct vb_qp *qp)
-{
-	const struct vb_send *send = vb_send_at(qp, qp->sq.done++);
-	struct vb_completion *completion;
-
-	if (!(send->flags & IBV_SEND_SIGNALED))
-		return;
-	completion = add(qp, qp->send_cq, &qp->sq, false);
-	if (vb_likely(completion))
-		completion->wc = (struct ibv_wc){ .wr_id = send->wr_id,
-						  .opcode = completion_opcodes[send->opcode],
-						  .byte_len = send->length,
-						  .qp_num = qp->ibv.qp_num };
+	if (wc)
+		wc->status = status;
 }
 
 struct vb_recv *vb_recv_take(struct vb_qp *qp)
@@ -121,17 +98,11 @@ static struct vb_queue *finish_receiving(struct vb_qp *qp)
 	return qp->xrcd ? NULL : &qp->rq;
 }
 
-void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited)
+struct ibv_wc *vb_recv_complete(struct vb_qp *qp, bool solicited)
 {
 	uint64_t wr_id = qp->receiving->wr_id;
-	struct vb_completion *completion = add(qp, qp->recv_cq, finish_receiving(qp), solicited);
 
-	if (vb_unlikely(!completion))
-		return;
-	completion->wc = *wc;
-	completion->wc.wr_id = wr_id;
-	completion->wc.status = IBV_WC_SUCCESS;
-	completion->wc.qp_num = qp->ibv.qp_num;
+	return vb_completion_add(qp, qp->recv_cq, finish_receiving(qp), wr_id, solicited);
 }
 
 static enum ibv_wc_status status_of(const void *request, struct culprit culprit)
@@ -198,6 +169,8 @@ static void change(struct vb_qp *qp, enum ibv_qp_state state, int mask, struct c
 	if (from == state && !mask)
 		return;
 	qp->state = state;
+	qp->takes_receives = qp->receives == &qp->rq && !qp->device->transport->recv_posted &&
+			     state != IBV_QPS_RESET && state != IBV_QPS_ERR;
 	if (!vb_qp_inherited(qp))
 		qp->device->transport->qp_changed(qp, from, mask);
 	VB_OBSERVE(qp_changed, qp, culprit.request, culprit.status);

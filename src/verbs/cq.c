@@ -17,37 +17,25 @@ static void reclaim_cq(struct vb_object *object)
 
 static const struct vb_object_type cq_type = { "completion queue", reclaim_cq };
 
-static void set_count(struct vb_cq *cq, uint32_t count)
+static uint32_t index_at(const struct vb_cq *cq, uint32_t position)
 {
-	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+	uint32_t index = cq->first + position;
+
+	return index >= (uint32_t)cq->ibv.cqe ? index - (uint32_t)cq->ibv.cqe : index;
 }
 
 static struct vb_completion *entry_at(const struct vb_cq *cq, uint32_t position)
 {
-	uint32_t index = cq->first + position;
+	return vb_cq_entry(cq, index_at(cq, position));
+}
 
-	if (index >= (uint32_t)cq->ibv.cqe)
-		index -= (uint32_t)cq->ibv.cqe;
-	return (struct vb_completion *)cq->ring.at + index;
+static void note_change(struct vb_cq *cq)
+{
+	cq->plain_end = cq->arming || cq->timestamps || cq->overrun ? 0 : (uint32_t)cq->ibv.cqe;
 }
 
 /* Stands for the queue of a purged completion. */
 static const struct vb_queue no_queue;
-
-static uint32_t index_of(const struct vb_cq *cq, const struct vb_completion *completion)
-{
-	return (uint32_t)(completion - (struct vb_completion *)cq->ring.at);
-}
-
-/* Purging follows these chains, so that it costs nothing for other QPs' completions. */
-static inline void chain(const struct vb_cq *cq, struct vb_completion *completion,
-			 struct vb_queue *queue)
-{
-	if (vb_unlikely(!queue))
-		return;
-	completion->previous = queue->last_completion;
-	queue->last_completion = index_of(cq, completion);
-}
 
 /* Moves the completions that are not purged to `ring`, which may be the one that they are in. */
 static void compact(struct vb_cq *cq, struct vb_buffer ring, int capacity)
@@ -66,11 +54,12 @@ static void compact(struct vb_cq *cq, struct vb_buffer ring, int capacity)
 		if (entry_at(&before, i)->queue == &no_queue)
 			continue;
 		*to = *entry_at(&before, i);
-		chain(cq, to, to->queue);
+		vb_cq_chain(cq, index_at(cq, kept), to->queue);
 		kept++;
 	}
-	set_count(cq, kept);
+	vb_cq_set_count(cq, kept);
 	cq->purged = 0;
+	note_change(cq);
 }
 
 static int check_init(const struct vb_context *context, const struct ibv_cq_init_attr_ex *init)
@@ -94,6 +83,7 @@ static int check_init(const struct vb_context *context, const struct ibv_cq_init
 int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *init,
 		 struct vb_cq **cq)
 {
+	uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
 	int err = check_init(context, init);
 	struct vb_cq *created;
 
@@ -122,11 +112,10 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *i
 	vb_placement_init(&created->placement, context->device);
 	vb_affinity_init(&created->affinity);
 	created->announce.run = vb_channel_announce;
-	created->single_threaded = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
-				   init->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+	vb_batch_lock_init(&created->batch_lock, !(flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED));
 	created->timestamps = init->wc_flags & TIMESTAMP_FIELDS;
-	created->ignores_overrun = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
-				   init->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	created->ignores_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	note_change(created);
 	if (init->channel)
 		init->channel->refcnt = (int)++vb_channel_of(init->channel)->object.users;
 	if (created->parent_domain)
@@ -150,7 +139,7 @@ int vb_cq_destroy(struct vb_cq *cq)
 	vb_object_remove(&cq->object);
 	if (channel)
 		channel->refcnt = (int)--vb_channel_of(channel)->object.users;
-	set_count(cq, 0);
+	vb_cq_set_count(cq, 0);
 	cq->closed = true;
 	vb_buffer_free(&cq->ring);
 	if (cq->parent_domain)
@@ -188,36 +177,13 @@ void vb_cq_arm(struct vb_cq *cq, bool solicited_only)
 		cq->arming = VB_ARMED;
 	else if (cq->arming == VB_UNARMED)
 		cq->arming = VB_ARMED_SOLICITED;
+	note_change(cq);
 }
 
-static inline void drop_first(struct vb_cq *cq)
-{
-	uint32_t count = vb_cq_count(cq) - 1;
-
-	set_count(cq, count);
-	/* Starting over whenever it is empty keeps a large CQ within a few cache lines. */
-	cq->first = count && cq->first + 1 < (uint32_t)cq->ibv.cqe ? cq->first + 1 : 0;
-}
-
-static void skip_purged(struct vb_cq *cq)
+void vb_cq_skip_purged(struct vb_cq *cq)
 {
 	for (; cq->purged && entry_at(cq, 0)->queue == &no_queue; cq->purged--)
-		drop_first(cq);
-}
-
-const struct vb_completion *vb_cq_take(struct vb_cq *cq)
-{
-	const struct vb_completion *oldest;
-
-	if (!vb_cq_count(cq))
-		return NULL;
-	oldest = entry_at(cq, 0);
-	if (oldest->queue)
-		oldest->queue->reaped = oldest->reap_to;
-	drop_first(cq);
-	if (vb_unlikely(cq->purged))
-		skip_purged(cq);
-	return oldest;
+		vb_cq_drop(cq, 1, vb_cq_count(cq));
 }
 
 void vb_cq_overrun(struct vb_cq *cq)
@@ -227,6 +193,7 @@ void vb_cq_overrun(struct vb_cq *cq)
 	if (cq->overrun)
 		return;
 	cq->overrun = true;
+	note_change(cq);
 	vb_event_raise(cq->object.context, &cq->object, &event);
 }
 
@@ -249,6 +216,7 @@ static bool make_room(struct vb_cq *cq)
 static void notify(struct vb_cq *cq)
 {
 	cq->arming = VB_UNARMED;
+	note_change(cq);
 	if (!cq->ibv.channel)
 		return;
 	cq->events_due++;
@@ -263,9 +231,8 @@ struct vb_completion *vb_cq_add(struct vb_cq *cq, struct vb_queue *queue, bool s
 	if (vb_unlikely(vb_cq_count(cq) == (uint32_t)cq->ibv.cqe || cq->overrun) && !make_room(cq))
 		return NULL;
 	count = vb_cq_count(cq);
-	added = entry_at(cq, count);
-	set_count(cq, count + 1);
-	chain(cq, added, queue);
+	added = vb_cq_chain(cq, index_at(cq, count), queue);
+	vb_cq_set_count(cq, count + 1);
 	if (vb_unlikely(cq->timestamps))
 		added->timestamp = vb_now();
 	if (cq->arming == VB_ARMED || (cq->arming == VB_ARMED_SOLICITED && solicited))
@@ -295,6 +262,6 @@ uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_queue *queue)
 		found->queue = (struct vb_queue *)&no_queue;
 		cq->purged++;
 	}
-	skip_purged(cq);
+	vb_cq_skip_purged(cq);
 	return successes;
 }

@@ -4,9 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "verbs/pd.h"
-
-struct vb_queue;
+#include "base/batch_lock.h"
+#include "verbs/qp.h"
 
 struct vb_channel {
 	struct ibv_comp_channel ibv;
@@ -38,19 +37,19 @@ struct vb_cq {
 	struct vb_affinity affinity;
 	struct vb_buffer ring; /* ibv.cqe completions */
 	uint32_t first;
-	atomic_uint count; /* read without the lock, to skip a poll */
-	uint32_t purged;   /* of those, which only take up room; the first never is one */
+	atomic_uint count;  /* read without the lock, to skip a poll */
+	uint32_t purged;    /* of those, which only take up room; the first never is one */
+	uint32_t plain_end; /* ibv.cqe, or 0 while adding takes more than filling in an entry */
 	enum vb_arming arming;
 	bool timestamps, ignores_overrun, overrun;
 	bool closed; /* object.reclaimed, where a poll finds it in the cache */
-
-	bool single_threaded;
 
 	uint32_t events_due; /* to be announced, which takes the control lock */
 	struct vb_work announce;
 	uint32_t events; /* announced, and not yet fetched */
 	struct vb_list in_channel;
 	struct vb_pd *parent_domain;
+	struct vb_batch_lock batch_lock;
 	struct vb_completion current; /* for the ibv_wc_read_* calls */
 	struct vb_object object;
 };
@@ -83,8 +82,6 @@ int vb_cq_destroy(struct vb_cq *cq);
 int vb_cq_resize(struct vb_cq *cq, int entries);
 void vb_cq_arm(struct vb_cq *cq, bool solicited_only);
 
-/* Removes the oldest completion, which stays readable until the next is added; or NULL. */
-const struct vb_completion *vb_cq_take(struct vb_cq *cq);
 /* Adds an entry for the caller to fill in; NULL when the CQ has overrun. */
 struct vb_completion *vb_cq_add(struct vb_cq *cq, struct vb_queue *queue, bool solicited);
 /* Puts the CQ in error, as an overrun does. */
@@ -94,5 +91,73 @@ void vb_cq_overrun(struct vb_cq *cq);
  * many of them were successful.
  */
 uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_queue *queue);
+/* Drops the purged completions that come first. */
+void vb_cq_skip_purged(struct vb_cq *cq);
+
+VB_INLINE struct vb_completion *vb_cq_entry(const struct vb_cq *cq, uint32_t index)
+{
+	return (struct vb_completion *)cq->ring.at + index;
+}
+
+VB_INLINE void vb_cq_set_count(struct vb_cq *cq, uint32_t count)
+{
+	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+}
+
+/* Purging follows these chains, so that it costs nothing for other QPs' completions. */
+VB_INLINE struct vb_completion *vb_cq_chain(const struct vb_cq *cq, uint32_t index,
+					    struct vb_queue *queue)
+{
+	struct vb_completion *completion = vb_cq_entry(cq, index);
+
+	if (vb_likely(queue)) {
+		completion->previous = queue->last_completion;
+		queue->last_completion = index;
+	}
+	return completion;
+}
+
+VB_INLINE bool vb_cq_has_plain_room(const struct vb_cq *cq, uint32_t count)
+{
+	return cq->first + count < cq->plain_end;
+}
+
+/* vb_cq_add for a CQ that has `count` completions, and plain room. */
+VB_INLINE struct vb_completion *vb_cq_add_plainly(struct vb_cq *cq, uint32_t count,
+						  struct vb_queue *queue)
+{
+	uint32_t index = cq->first + count;
+
+	vb_cq_set_count(cq, count + 1);
+	return vb_cq_chain(cq, index, queue);
+}
+
+/* Of the `count` that it has. They must not wrap around the ring. */
+VB_INLINE void vb_cq_drop(struct vb_cq *cq, uint32_t dropped, uint32_t count)
+{
+	uint32_t first = cq->first + dropped;
+
+	vb_cq_set_count(cq, count - dropped);
+	/* Starting over whenever it is empty keeps a large CQ within a few cache lines. */
+	cq->first = dropped == count || first == (uint32_t)cq->ibv.cqe ? 0 : first;
+}
+
+VB_INLINE void vb_completion_reap(const struct vb_completion *completion)
+{
+	if (vb_likely(completion->queue))
+		completion->queue->reaped = completion->reap_to;
+}
+
+/* Removes the oldest of its `count` completions, which stays readable until the next is added. */
+VB_INLINE const struct vb_completion *vb_cq_take(struct vb_cq *cq, uint32_t count)
+{
+	const struct vb_completion *oldest = vb_cq_entry(cq, cq->first);
+
+	vb_completion_reap(oldest);
+	vb_cq_drop(cq, 1, count);
+	if (vb_unlikely(cq->purged))
+		vb_cq_skip_purged(cq);
+	return oldest;
+}
 
 #endif

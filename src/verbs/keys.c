@@ -55,7 +55,8 @@ struct vb_key *vb_key_claim(struct vb_keys *keys, void *owner)
 	entry = &keys->table[slot];
 	entry->key = fresh_key(keys, slot, entry->key);
 	entry->kind = VB_KEY_INVALID;
-	entry->pd = entry->qpn = entry->access = 0;
+	entry->qpn = 0;
+	entry->pd = entry->access = 0;
 	entry->iova = entry->length = entry->address = 0;
 	entry->pin = NULL;
 	keys->owners[slot] = owner;
@@ -70,6 +71,7 @@ void vb_key_open(struct vb_key *entry)
 void vb_key_close(struct vb_key *entry)
 {
 	vb_claim_some(atomic_exchange(&entry->readers, 0));
+	entry->closings++;
 }
 
 bool vb_key_add_reader(struct vb_key *entry, uint64_t loop_bit)

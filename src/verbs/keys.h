@@ -24,10 +24,11 @@ enum vb_key_kind {
 struct vb_key {
 	_Atomic uint64_t readers; /* 0 while closed; otherwise with the control loop's bit */
 	uint32_t key;
-	uint32_t kind;
-	uint32_t pd;	 /* the protection domain's number */
-	uint32_t qpn;	 /* the only QP that may use a type 2 window; otherwise 0 */
-	uint32_t access; /* enum ibv_access_flags */
+	uint32_t kind : 8;
+	uint32_t qpn : 24; /* the only QP that may use a type 2 window; otherwise 0 */
+	uint32_t pd;	   /* the protection domain's number */
+	uint32_t access;   /* enum ibv_access_flags */
+	atomic_uint closings;
 	uint32_t next_free;
 	uint64_t iova;
 	uint64_t length;
@@ -88,7 +89,7 @@ static inline uint32_t vb_key_slot(uint32_t secret, uint32_t key)
 	return ((key >> 8) ^ secret) & (VB_KEY_SLOTS - 1);
 }
 
-/* The one check behind every access to registered memory. */
+/* The check behind every access to registered memory. */
 static inline enum vb_denial vb_key_check(const struct vb_key *entry,
 					  const struct vb_access *access)
 {

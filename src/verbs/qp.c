@@ -116,6 +116,7 @@ static void link_objects(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *ini
 		return;
 	qp->ibv.recv_cq = init->recv_cq;
 	qp->ibv.srq = init->srq;
+	qp->receives = init->srq ? &vb_srq_of(init->srq)->queue : &qp->rq;
 	qp->recv_cq = vb_cq_of(init->recv_cq);
 	if (init->srq) {
 		qp->srq = vb_srq_of(init->srq);
@@ -142,7 +143,8 @@ static int allocate_queues(struct vb_qp *qp, bool with_batch)
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
 	struct vb_pd *pd = qp->ibv.pd ? vb_pd_of(qp->ibv.pd) : NULL;
-	size_t data_size = VB_MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
+	size_t elements = VB_MAX(cap->max_send_sge, 1) * sizeof(struct ibv_sge);
+	size_t data_size = VB_MAX(elements, cap->max_inline_data);
 	int err = vb_queue_init(&qp->sq, pd, cap->max_send_wr, sizeof(struct vb_send) + data_size);
 
 	if (!err)
@@ -151,7 +153,7 @@ static int allocate_queues(struct vb_qp *qp, bool with_batch)
 		qp->shared_recv = vb_alloc(vb_recv_size(qp->srq ? qp->srq->max_sge : VB_MAX_SGE));
 		err = qp->shared_recv ? 0 : -ENOMEM;
 	}
-	return !err && with_batch ? vb_batch_create(qp, data_size) : err;
+	return !err && with_batch ? vb_batch_create(qp) : err;
 }
 
 static void free_qp(struct vb_qp *qp)
@@ -195,7 +197,11 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	created->device = device;
 	created->attr.cap = cap;
 	created->opcodes = opcodes_of(device, init->qp_type);
-	created->signal_all = init->sq_sig_all;
+	created->plain_opcodes = created->opcodes & VB_DATA_OPCODES;
+	created->send_posted = device->transport->send_posted;
+	created->max_send_sge = cap.max_send_sge;
+	created->max_inline_data = cap.max_inline_data;
+	created->forced_flags = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
 	created->generation = vb_fork_generation;
 	created->overrun.run = vb_qp_fail_after_overrun;
 	vb_list_init(&created->groups);
@@ -301,7 +307,7 @@ void vb_qp_query(struct vb_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_
 					   .srq = qp->ibv.srq,
 					   .cap = qp->attr.cap,
 					   .qp_type = qp->ibv.qp_type,
-					   .sq_sig_all = qp->signal_all };
+					   .sq_sig_all = qp->forced_flags != 0 };
 }
 
 void vb_qps_disown(struct vb_device *device)
@@ -311,6 +317,7 @@ void vb_qps_disown(struct vb_device *device)
 
 		vb_qp_discard(qp);
 		qp->state = IBV_QPS_ERR;
+		qp->takes_receives = false;
 		if (qp->xrcd) {
 			qp->srq = NULL;
 			qp->recv_cq = NULL;

@@ -48,6 +48,12 @@ struct vb_send {
 	struct ibv_sge sge[]; /* or, with IBV_SEND_INLINE, `length` bytes */
 };
 
+static inline bool vb_send_is_local(const struct vb_send *send)
+{
+	return send->opcode == IBV_WR_LOCAL_INV || send->opcode == IBV_WR_BIND_MW;
+}
+
+/* Even with no element, it has a first one, of no length. */
 struct vb_recv {
 	uint64_t wr_id;
 	uint32_t length; /* of all its elements */
@@ -63,6 +69,7 @@ struct vb_queue {
 	uint32_t posted;
 	uint32_t done;	 /* finished, with or without a completion */
 	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
+	uint32_t limit;	 /* an SRQ's, while it is armed; otherwise 0 */
 	uint32_t last_completion; /* where in its CQ the newest is, if that is still there */
 	struct vb_tracked_queue *tracked; /* with --check */
 };
@@ -71,6 +78,19 @@ static inline void *vb_queue_at(const struct vb_queue *queue, uint32_t index)
 {
 	return (uint8_t *)queue->slots.at + (size_t)(index & queue->mask) * queue->stride;
 }
+
+/* The region that a QP last used for one purpose, which it may until the entry is next closed. */
+struct vb_known_region {
+	const struct vb_key *entry; /* never NULL */
+	uint32_t key, closings;
+};
+
+enum vb_purpose {
+	VB_TO_SEND,
+	VB_TO_RECEIVE,
+	VB_TO_BE_WRITTEN,
+	VB_PURPOSES
+};
 
 /* A transport embeds this as its first member. */
 struct vb_qp {
@@ -85,15 +105,22 @@ struct vb_qp {
 	enum ibv_qp_state state;      /* the truth; ibv.state is what the program last saw */
 	uint32_t pd;		      /* the protection domain's number */
 	uint32_t recv_pd;	      /* that of the receive buffers: an SRQ has its own */
+	struct vb_known_region known[VB_PURPOSES];
 	struct vb_queue sq, rq;
+	struct vb_queue *receives; /* `rq`, or that of the SRQ that it was created with */
 	struct vb_cq *send_cq, *recv_cq;
 	struct vb_srq *srq;
 	struct vb_recv *receiving; /* between vb_recv_take and its completion */
 	struct ibv_qp_attr attr;   /* all that was set; its qp_state fields are not kept */
 	struct vb_xrcd *xrcd;	   /* for IBV_QPT_XRC_RECV */
 
-	uint32_t opcodes; /* one bit for each enum ibv_wr_opcode it may post */
-	bool signal_all;
+	uint32_t opcodes;	/* one bit for each enum ibv_wr_opcode it may post */
+	uint32_t plain_opcodes; /* those of them that carry data */
+	/* Copies, for the calls that post. The limits are read without the lock. */
+	void (*send_posted)(struct vb_qp *qp);
+	uint32_t max_send_sge, max_inline_data;
+	bool takes_receives;  /* into `rq`, with nothing else to do in its present state */
+	uint8_t forced_flags; /* IBV_SEND_SIGNALED under sq_sig_all */
 	bool released;	      /* destroyed by its creator, but open through other handles */
 	struct vb_qp *target; /* in a handle from ibv_open_qp: the QP that it stands for */
 	uint32_t generation;
@@ -167,10 +194,5 @@ int vb_qp_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid);
 
 /* Makes the QPs of a forked child's device inert. */
 void vb_qps_disown(struct vb_device *device);
-
-int vb_qp_post_send(struct vb_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-/* Posts the whole chain, or none of it. */
-int vb_qp_post_all(struct vb_qp *qp, struct ibv_send_wr *wr);
-int vb_qp_post_recv(struct vb_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 #endif

@@ -6,21 +6,18 @@
 
 /* An opcode's bit in qp->opcodes. */
 #define VB_OPCODE(name) (1U << IBV_WR_##name)
+#define VB_DATA_OPCODES                                                                            \
+	(VB_OPCODE(SEND) | VB_OPCODE(SEND_WITH_IMM) | VB_OPCODE(SEND_WITH_INV) |                   \
+	 VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM))
 
 /* queue.c */
 int vb_queue_init(struct vb_queue *queue, struct vb_pd *pd, uint32_t capacity, size_t slot_size);
 void vb_queue_fini(struct vb_queue *queue);
-/* Appends receives until one is refused, which it returns in `bad_wr`. */
-int vb_queue_post_recv(struct vb_queue *queue, uint32_t max_sge, struct ibv_recv_wr *wr,
-		       struct ibv_recv_wr **bad_wr);
 
 static inline size_t vb_recv_size(uint32_t num_sge)
 {
 	return sizeof(struct vb_recv) + num_sge * sizeof(struct ibv_sge);
 }
-
-/* post.c */
-int vb_qp_post_type_1_bind(struct vb_qp *qp, struct ibv_send_wr *wr);
 
 /* complete.c */
 /* vb_qp_enter, telling the transport which attributes changed too. */

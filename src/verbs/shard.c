@@ -91,6 +91,25 @@ void vb_shards_free(struct vb_device *device)
 		vb_hash_clear(&device->home.qps);
 }
 
+void vb_placement_lock_without_bias(const struct vb_placement *placement)
+{
+	vb_lock_without_bias(vb_thread.held);
+	while (vb_thread.held != vb_placement_loop(placement)) {
+		vb_unlock();
+		vb_loop_lock(vb_placement_loop(placement));
+	}
+}
+
+bool vb_placement_trylock_without_bias(const struct vb_placement *placement)
+{
+	if (!vb_trylock_without_bias(vb_thread.held))
+		return false;
+	if (vb_thread.held == vb_placement_loop(placement))
+		return true;
+	vb_unlock();
+	return false;
+}
+
 static void place(struct vb_placement *placement, struct vb_shard *shard)
 {
 	placement->shard = shard;
@@ -117,6 +136,7 @@ static void place_qp(struct vb_qp *qp, struct vb_shard *shard)
 	place(&qp->placement, shard);
 	qp->counters = shard->counters;
 	qp->loop_bit = shard->loop->bit;
+	vb_qp_forget_regions(qp);
 	vb_work_move(&qp->overrun, shard->loop);
 }
 
@@ -342,6 +362,8 @@ void vb_affinity_sample(struct vb_affinity *affinity)
 	const struct vb_loop *loop = vb_thread.held;
 
 	affinity->polls_to_sample = affinity->sample_interval;
+	if (vb_container_of(affinity, struct vb_cq, affinity)->object.destroyed)
+		return;
 	if (affinity->poller != &vb_thread || loop == vb_thread.shard) {
 		affinity->poller = &vb_thread;
 		affinity->handovers = loop->mutex.handovers;

@@ -62,29 +62,17 @@ static inline struct vb_loop *vb_placement_loop(const struct vb_placement *place
 	return atomic_load_explicit(&placement->loop, memory_order_relaxed);
 }
 
-/* For an entry point that needs only this object's lock. It may have moved while we waited. */
+/*
+ * For an entry point that needs only this object's lock, once vb_lock_by_bias has failed. The
+ * object may move meanwhile, which it cannot while the bias is ours.
+ */
+void vb_placement_lock_without_bias(const struct vb_placement *placement);
+bool vb_placement_trylock_without_bias(const struct vb_placement *placement);
+
 static inline void vb_placement_lock(const struct vb_placement *placement)
 {
-	for (;;) {
-		struct vb_loop *loop = vb_placement_loop(placement);
-
-		vb_loop_lock(loop);
-		if (vb_likely(loop == vb_placement_loop(placement)))
-			return;
-		vb_unlock();
-	}
-}
-
-static inline bool vb_placement_trylock(const struct vb_placement *placement)
-{
-	struct vb_loop *loop = vb_placement_loop(placement);
-
-	if (vb_unlikely(!vb_loop_trylock(loop)))
-		return false;
-	if (vb_likely(loop == vb_placement_loop(placement)))
-		return true;
-	vb_unlock();
-	return false;
+	if (!vb_lock_by_bias(vb_placement_loop(placement)))
+		vb_placement_lock_without_bias(placement);
 }
 
 static inline void vb_placement_claim(const struct vb_placement *placement)

@@ -173,7 +173,7 @@ static int resize(struct vb_srq *srq, uint32_t capacity)
 int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
 	uint32_t capacity = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->queue.capacity;
-	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->queue.limit;
 	int err;
 
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || capacity < 1 || limit > capacity ||
@@ -181,23 +181,14 @@ int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 		return -EINVAL;
 	err = capacity == srq->queue.capacity ? 0 : resize(srq, capacity);
 	if (!err)
-		srq->limit = limit;
+		srq->queue.limit = limit;
 	return err;
 }
 
 int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr)
 {
-	*attr = (struct ibv_srq_attr){ srq->queue.capacity, srq->max_sge, srq->limit };
+	*attr = (struct ibv_srq_attr){ srq->queue.capacity, srq->max_sge, srq->queue.limit };
 	return 0;
-}
-
-int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	uint32_t first = srq->queue.posted;
-	int err = vb_queue_post_recv(&srq->queue, srq->max_sge, wr, bad_wr);
-
-	VB_OBSERVE(receives_posted, NULL, srq, first);
-	return err;
 }
 
 bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to)
@@ -210,11 +201,11 @@ bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to)
 	oldest = vb_queue_at(queue, queue->done);
 	memcpy(to, oldest, vb_recv_size(oldest->num_sge));
 	queue->reaped = ++queue->done;
-	if (vb_unlikely(queue->posted - queue->done < srq->limit)) {
+	if (vb_unlikely(queue->posted - queue->done < srq->queue.limit)) {
 		struct ibv_async_event event = { .element.srq = &srq->ibv,
 						 .event_type = IBV_EVENT_SRQ_LIMIT_REACHED };
 
-		srq->limit = 0;
+		srq->queue.limit = 0;
 		vb_event_raise(srq->object.context, &srq->object, &event);
 	}
 	return true;

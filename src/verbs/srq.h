@@ -26,7 +26,6 @@ struct vb_srq {
 	struct vb_queue queue;
 	uint32_t pd;
 	uint32_t max_sge;
-	uint32_t limit; /* 0 when not armed */
 
 	struct vb_xrcd *xrcd; /* the rest is for XRC */
 	struct vb_cq *cq;
@@ -49,7 +48,6 @@ int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 int vb_srq_destroy(struct vb_srq *srq);
 int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask);
 int vb_srq_query(const struct vb_srq *srq, struct ibv_srq_attr *attr);
-int vb_srq_post(struct vb_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 /* Moves the oldest request to `to`; false when there is none. */
 bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to);
 

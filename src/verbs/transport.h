@@ -1,11 +1,12 @@
-/* What a transport gives the verbs core, and what the core does for it. */
+/* What a transport gives the verbs core. complete.h and access.h have what the core does for it. */
 #ifndef VB_VERBS_TRANSPORT_H
 #define VB_VERBS_TRANSPORT_H
 
 #include <sys/uio.h>
 
 #include "base/loop.h"
-#include "verbs/qp.h"
+#include "verbs/access.h"
+#include "verbs/complete.h"
 
 struct vb_qp_peer {
 	const char *link; /* "shm", "udp" or "tcp"; NULL while it has none */
@@ -107,108 +108,10 @@ bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp
 bool vb_iwarp_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
 			 int mask);
 
-/* States and events. */
-
-/* Changes state with no check. Error flushes both queues and SQE the send queue, in order. */
-void vb_qp_enter(struct vb_qp *qp, enum ibv_qp_state state);
-void vb_qp_raise(struct vb_qp *qp, enum ibv_event_type event);
-
-/* The send queue: requests from qp->sq.done up to qp->sq.posted are the transport's to do. */
-
-/* The oldest request has succeeded. */
-void vb_send_complete(struct vb_qp *qp);
-/* Request `index` keeps `status` and all others are flushed: in SQE for UC and UD, else Error. */
-void vb_send_fail(struct vb_qp *qp, uint32_t index, enum ibv_wc_status status);
-
-static inline bool vb_send_is_local(const struct vb_send *send)
-{
-	return send->opcode == IBV_WR_LOCAL_INV || send->opcode == IBV_WR_BIND_MW;
-}
-
 /* Carries out a local request: once, in order, under the control lock. The caller completes it. */
 enum ibv_wc_status vb_send_run_local(struct vb_qp *qp, const struct vb_send *send);
 
-/* Receiving. */
-
-/* Makes the next receive, from the QP or its SRQ, qp->receiving, unless there is one; or NULL. */
-struct vb_recv *vb_recv_take(struct vb_qp *qp);
-/* The same for an XRC target, from the SRQ that the packet names. */
-struct vb_recv *vb_recv_take_from(struct vb_qp *qp, struct vb_srq *srq);
 /* This process's XRC SRQ of that number in the QP's domain, or NULL. */
 struct vb_srq *vb_xrc_find_srq(const struct vb_qp *qp, uint32_t srqn);
-/* Completes qp->receiving, filling in wr_id, status and qp_num. Zero what `wc` does not use. */
-void vb_recv_complete(struct vb_qp *qp, const struct ibv_wc *wc, bool solicited);
-/* qp->receiving keeps `status`, and the QP enters Error. */
-void vb_recv_fail(struct vb_qp *qp, enum ibv_wc_status status);
-
-/*
- * Registered memory. A span is good only until the lock is released, so ask again on resuming; that
- * is what makes deregistration final. Touch it only as memory/pin.h says, and treat a failure as
- * VB_DENIED_UNMAPPED.
- */
-
-/* Part of a request's buffers. */
-struct vb_spans {
-	struct vb_span at[VB_MAX_SGE];
-	int count;
-};
-
-/*
- * For a message that comes in parts; NULL stands for one that is whole. While the parts to come may
- * be too short to fill the last store, the latest bytes wait here.
- */
-struct vb_tail {
-	uint32_t following; /* set for each part: the bytes after it, or VB_MORE_MAY_FOLLOW */
-	uint8_t length;
-	uint8_t bytes[VB_LAST_BYTES];
-	uint32_t rkey; /* of a write, and where its waiting bytes end */
-	uint64_t iova;
-};
-
-/* For a part that is not the last, where the length of the message is not known. */
-#define VB_MORE_MAY_FOLLOW 1
-
-/* Checks every element of a request, before any byte moves. Reads and atomics need local write. */
-enum vb_denial vb_send_check(const struct vb_qp *qp, const struct vb_send *send);
-/* Checks the first `length` bytes of qp->receiving, which must have that many. */
-enum vb_denial vb_recv_check(const struct vb_qp *qp, uint32_t length);
-
-/* These check the range they touch, which must lie within the request's length. */
-enum vb_denial vb_send_map(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			   uint32_t length, struct vb_spans *spans);
-enum vb_denial vb_send_gather(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			      void *to, uint32_t length, struct vb_copier *copier);
-/* For the answer to a read or an atomic. */
-enum vb_denial vb_send_scatter(const struct vb_qp *qp, const struct vb_send *send, uint32_t offset,
-			       const void *from, uint32_t length, struct vb_tail *tail);
-enum vb_denial vb_recv_map(const struct vb_qp *qp, uint32_t offset, uint32_t length,
-			   struct vb_spans *spans);
-enum vb_denial vb_recv_scatter(const struct vb_qp *qp, uint32_t offset, const void *from,
-			       uint32_t length, struct vb_tail *tail);
-
-/*
- * A peer's access with one IBV_ACCESS_REMOTE_* right. A length of 0 is granted whatever the key.
- * The QP's own qp_access_flags are the transport's to check, since their error differs.
- */
-enum vb_denial vb_remote_map(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, uint64_t length,
-			     uint32_t right, struct vb_span *span);
-enum vb_denial vb_remote_read(const struct vb_qp *qp, uint32_t rkey, uint64_t iova, void *to,
-			      uint32_t length, struct vb_copier *copier);
-/* Empty the tail before a new message, unless the last one ended. */
-enum vb_denial vb_remote_write(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
-			       const void *from, uint32_t length, struct vb_tail *tail);
-
-/* The masks are RFC 7306's; InfiniBand adds with mask 0, and swaps with both masks all ones. */
-struct vb_atomic {
-	bool is_swap;
-	uint64_t operand, operand_mask; /* to add or to swap in; an add's mask marks field ends */
-	uint64_t compare, compare_mask;
-};
-
-/* `iova` is a multiple of 8; memory behind it that is not so aligned is VB_DENIED_BOUNDS. */
-enum vb_denial vb_remote_atomic(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
-				const struct vb_atomic *atomic, uint64_t *original);
-/* Under the control lock. VB_DENIED_RIGHTS: the key is good but cannot be invalidated. */
-enum vb_denial vb_remote_invalidate(struct vb_qp *qp, uint32_t rkey);
 
 #endif

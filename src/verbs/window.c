@@ -2,7 +2,7 @@
 #include "base/alloc.h"
 #include "verbs/limit.h"
 #include "verbs/memory.h"
-#include "verbs/queue.h"
+#include "verbs/post.h"
 #include "verbs/transport.h"
 
 #define KEY_TAG 0xffU
@@ -92,12 +92,7 @@ struct vb_region *vb_region_behind(const struct vb_device *device, const struct 
 int vb_window_post_bind(struct vb_qp *qp, struct vb_window *window, const struct ibv_mw_bind *bind)
 {
 	const struct ibv_mw_bind_info *info = &bind->bind_info;
-	struct ibv_send_wr wr = {
-		.wr_id = bind->wr_id,
-		.opcode = IBV_WR_BIND_MW,
-		.send_flags = bind->send_flags,
-		.bind_mw = { &window->ibv, ibv_inc_rkey(window->ibv.rkey), *info },
-	};
+	uint32_t rkey = ibv_inc_rkey(window->ibv.rkey);
 	int err;
 
 	if (window->ibv.type != IBV_MW_TYPE_1 || info->mw_access_flags & IBV_ACCESS_ZERO_BASED)
@@ -105,9 +100,9 @@ int vb_window_post_bind(struct vb_qp *qp, struct vb_window *window, const struct
 	if (info->mr && vb_region_of(info->mr)->entry->pd != window->entry->pd)
 		return -EPERM;
 	vb_placement_claim(&qp->placement);
-	err = vb_qp_post_type_1_bind(qp, &wr);
+	err = vb_qp_post_type_1_bind(qp, &window->ibv, rkey, bind);
 	if (!err)
-		window->ibv.rkey = wr.bind_mw.rkey;
+		window->ibv.rkey = rkey;
 	return err;
 }
 

@@ -9,6 +9,7 @@
 
 enum {
 	MASKED_LRH_LEN = 8, /* the ICRC starts with ones where InfiniBand has its local header */
+	IPV4_NO_OPTIONS = 0x45, /* the version, and the header's length in words */
 	IPV4_ID_OFFSET = 4,
 	IPV4_DONT_FRAGMENT = 0x4000,
 	BTH_VARIANT_OFFSET = 4, /* the congestion bits */
@@ -19,9 +20,9 @@ enum {
 #define POLYNOMIAL_ONE 0x80000000u
 #define POLYNOMIAL_INVERSE_OF_X (CRC_POLYNOMIAL << 1 | 1)
 
-static void ipv4_fields(uint8_t *p, const struct vb_ib_path *path, size_t udp_len)
+VB_INLINE void ipv4_fields(uint8_t *p, const struct vb_ib_path *path, size_t udp_len)
 {
-	p[0] = 0x45;
+	p[0] = IPV4_NO_OPTIONS;
 	p[1] = path->traffic_class;
 	vb_put_be16(p + 2, (uint16_t)(VB_IPV4_LEN + udp_len));
 	vb_put_be16(p + IPV4_ID_OFFSET, 0);
@@ -35,14 +36,13 @@ static void ipv4_fields(uint8_t *p, const struct vb_ib_path *path, size_t udp_le
 
 void vb_ipv4_encode(uint8_t *p, const struct vb_ib_path *path, size_t udp_len)
 {
-	uint32_t sum = 0;
+	uint64_t sum = (uint64_t)vb_be32(path->sgid + 12) + vb_be32(path->dgid + 12) +
+		       (IPV4_NO_OPTIONS << 8 | path->traffic_class) + VB_IPV4_LEN + udp_len +
+		       IPV4_DONT_FRAGMENT + (path->hop_limit << 8 | VB_PROTOCOL_UDP);
 
 	ipv4_fields(p, path, udp_len);
-	for (size_t i = 0; i < VB_IPV4_LEN; i += 2)
-		sum += vb_be16(p + i);
-	while (sum >> 16)
-		sum = (sum & 0xffff) + (sum >> 16);
-	vb_put_be16(p + 10, (uint16_t)~sum);
+	/* Adding 16 bits at a time with end-around carry is the same as this remainder. */
+	vb_put_be16(p + 10, (uint16_t)(UINT16_MAX - 1 - (sum - 1) % UINT16_MAX));
 }
 
 void vb_ipv6_encode(uint8_t *p, const struct vb_ib_path *path, size_t payload_len,

@@ -2,79 +2,27 @@
 #ifndef VB_WIRE_TRANSPORT_H
 #define VB_WIRE_TRANSPORT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/base.h"
+#include "base/bytes.h"
+#include "wire/opcodes.h"
 
 #define VB_QPN_MULTICAST 0xffffffU
 
 enum {
-	VB_BTH_LEN = 12,
-	VB_DETH_LEN = 8,
-	VB_AETH_LEN = 4,
-	VB_PSN_MASK = 0xffffff,
+	VB_24_BITS = 0xffffff,
+	VB_PSN_MASK = VB_24_BITS,
+
+	/* In the first 64 bits of the BTH, as a number. */
+	VB_BTH_OPCODE_SHIFT = 56,
+	VB_BTH_PAD_SHIFT = 52,
+	VB_BTH_PKEY_SHIFT = 32,
 };
 
-/* An opcode is a service plus an operation. */
-enum vb_ib_service {
-	VB_IB_RC = 0x00,
-	VB_IB_UC = 0x20,
-	VB_IB_UD = 0x60,
-	VB_IB_XRC = 0xa0,
-	VB_IB_SERVICE_MASK = 0xe0,
-};
-
-/* Whole opcodes, of no service. We send neither. */
-enum vb_ib_congestion_notification {
-	VB_IB_CNP = 0x80,
-	VB_ROCE_CNP = 0x81,
-};
-
-enum vb_ib_operation {
-	VB_OP_SEND_FIRST,
-	VB_OP_SEND_MIDDLE,
-	VB_OP_SEND_LAST,
-	VB_OP_SEND_LAST_IMM,
-	VB_OP_SEND_ONLY,
-	VB_OP_SEND_ONLY_IMM,
-	VB_OP_WRITE_FIRST,
-	VB_OP_WRITE_MIDDLE,
-	VB_OP_WRITE_LAST,
-	VB_OP_WRITE_LAST_IMM,
-	VB_OP_WRITE_ONLY,
-	VB_OP_WRITE_ONLY_IMM,
-	VB_OP_READ_REQUEST,
-	VB_OP_READ_FIRST,
-	VB_OP_READ_MIDDLE,
-	VB_OP_READ_LAST,
-	VB_OP_READ_ONLY,
-	VB_OP_ACK,
-	VB_OP_ATOMIC_ACK,
-	VB_OP_COMPARE_SWAP,
-	VB_OP_FETCH_ADD,
-	VB_OP_SEND_LAST_INVALIDATE = 0x16,
-	VB_OP_SEND_ONLY_INVALIDATE,
-	VB_OP_MASK = 0x1f,
-};
-
-/* What an opcode means, and which headers follow the BTH. */
-enum vb_ib_trait {
-	VB_IS_SEND = 1 << 0,
-	VB_IS_WRITE = 1 << 1,
-	VB_IS_READ = 1 << 2,
-	VB_IS_ATOMIC = 1 << 3,
-	VB_IS_RESPONSE = 1 << 4,
-	VB_IS_FIRST = 1 << 5,
-	VB_IS_LAST = 1 << 6,
-	VB_HAS_DETH = 1 << 7,
-	VB_HAS_XRCETH = 1 << 8,
-	VB_HAS_RETH = 1 << 9,
-	VB_HAS_ATOMIC_ETH = 1 << 10,
-	VB_HAS_AETH = 1 << 11,
-	VB_HAS_ATOMIC_ACK_ETH = 1 << 12,
-	VB_HAS_IMMEDIATE = 1 << 13,
-	VB_HAS_IETH = 1 << 14,
-};
+#define VB_BTH_SOLICITED (UINT64_C(1) << 55)
+#define VB_BTH_MIGRATED (UINT64_C(1) << 54) /* set whenever no alternate path is armed */
+#define VB_BTH_VERSION (UINT64_C(0xf) << 48)
+#define VB_BTH_PKEY (UINT64_C(0xffff) << VB_BTH_PKEY_SHIFT)
+#define VB_BTH_ACK_REQUEST 0x80000000U /* beside the PSN */
 
 /* The AETH's syndrome: a kind, and in the low five bits a credit count, RNR timer or NAK code. */
 enum vb_ib_syndrome {
@@ -90,17 +38,10 @@ enum vb_ib_syndrome {
 	VB_NAK_REMOTE_OPERATION = 0x63,
 };
 
-struct vb_ib_opcode {
-	uint16_t traits; /* 0 for an opcode that is reserved, or of a service we lack */
-	uint8_t headers_len;
-};
-
-extern const struct vb_ib_opcode vb_ib_opcodes[256];
-
 /* In host order. Fields of headers that the opcode lacks are neither read nor written. */
 struct vb_ib_headers {
 	uint8_t opcode; /* BTH */
-	uint8_t pad;
+	uint32_t pad;
 	bool solicited;
 	bool ack_request;
 	uint16_t pkey;
@@ -119,6 +60,112 @@ struct vb_ib_headers {
 	uint64_t original;  /* AtomicAckETH */
 	uint32_t immediate; /* ImmDt, or the IETH's key */
 };
+
+/* The part of the BTH that is the same in all packets to one QP. */
+static inline uint64_t vb_bth_template(uint16_t pkey, uint32_t dest_qpn)
+{
+	return VB_BTH_MIGRATED | (uint64_t)pkey << VB_BTH_PKEY_SHIFT | (dest_qpn & VB_24_BITS);
+}
+
+VB_INLINE void vb_ib_encode_extensions(uint8_t *p, const struct vb_ib_headers *h,
+				       unsigned int traits)
+{
+	if (traits & VB_HAS_DETH) {
+		vb_put_be32(p, h->qkey);
+		vb_put_be32(p + 4, h->source_qpn & VB_24_BITS);
+		p += VB_DETH_LEN;
+	}
+	if (traits & VB_HAS_XRCETH) {
+		vb_put_be32(p, h->srqn & VB_24_BITS);
+		p += VB_XRCETH_LEN;
+	}
+	if (traits & (VB_HAS_RETH | VB_HAS_ATOMIC_ETH)) {
+		vb_put_be64(p, h->addr);
+		vb_put_be32(p + 8, h->rkey);
+	}
+	if (traits & VB_HAS_RETH) {
+		vb_put_be32(p + 12, h->dma_len);
+		p += VB_RETH_LEN;
+	}
+	if (traits & VB_HAS_ATOMIC_ETH) {
+		vb_put_be64(p + 12, h->swap_add);
+		vb_put_be64(p + 20, h->compare);
+	}
+	if (traits & VB_HAS_AETH)
+		vb_put_be32(p, (uint32_t)h->syndrome << 24 | (h->msn & VB_24_BITS));
+	if (traits & VB_HAS_ATOMIC_ACK_ETH)
+		vb_put_be64(p + VB_AETH_LEN, h->original);
+	if (traits & (VB_HAS_IMMEDIATE | VB_HAS_IETH))
+		vb_put_be32(p, h->immediate);
+}
+
+/* vb_ib_headers_encode, with a template in place of `pkey` and `dest_qpn`. */
+VB_INLINE void vb_ib_headers_encode_from(uint8_t *p, uint64_t template,
+					 const struct vb_ib_headers *h)
+{
+	vb_put_be64(p, template | (uint64_t)h->opcode << VB_BTH_OPCODE_SHIFT |
+			       (h->solicited ? VB_BTH_SOLICITED : 0) |
+			       (uint64_t)h->pad << VB_BTH_PAD_SHIFT);
+	vb_put_be32(p + 8, (h->ack_request ? VB_BTH_ACK_REQUEST : 0) | (h->psn & VB_PSN_MASK));
+	if (vb_ib_opcodes[h->opcode].headers_len > VB_BTH_LEN)
+		vb_ib_encode_extensions(p + VB_BTH_LEN, h, vb_ib_opcodes[h->opcode].traits);
+}
+
+/* The first 64 bits of a BTH. A peer may be writing `p`, so the compiler must load them once. */
+VB_INLINE uint64_t vb_bth_start(const uint8_t *p)
+{
+	uint64_t start = vb_be64(p);
+
+	__asm__ volatile("" : "+r"(start));
+	return start;
+}
+
+VB_INLINE void vb_bth_decode(struct vb_ib_headers *h, uint64_t start, const uint8_t *p)
+{
+	uint32_t last_word = vb_be32(p + 8);
+
+	h->opcode = (uint8_t)(start >> VB_BTH_OPCODE_SHIFT);
+	h->solicited = start & VB_BTH_SOLICITED;
+	h->pad = start >> VB_BTH_PAD_SHIFT & 3;
+	h->pkey = (uint16_t)(start >> VB_BTH_PKEY_SHIFT);
+	h->dest_qpn = start & VB_24_BITS;
+	h->ack_request = last_word & VB_BTH_ACK_REQUEST;
+	h->psn = last_word & VB_PSN_MASK;
+}
+
+VB_INLINE void vb_ib_decode_extensions(struct vb_ib_headers *h, const uint8_t *p,
+				       unsigned int traits)
+{
+	if (traits & VB_HAS_DETH) {
+		h->qkey = vb_be32(p);
+		h->source_qpn = vb_be32(p + 4) & VB_24_BITS;
+		p += VB_DETH_LEN;
+	}
+	if (traits & VB_HAS_XRCETH) {
+		h->srqn = vb_be32(p) & VB_24_BITS;
+		p += VB_XRCETH_LEN;
+	}
+	if (traits & (VB_HAS_RETH | VB_HAS_ATOMIC_ETH)) {
+		h->addr = vb_be64(p);
+		h->rkey = vb_be32(p + 8);
+	}
+	if (traits & VB_HAS_RETH) {
+		h->dma_len = vb_be32(p + 12);
+		p += VB_RETH_LEN;
+	}
+	if (traits & VB_HAS_ATOMIC_ETH) {
+		h->swap_add = vb_be64(p + 12);
+		h->compare = vb_be64(p + 20);
+	}
+	if (traits & VB_HAS_AETH) {
+		h->syndrome = p[0];
+		h->msn = vb_be32(p) & VB_24_BITS;
+	}
+	if (traits & VB_HAS_ATOMIC_ACK_ETH)
+		h->original = vb_be64(p + VB_AETH_LEN);
+	if (traits & (VB_HAS_IMMEDIATE | VB_HAS_IETH))
+		h->immediate = vb_be32(p);
+}
 
 /* Writes vb_ib_opcodes[h->opcode].headers_len bytes, or just the BTH for an unknown opcode. */
 void vb_ib_headers_encode(uint8_t *p, const struct vb_ib_headers *h);

@@ -10,6 +10,7 @@
 #include "fuzz/fuzz.h"
 #include "iwarp/iwarp.h"
 #include "iwarp/stream.h"
+#include "verbs/post.h"
 
 enum {
 	REGION_LEN = 70000,

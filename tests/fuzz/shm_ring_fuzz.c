@@ -37,9 +37,9 @@ static void check_within(const struct vb_shm_half *half, const uint8_t *bytes, s
 		abort();
 }
 
-static bool receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive(struct vb_link *link, const uint8_t *data, size_t len)
 {
-	check_within(shm->peer, packet->data, packet->len);
+	check_within(shm->peer, data, len);
 	return true;
 }
 
@@ -139,7 +139,7 @@ static void take_step(enum action action, uint16_t argument, const uint8_t *byte
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct vb_link_sink sink = { receive, space, receipt };
+	static struct vb_link_sink sink = { .receive_from = receive, space, receipt };
 	static struct vb_shm_owner owner = { &sink, .gone = gone, note, grant, .copied = copied,
 					     true,  true };
 	int memory = vb_shm_create_memory();

@@ -17,7 +17,7 @@ int hub_rig_clients;
 
 void hub_rig_settle(void)
 {
-	while (vb_loop_progress())
+	while (vb_loop_progress(vb_thread.held))
 		continue;
 }
 

@@ -25,14 +25,14 @@ void rig_turn(unsigned turn, const char *awaited)
 {
 	if (turn > EAGER_TURNS + PATIENT_TURNS)
 		fail_msg("never came true: %s", awaited);
-	if (!LOCKED(vb_loop_progress()) && turn > EAGER_TURNS)
+	if (!LOCKED(vb_loop_progress(vb_thread.held)) && turn > EAGER_TURNS)
 		usleep(1000);
 }
 
 void rig_settle(void)
 {
 	for (int quiet = 0; quiet < QUIET_TURNS; quiet++)
-		if (LOCKED(vb_loop_progress()))
+		if (LOCKED(vb_loop_progress(vb_thread.held)))
 			quiet = 0;
 }
 

@@ -33,13 +33,13 @@ static void deliver(struct sim_link *link, const struct vb_ib_path *path, const 
 		    size_t len)
 {
 	struct vb_link_sink *sink = &link->to->port.sink;
-	struct vb_packet packet = { .data = data, .len = len };
+	struct vb_link *back = &link->to->links[link->from->number].link;
 
+	back->sink = sink;
 	if (link->link.addressed)
-		packet.path = path;
+		sink->receive(sink, &(struct vb_packet){ data, len, .path = path });
 	else
-		packet.link = &link->to->links[link->from->number].link;
-	sink->receive(sink, &packet);
+		sink->receive_from(back, data, len);
 }
 
 static void end_journey(struct traveller *traveller)

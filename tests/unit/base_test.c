@@ -106,7 +106,7 @@ static void deferred_work_runs_on_unlock_and_lazy_work_on_progress(void **state)
 	vb_unlock();
 	assert_int_equal(runs, 1);
 	vb_lock();
-	vb_loop_progress();
+	vb_loop_progress(vb_thread.held);
 	vb_unlock();
 	assert_int_equal(runs, 2);
 }
@@ -132,7 +132,7 @@ static void the_key_check_names_the_first_thing_wrong(void **state)
 		READ = IBV_ACCESS_REMOTE_READ,
 		WRITE = IBV_ACCESS_REMOTE_WRITE
 	};
-	const struct vb_key window = { .key = 0x1200, VB_KEY_WINDOW, 7, 9, READ, .iova = 100, 50 };
+	const struct vb_key window = { .key = 0x1200, VB_KEY_WINDOW, 9, 7, READ, .iova = 100, 50 };
 	const struct {
 		struct vb_access access;
 		enum vb_denial expected;

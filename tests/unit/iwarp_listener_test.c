@@ -221,7 +221,7 @@ static void a_thousand_silent_callers_starve_nobody(void **state)
 			callers[i] = peer_socket();
 			assert_int_equal(write(callers[i], "MPA", stalled ? 3 : 0),
 					 stalled ? 3 : 0);
-			LOCKED(vb_loop_progress());
+			LOCKED(vb_loop_progress(vb_thread.held));
 		}
 		rig_connect();
 		assert_in_range(open_descriptors(), before, before + 2 + 128);

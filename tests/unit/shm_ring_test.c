@@ -25,13 +25,13 @@ static struct vb_route route;
 static uint8_t region[64];
 
 /* A packet is its number, repeated. */
-static bool receive(struct vb_link_sink *sink, const struct vb_packet *packet)
+static bool receive(struct vb_link *link, const uint8_t *data, size_t len)
 {
-	struct end *end = vb_container_of(sink, struct end, sink);
+	struct end *end = vb_container_of(link->sink, struct end, sink);
 
-	assert_ptr_equal(packet->link, end->link);
-	assert_memory_equal(packet->data, &end->received, 4);
-	assert_true(memcmp(packet->data, packet->data + 4, packet->len - 4) == 0);
+	assert_ptr_equal(link, end->link);
+	assert_memory_equal(data, &end->received, 4);
+	assert_true(memcmp(data, data + 4, len - 4) == 0);
 	end->received++;
 	return true;
 }
@@ -69,7 +69,7 @@ static void copied(struct vb_shm_owner *owner, const struct vb_shm_tally *tally)
 
 static void open_end(struct end *end, int fd, int socket, unsigned int side)
 {
-	*end = (struct end){ .sink = { receive, space },
+	*end = (struct end){ .sink = { .receive_from = receive, space },
 			     .owner = { &end->sink, .gone = gone, note, grant, .copied = copied,
 					true, true } };
 	assert_int_equal(vb_shm_open(&end->shm, fd, socket, side, &end->owner), 0);

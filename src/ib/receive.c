@@ -1,120 +1,12 @@
-/* The one place where packets leave and arrive. */
-#include "base/counter.h"
+/* The one place where packets arrive, but for those that predict.c has taken. */
+#include "ib/packet.h"
 #include "ib/xrc.h"
 
 enum {
-	ACK_LEN = VB_BTH_LEN + VB_AETH_LEN,
-	ACK_TRAITS = VB_IS_RESPONSE | VB_IS_FIRST | VB_IS_LAST | VB_HAS_AETH,
+	ACK_TRAITS = VB_IS_RESPONSE | VB_IS_ONLY | VB_HAS_AETH,
 	PKEY_FULL_MEMBER = 0x8000,
 	PKEY_PARTITION = 0x7fff,
 };
-
-static void address(const struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len)
-{
-	headers->pkey = vb_ib_pkey(qp);
-	headers->dest_qpn = qp->dest_qpn;
-	headers->pad = -payload_len & 3;
-}
-
-/* In a ping-pong the acknowledgement and the answer then cross in one cache line. */
-static bool can_carry_ack(const struct vb_ib_qp *qp, uint8_t opcode)
-{
-	return qp->responder.ack_due && qp->route.link->payload_size && !qp->responder.refusal &&
-	       !qp->responder.reply_count && !(vb_ib_opcodes[opcode].traits & VB_IS_RESPONSE) &&
-	       !vb_lab.lossy;
-}
-
-bool vb_ib_packet_begin(struct vb_ib_qp *qp, struct vb_ib_headers *headers, uint32_t payload_len,
-			struct vb_outbound *packet)
-{
-	struct vb_link *link = qp->route.link;
-	uint32_t headers_len = vb_ib_opcodes[headers->opcode].headers_len;
-
-	address(qp, headers, payload_len);
-	packet->carries_ack = can_carry_ack(qp, headers->opcode);
-	packet->size =
-		(packet->carries_ack ? ACK_LEN : 0) + headers_len + payload_len + headers->pad;
-
-	uint8_t *p = link->ops->reserve(link, &qp->route, packet->size);
-
-	if (!qp->route.responding)
-		qp->requester.refused = !p;
-	if (!p) {
-		vb_ib_wait_for_link(qp);
-		return false;
-	}
-	packet->start = p;
-	if (headers->pad)
-		memset(p + packet->size - 4, 0, 4);
-	if (packet->carries_ack) {
-		struct vb_ib_headers ack;
-
-		vb_ack_headers(qp, &ack);
-		address(qp, &ack, 0);
-		vb_ib_headers_encode(p, &ack);
-		p += ACK_LEN;
-	}
-	vb_ib_headers_encode(p, headers);
-	packet->payload = p + headers_len;
-	return true;
-}
-
-void vb_ib_count(struct vb_ib_qp *qp, bool sent, uint32_t packets, uint32_t bytes)
-{
-	struct vb_counters *counters = qp->base.counters;
-	struct vb_lid_traffic *traffic = qp->traffic;
-
-	*(sent ? &counters->sent_packets : &counters->received_packets) += packets;
-	*(sent ? &counters->sent_bytes : &counters->received_bytes) += bytes;
-	if (!traffic)
-		return;
-	vb_counter_add(sent ? &traffic->sent_packets : &traffic->fetched_packets, packets);
-	vb_counter_add(sent ? &traffic->sent_bytes : &traffic->fetched_bytes, bytes);
-}
-
-void vb_ib_packet_end(struct vb_ib_qp *qp, const struct vb_outbound *packet)
-{
-	if (vb_likely(!vb_lab.packets) || vb_ib_lab_lets_out(qp, packet))
-		qp->route.link->ops->commit(qp->route.link, packet->size);
-	qp->needs_flush = true;
-	if (packet->carries_ack) {
-		qp->responder.ack_due = false;
-		vb_receipt_withdraw(qp);
-	}
-	vb_ib_count(qp, true, 1U + packet->carries_ack, packet->size);
-}
-
-static void report_if_drained(struct vb_ib_qp *qp)
-{
-	if (!qp->requester.draining || qp->base.sq.done != qp->requester.started)
-		return;
-	qp->requester.draining = false;
-	if (qp->base.attr.en_sqd_async_notify)
-		vb_qp_raise(&qp->base, IBV_EVENT_SQ_DRAINED);
-}
-
-void vb_ib_transmit(struct vb_ib_qp *qp)
-{
-	vb_list_remove(&qp->waiter);
-	vb_work_cancel(&qp->work);
-	if (qp->responder.reply_count)
-		vb_replies_send(qp);
-	if (qp->service == VB_IB_UD)
-		vb_datagram_send(qp);
-	else
-		vb_requester_run(qp);
-	/* Last: a request may have carried it, and only a batch's last packet may be short. */
-	if (qp->responder.ack_due && !qp->responder.reply_count)
-		vb_ack_send(qp);
-	vb_ib_flush(qp);
-	if (!vb_ib_owes_responses(qp))
-		vb_receipt_withdraw(qp);
-	report_if_drained(qp);
-	if (vb_unlikely(qp->relay))
-		vb_xrc_relay_resume(qp);
-	else if (vb_unlikely(vb_xrc_is_proxy(qp)))
-		vb_xrc_report(qp);
-}
 
 bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
 {
@@ -187,7 +79,7 @@ static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from, stru
 		return true;
 	if (packet->traits & VB_HAS_DETH)
 		return (qp || packet->headers.dest_qpn == VB_QPN_MULTICAST) &&
-		       vb_datagram_receive(port, qp, packet, from->path);
+		       vb_datagram_receive(port, qp, packet, from);
 	if (!qp || qp->service == VB_IB_UD || !vb_ib_admits(qp, &packet->headers) ||
 	    !comes_from_peer(qp, from))
 		return false;
@@ -195,6 +87,7 @@ static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from, stru
 		vb_completer_receive(qp, packet);
 	else
 		take_request(qp, packet);
+	vb_ib_predict(qp, from, &packet->headers);
 	return true;
 }
 
@@ -259,7 +152,7 @@ static size_t receive_one(struct vb_shard *shard, const struct vb_packet *from, 
 	if (vb_unlikely(!qp))
 		qp = find_stray(shard, from, &packet);
 	if (packet.traits == ACK_TRAITS && !offset && from->link && from->link->payload_size)
-		len = ACK_LEN;
+		len = VB_ACK_LEN;
 	shard->counters->received_packets++;
 	if ((vb_unlikely(vb_lab.packets) && !vb_ib_lab_lets_in(port, from, &packet, offset, len)) ||
 	    !dispatch(port, from, qp, &packet))
@@ -279,4 +172,9 @@ bool vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 	} while (taken && offset < packet->len);
 	shard->counters->received_bytes += offset;
 	return offset == packet->len;
+}
+
+bool vb_ib_receive_unforeseen(struct vb_link *link, const uint8_t *bytes, size_t len)
+{
+	return vb_ib_receive(link->sink, &(struct vb_packet){ bytes, len, link });
 }
