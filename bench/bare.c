@@ -4,10 +4,13 @@
  *   bare cache-line    one-way latency of a shared word, in microseconds
  *   bare vm-write      one-way latency of an 8-byte process_vm_writev, in microseconds
  *   bare udp-stream    GB/s received from 4 KiB datagrams, with GSO and GRO
+ *   bare udp-icrc      the same, with the copy and the CRC that each end of RoCE needs
  */
 #include <arpa/inet.h>
+#include <isa-l/crc.h>
 #include <netinet/udp.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -21,6 +24,7 @@ enum {
 	SEGMENT = 4096,
 	BATCH = 15 * SEGMENT,
 	BATCHES = 40000,
+	MESSAGE = 1 << 20,
 	UDP_PORT = 7476,
 	SOCKET_BUFFER = 4 << 20,
 };
@@ -30,6 +34,8 @@ static struct {
 	_Alignas(128) pid_t pids[2];
 	int window;
 } * shared;
+
+static bool with_icrc;
 
 static void print_latency(int rank, double start)
 {
@@ -81,6 +87,24 @@ static void set_option(int fd, int level, int name, int value)
 	MUST(setsockopt(fd, level, name, &value, sizeof(value)) == 0);
 }
 
+/* A CRC must be that of private bytes: the program may change its own, and must see no bad ones. */
+static void pass_segments(char *batch, size_t length, bool sending)
+{
+	static char message[MESSAGE];
+	static size_t offset;
+
+	for (size_t at = 0; with_icrc && at < length; at += SEGMENT) {
+		if (sending)
+			memcpy(batch + at, message + offset, SEGMENT);
+		MUST(crc32_gzip_refl(0, (unsigned char *)batch + at, SEGMENT) != 0);
+		if (!sending)
+			memcpy(message + offset, batch + at, SEGMENT);
+		else
+			message[offset] = 0; /* so that the page is its own */
+		offset = (offset + SEGMENT) % MESSAGE;
+	}
+}
+
 /* Counts batches in the shared word, which keeps the sender from overrunning the socket. */
 static void udp_receive(int fd, const struct sockaddr_in *address, char *batch)
 {
@@ -99,8 +123,10 @@ static void udp_receive(int fd, const struct sockaddr_in *address, char *batch)
 	while (bytes < (long)BATCHES * BATCH) {
 		ssize_t got = recv(fd, batch, BATCH, MSG_DONTWAIT);
 
-		if (got > 0)
-			atomic_store(&shared->word, (bytes += got) / BATCH);
+		if (got <= 0)
+			continue;
+		atomic_store(&shared->word, (bytes += got) / BATCH);
+		pass_segments(batch, (size_t)got, false);
 	}
 	printf("%.3f\n", (double)bytes / (seconds() - start) / 1e9);
 }
@@ -120,6 +146,7 @@ static void udp_stream(int rank)
 	team_meet();
 	for (long sent = 0; sent < BATCHES; sent++) {
 		await(&shared->word, sent + 1 - shared->window);
+		pass_segments(batch, BATCH, true);
 		MUST(sendto(fd, batch, BATCH, 0, (struct sockaddr *)&address, sizeof(address)) > 0);
 	}
 }
@@ -128,14 +155,15 @@ int main(int argc, char **argv)
 {
 	const char *job = argc == 2 ? argv[1] : "";
 
+	with_icrc = strcmp(job, "udp-icrc") == 0;
 	shared = team_share(sizeof(*shared));
 	if (strcmp(job, "cache-line") == 0)
 		team_run(2, cache_line);
 	else if (strcmp(job, "vm-write") == 0)
 		team_run(2, vm_write);
-	else if (strcmp(job, "udp-stream") == 0)
+	else if (with_icrc || strcmp(job, "udp-stream") == 0)
 		team_run(2, udp_stream);
 	else
-		errx(2, "choose one of: cache-line, vm-write, udp-stream");
+		errx(2, "choose one of: cache-line, vm-write, udp-stream, udp-icrc");
 	return 0;
 }

@@ -61,6 +61,11 @@ ours() {
 	on_both_cores verbatim run -- "$BUILD/bench/$2" "${@:3}" | cut -d' ' -f"$1"
 }
 
+# instructions WORD...
+instructions() {
+	"$TOP/bench/count-instructions" "$@"
+}
+
 # iterations PATH TEST SIZE: enough for a few tenths of a second, the same for us and for peers.
 iterations() {
 	local most bytes
@@ -74,8 +79,8 @@ iterations() {
 	echo $((bytes / $3 < most ? bytes / $3 : most))
 }
 
-# verbs shm|wire|iwarp|ib PROGRAM SIZE [OPTION...]: stock perftest. ib_send_rate is ib_send_bw, read
-# for its message rate.
+# verbs shm|wire|iwarp|ib PROGRAM SIZE [OPTION...]: stock perftest. A name that ends in _rate is
+# the one in _bw, read for its message rate.
 verbs() {
 	local path=$1 kind=tcp column line
 	line=(verbatim run -- "${2/%_rate/_bw}" -F -s "$3" -n "$(iterations "${1/#ib/shm}" "$2" "$3")")
@@ -116,13 +121,14 @@ ucx() {
 	' client.log
 }
 
+# libfabric_shm_latency SIZE
 libfabric_shm_latency() {
-	local line=(fi_pingpong -p shm -e rdm -S 8 -I 200000)
+	local line=(fi_pingpong -p shm -e rdm -S "$1" -I "$(iterations shm _lat "$1")")
 	serve "${line[@]}"
 	await_tcp 47592
 	drive "${line[@]}" 127.0.0.1
 	finish server
-	awk 'END { print 1 / $NF }' client.log
+	awk 'END { print ($NF < 1 ? $(NF - 1) : 1 / $NF) }' client.log
 }
 
 # qperf_tcp tcp_lat|tcp_bw SIZE: blocking sockets.

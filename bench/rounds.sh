@@ -6,6 +6,9 @@
 #   row MEASURE TITLE [TARGET]                    a figure alone; TARGET is as in '<= 8'
 #   row MEASURE TITLE TARGET PEER PEER_TITLE      its ratio to a peer's; TARGET may be ''
 #
+# A ratio is that of the median round. A TARGET as in '<= 1.4 best' compares each side's best round
+# instead, and may have '-' for its number.
+#
 # A row goes by the name of its MEASURE. programs.sh has the commands that rows share.
 # shellcheck source=programs.sh
 . "$TOP/bench/programs.sh"
@@ -85,7 +88,7 @@ print_tables() {
 	local entry name peer
 	echo
 	describe_machine
-	echo "Medians of $rounds rounds. A cache line took, by round, in µs:$cache_lines."
+	echo "$rounds rounds. A cache line took, by round, in µs:$cache_lines."
 	for entry in "${rows[@]}"; do
 		IFS='|' read -r _ name _ _ peer _ <<<"$entry"
 		echo "$entry|${unit_of[$name]}|${samples[$name]}|${peer:+${samples[$peer]}}"

@@ -1,53 +1,76 @@
 # Turns lines of "table|name|title|target|peer|peer's title|unit|samples|peer's samples" into
-# Markdown. A ratio is the median of each round's own ratio; "-" marks a failed sample.
+# Markdown. Each ratio is the quotient of the two figures beside it; "-" marks a failed sample.
 
-function median(list,    n, i, j, raw, sorted, count) {
-	n = split(list, raw, " ")
+# Fills `order` with the indices of values[1..n], from the least value to the greatest.
+function sort_indices(values, n, order,    i, j) {
 	for (i = 1; i <= n; i++) {
-		if (raw[i] == "-")
-			return "failed"
-		for (j = count++; j > 0 && sorted[j] > raw[i] + 0; j--)
-			sorted[j + 1] = sorted[j]
-		sorted[j + 1] = raw[i] + 0
+		for (j = i; j > 1 && values[order[j - 1]] + 0 > values[i] + 0; j--)
+			order[j] = order[j - 1]
+		order[j] = i
 	}
-	return (sorted[int((n + 1) / 2)] + sorted[int(n / 2) + 1]) / 2
 }
 
-function ratios(ours, theirs,    n, i, a, b, list) {
-	n = split(ours, a, " ")
-	split(theirs, b, " ")
-	for (i = 1; i <= n; i++)
-		list = list " " (a[i] == "-" || b[i] == "-" ? "-" : a[i] / b[i])
-	return list
+function ranked(values, n, rank,    order) {
+	sort_indices(values, n, order)
+	return order[rank]
+}
+
+function number(value) {
+	return sprintf(value >= 99.95 ? "%.0f" : "%#.3g", value)
 }
 
 function show(value, unit) {
-	if (value == "failed")
-		return value
-	return sprintf(value >= 100 ? "%.0f %s" : "%#.3g %s", value, unit)
+	return number(value) (unit == "" ? "" : " " unit)
 }
 
-function verdict(value, target, unit,    part, met) {
-	if (!split(target, part, " "))
+function spread(values, n) {
+	return number(values[ranked(values, n, 1)]) "–" number(values[ranked(values, n, n)])
+}
+
+function verdict(value, unit,    met) {
+	if (goal[2] == "" || goal[2] == "-")
 		return ""
-	met = value != "failed" && (part[1] == "<=" ? value <= part[2] + 0 : value >= part[2] + 0)
-	return (part[1] == "<=" ? "≤ " : "≥ ") part[2] " " unit ": " (met ? "met" : "**missed**")
+	met = goal[1] == "<=" ? value <= goal[2] + 0 : value >= goal[2] + 0
+	return (goal[1] == "<=" ? "≤ " : "≥ ") goal[2] (unit == "" ? "" : " " unit) ": " \
+		(met ? "met" : "**missed**")
 }
 
 $1 != table {
 	table = $1
 	printf "\n### %s\n\n", table
-	print "| Measure | verbatim | Peer | Peer's figure | Ratio | Target |"
-	print "|---|---|---|---|---|---|"
+	print "| Measure | verbatim | Peer | Peer's figure | Ratio | Spread | Target |"
+	print "|---|---|---|---|---|---|---|"
+}
+
+{
+	rounds = split($8, ours, " ")
+	middle = int((rounds + 1) / 2)
+	split($9, theirs, " ")
+	split($4, goal, " ")
+}
+
+($8 " " $9 " ") ~ / - / {
+	printf "| %s | failed | %s | | | | |\n", $3, $6
+	next
 }
 
 $5 == "" {
-	printf "| %s | %s | | | | %s |\n", $3, show(median($8), $7), verdict(median($8), $4, $7)
+	figure = ours[ranked(ours, rounds, middle)]
+	printf "| %s | %s | | | | %s | %s |\n", $3, show(figure, $7), spread(ours, rounds),
+		verdict(figure, $7)
 	next
 }
 
 {
-	ratio = median(ratios($8, $9))
-	printf "| %s | %s | %s | %s | %s | %s |\n", $3, show(median($8), $7), $6,
-		show(median($9), $7), show(ratio, "×"), verdict(ratio, $4, "×")
+	for (i = 1; i <= rounds; i++)
+		ratios[i] = ours[i] / theirs[i]
+	our_round = their_round = ranked(ratios, rounds, middle)
+	if (goal[3] == "best") {
+		our_round = ranked(ours, rounds, goal[1] == "<=" ? 1 : rounds)
+		their_round = ranked(theirs, rounds, goal[1] == "<=" ? 1 : rounds)
+	}
+	ratio = ours[our_round] / theirs[their_round]
+	printf "| %s%s | %s | %s | %s | %s | %s | %s |\n", $3, goal[3] == "best" ? " (best)" : "",
+		show(ours[our_round], $7), $6, show(theirs[their_round], $7), show(ratio, "×"),
+		spread(ratios, rounds), verdict(ratio, "×")
 }

@@ -4,7 +4,7 @@ table "vb_iwarp0 over TCP, with CRCs"
 measure iwarp-send-lat µs verbs iwarp ib_send_lat 8
 measure sockperf-tcp µs sockperf_latency tcp
 measure ucx-tcp-lat µs ucx tcp tag_lat 8
-row iwarp-send-lat "ib_send_lat, 8 B" '<= 1.2' sockperf-tcp "busy-polled TCP (sockperf)"
+row iwarp-send-lat "ib_send_lat, 8 B" '<= 1.15' sockperf-tcp "busy-polled TCP (sockperf)"
 row iwarp-send-lat "ib_send_lat, 8 B" '<= 1' ucx-tcp-lat "UCX tag_lat over TCP"
 
 measure qperf-tcp-bw GB/s qperf_tcp tcp_bw 1048576

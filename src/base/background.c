@@ -55,10 +55,13 @@ static void ask_for_short_slice(void)
  * In a stream, the next piece comes sooner than the thread could be woken for it. After a single
  * message it sleeps at once, since the program may need the core to answer.
  */
-static bool lingers(struct vb_background *thread, bool moved)
+static bool lingers(struct vb_loop *loop, bool moved)
 {
+	struct vb_background *thread = &loop->thread;
+
 	if (moved) {
-		thread->busy_rounds++;
+		if (++thread->busy_rounds == ROUNDS_OF_A_STREAM)
+			vb_sources_disarm(loop);
 		thread->last_busy = vb_now();
 	} else if (thread->busy_rounds < ROUNDS_OF_A_STREAM ||
 		   vb_now() - thread->last_busy > LINGER) {
@@ -83,7 +86,7 @@ static bool serve_once(struct vb_loop *loop, const struct epoll_event *events, i
 	if (is_lingering(loop))
 		moved |= vb_watches_poll_data(&loop->watches);
 	vb_work_run(flush || moved);
-	return loop->lease.held || (!lingers(&loop->thread, moved) && vb_sources_arm(loop));
+	return loop->lease.held || (!lingers(loop, moved) && vb_sources_arm(loop));
 }
 
 /* The alarm of the timers is always watched. */

@@ -55,7 +55,7 @@ struct vb_source {
 	 * there is work. Returns false if there is some already. Called before each such sleep.
 	 */
 	bool (*arm)(struct vb_source *source);
-	/* The program polls, so wake-ups are not wanted until the next `arm`. */
+	/* Somebody keeps polling, so wake-ups are not wanted until the next `arm`. */
 	void (*disarm)(struct vb_source *source);
 	struct vb_loop *loop;
 	struct vb_list node;
