@@ -13,6 +13,8 @@
 
 #define ROUNDS_OF_A_STREAM 4
 #define LINGER (30 * VB_MICROSECOND)
+/* Reading right behind a stream's writer would keep taking the lines that it is writing. */
+#define LINGER_PAUSE VB_MICROSECOND
 #define LINGER_ROUNDS_PER_EPOLL 16
 #define THREAD_SLICE (100 * VB_MICROSECOND)
 /* For a thread that cannot be woken, as when raw system calls have closed its descriptors. */
@@ -59,6 +61,7 @@ static bool lingers(struct vb_loop *loop, bool moved)
 {
 	struct vb_background *thread = &loop->thread;
 
+	thread->unbroken_rounds = moved ? thread->unbroken_rounds + 1 : 0;
 	if (moved) {
 		if (++thread->busy_rounds == ROUNDS_OF_A_STREAM)
 			vb_sources_disarm(loop);
@@ -215,6 +218,7 @@ static void *serve(void *birth)
 
 	while (count >= 0 || count == -EINTR) {
 		bool may_sleep, skip_asking;
+		uint64_t next_look;
 		int set;
 
 		vb_loop_lock(loop);
@@ -227,7 +231,12 @@ static void *serve(void *birth)
 		/* Asking epoll contends with the sender for its lock. */
 		skip_asking = is_lingering(loop) &&
 			      ++loop->thread.linger_rounds % LINGER_ROUNDS_PER_EPOLL;
+		next_look = loop->thread.unbroken_rounds >= ROUNDS_OF_A_STREAM && skip_asking
+				    ? loop->thread.last_busy + LINGER_PAUSE
+				    : 0;
 		vb_unlock();
+		while (next_look && vb_now() < next_look)
+			continue;
 		count = skip_asking ? 0
 				    : vb_sys(SYS_epoll_pwait, set, events, VB_EVENT_BATCH,
 					     may_sleep ? -1 : 0);

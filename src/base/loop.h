@@ -169,6 +169,7 @@ struct vb_loop {
 		struct vb_postponed creation;
 		int sleep_fd;			 /* what it uses while it is without the lock */
 		uint64_t busy_rounds, last_busy; /* since it last slept */
+		uint64_t unbroken_rounds;	 /* busy ones, with no idle one between */
 		uint32_t linger_rounds;
 		struct vb_timer kick;
 	} thread;
