@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/batch_lock.h"
 #include "base/fork.h"
 #include "base/lock.h"
 #include "base/sys.h"
@@ -85,6 +86,39 @@ static void others_wait_for_the_owner(void **state)
 	assert_int_equal(counter, 1);
 }
 
+static struct vb_batch_lock batch_lock;
+
+static void *enter_batch(void *unused)
+{
+	vb_batch_lock(&batch_lock);
+	counter++;
+	vb_batch_unlock(&batch_lock);
+	return NULL;
+}
+
+static void a_batch_keeps_others_out_while_biased(void **state)
+{
+	earn_bias();
+	vb_batch_lock_init(&batch_lock, true);
+	for (int round = 0; round < 3; round++) {
+		pthread_t thread;
+
+		for (int i = 0; i < TURNS; i++)
+			enter_batch(NULL);
+		assert_true(vb_batch_is_biased_to(&batch_lock, vb_thread.bias_slot));
+		vb_batch_lock(&batch_lock);
+		counter = 0;
+		assert_int_equal(pthread_create(&thread, NULL, enter_batch, NULL), 0);
+		while (vb_batch_is_biased_to(&batch_lock, vb_thread.bias_slot))
+			usleep(100);
+		usleep(20000);
+		assert_int_equal(counter, 0);
+		vb_batch_unlock(&batch_lock);
+		pthread_join(thread, NULL);
+		assert_int_equal(counter, 1);
+	}
+}
+
 static void *lock_now_and_then(void *stop)
 {
 	while (!atomic_load((atomic_bool *)stop)) {
@@ -125,6 +159,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_update_is_lost),
 		cmocka_unit_test(others_wait_for_the_owner),
+		cmocka_unit_test(a_batch_keeps_others_out_while_biased),
 		cmocka_unit_test(a_child_inherits_no_revoker),
 	};
 
