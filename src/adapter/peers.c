@@ -74,9 +74,40 @@ static void peer_lost(struct peer *peer)
 	peer_free(peer);
 }
 
+static const struct vb_introduction *introduction_in(const struct vb_message *message)
+{
+	const struct vb_introduction *introduction =
+		vb_message_body(message, sizeof(*introduction));
+
+	return message->service == VB_SERVICE_CORE && message->type == VB_CORE_PEER && introduction &&
+			       introduction->id <= VB_RANGE_LAST
+		       ? introduction
+		       : NULL;
+}
+
+static bool is_for_shards(const struct vb_introduction *introduction)
+{
+	return introduction->own_shard || introduction->peer_shard;
+}
+
+/* If it cannot be had, the peer sees it hang up, and both do without. */
+static void add_shard_link(void *to_peer, struct vb_message *message)
+{
+	const struct vb_introduction *introduction = introduction_in(message);
+	struct peer *peer = to_peer;
+
+	if (introduction && is_for_shards(introduction) && peer && peer->id == introduction->id &&
+	    !peer->wire && message->fd_count == 2)
+		vb_shm_peer_accept(&peer->shm, introduction, message);
+}
+
+/* Its last packets may be on a link of which we have yet to read the hub's word. */
 static void shm_gone(struct vb_shm_peer *shm)
 {
-	peer_lost(vb_container_of(shm, struct peer, shm));
+	struct peer *peer = vb_container_of(shm, struct peer, shm);
+
+	vb_member_preview(&shm->adapter->member, add_shard_link, peer);
+	peer_lost(peer);
 }
 
 static void wire_gone(struct vb_udp_peer_owner *owner)
@@ -165,26 +196,17 @@ static void forget_outcomes(struct vb_peers *peers, int outcome)
 			peers->outcome[id] = 0;
 }
 
-/* If it cannot be had, the peer sees it hang up, and both do without. */
-static void add_shard_link(struct peer *peer, const struct vb_introduction *introduction,
-			   struct vb_message *message)
-{
-	if (peer && !peer->wire && message->fd_count == 2)
-		vb_shm_peer_accept(&peer->shm, introduction, message);
-}
-
 static void receive(struct vb_fabric_service *service, struct vb_message *message)
 {
 	struct vb_peers *peers = vb_container_of(service, struct vb_peers, service);
-	const struct vb_introduction *introduction =
-		vb_message_body(message, sizeof(*introduction));
+	const struct vb_introduction *introduction = introduction_in(message);
 
 	if (message->type == VB_CORE_NEWCOMER)
 		forget_outcomes(peers, -EHOSTUNREACH);
-	if (message->type != VB_CORE_PEER || !introduction || introduction->id > VB_RANGE_LAST)
+	if (!introduction)
 		return;
-	if (introduction->own_shard || introduction->peer_shard)
-		add_shard_link(peers->by_id[introduction->id], introduction, message);
+	if (is_for_shards(introduction))
+		add_shard_link(peers->by_id[introduction->id], message);
 	else if (!is_alive(peers->by_id[introduction->id]))
 		peers->refusal[introduction->id] =
 			(int16_t)report(accept_introduction(peers, introduction, message));

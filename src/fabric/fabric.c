@@ -102,6 +102,14 @@ void vb_member_read_ahead(struct vb_member *member)
 		continue;
 }
 
+void vb_member_preview(struct vb_member *member, void (*look)(void *, struct vb_message *),
+		       void *argument)
+{
+	vb_member_read_ahead(member);
+	vb_list_for_each(queued, &member->arrived, struct vb_queued_message, link)
+		look(argument, &queued->message);
+}
+
 static bool hub_ready(struct vb_watch *watch, uint32_t events)
 {
 	struct vb_member *member = vb_container_of(watch, struct vb_member, mailbox.watch);

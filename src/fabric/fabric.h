@@ -139,6 +139,9 @@ static inline bool vb_hub_call_is_pending(const struct vb_hub_call *call)
 
 /* Completes the calls, and delivers the urgent messages, for which the socket has something. */
 void vb_member_read_ahead(struct vb_member *member);
+/* Reads ahead, and shows `look` each message that then awaits its delivery. */
+void vb_member_preview(struct vb_member *member, void (*look)(void *, struct vb_message *),
+		       void *argument);
 
 /* Where the reply to vb_member_call goes. */
 struct vb_fabric_reply {

@@ -171,7 +171,7 @@ struct vb_ib_qp {
 	uint32_t strays; /* packets that came to another shard */
 	/* Between two links: the peer must have read the old one up to the mark. */
 	struct vb_link *old_link, *next_link;
-	uint64_t old_link_mark, drain_pause;
+	uint64_t old_link_mark, drain_since, drain_pause;
 	struct vb_timer drain_timer;
 
 	struct vb_xrc_relay *relay; /* once an XRC target has had a request for another process */
@@ -282,8 +282,8 @@ void vb_ib_set_loop(struct vb_ib_qp *qp);
 int vb_ib_qp_prepare_move(struct vb_qp *base, struct vb_shard *to);
 void vb_ib_qp_moved(struct vb_qp *base, struct vb_shard *from);
 void vb_ib_escalated(struct vb_work *work);
-/* Turns what find_link gave into the link for this QP to use. False if it has to wait. */
-bool vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link);
+/* Turns what find_link gave into the link for this QP to use. Answers as vb_ib_route. */
+int vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link);
 /* Answers a packet that has come to another shard than the QP's. */
 void vb_ib_redirect(struct vb_ib_qp *qp, struct vb_link *link, uint32_t source_qpn);
 void vb_ib_remember_route(struct vb_ib_qp *qp);

@@ -106,9 +106,10 @@ int vb_ib_route_find(struct vb_ib_qp *qp)
 	if (qp->service != VB_IB_UD && !fix_payload_size(qp, link))
 		return -EHOSTUNREACH;
 	qp->peer_loopback_port = link->loopback_port;
-	if (!vb_ib_choose_link(qp, &link)) {
+	err = vb_ib_choose_link(qp, &link);
+	if (err) {
 		await_link(qp);
-		return -EINPROGRESS;
+		return err;
 	}
 	use_link(qp, link);
 	qp->traffic = vb_ib_traffic_for(qp);

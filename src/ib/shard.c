@@ -11,6 +11,8 @@
 
 #define FIRST_DRAIN_PAUSE (20 * VB_MICROSECOND)
 #define LONGEST_DRAIN_PAUSE (10 * VB_MILLISECOND)
+/* A peer that reads nothing for this long is stopped, and loses what is unreliable. */
+#define DRAIN_PATIENCE VB_SECOND
 /* The sender may not have its new link yet, or may be one of several. */
 #define STRAYS_PER_REDIRECT 16
 #define MOST_REMEMBERED_ROUTES 16384
@@ -130,14 +132,14 @@ static void retry_route(struct vb_timer *timer)
 	vb_work_escalate(&vb_container_of(timer, struct vb_ib_qp, drain_timer)->escalation);
 }
 
-/* A last acknowledgement cannot wait. */
 static bool old_link_is_read(struct vb_ib_qp *qp)
 {
 	struct vb_link *old = qp->old_link;
 
 	vb_claim(old->loop);
-	if (qp->route.parting || old->ops->has_read(old, qp->old_link_mark))
+	if (old->ops->has_read(old, qp->old_link_mark))
 		return true;
+	qp->drain_since = qp->drain_pause ? qp->drain_since : vb_now();
 	qp->drain_pause = VB_MIN(2 * qp->drain_pause + FIRST_DRAIN_PAUSE, LONGEST_DRAIN_PAUSE);
 	qp->drain_timer.expired = retry_route;
 	if (!vb_timer_armed(&qp->drain_timer))
@@ -156,25 +158,39 @@ static int find_own_link(struct vb_ib_qp *qp, struct vb_shard *shard, struct vb_
 	return vb_shard_is_home(shard) ? 0 : -EXDEV;
 }
 
-bool vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link)
+/* Between links, an acknowledgement that is due lies in the receipts of the next. */
+static void await(struct vb_ib_qp *qp, struct vb_link *next)
+{
+	const struct vb_responder *resp = &qp->responder;
+
+	qp->next_link = next;
+	next->usage.remembered = true;
+	if (resp->ack_due && resp->syndrome == (VB_AETH_ACK | VB_ACK_NO_CREDITS) &&
+	    vb_receipt_is_allowed(qp))
+		vb_receipt_write(qp);
+}
+
+int vb_ib_choose_link(struct vb_ib_qp *qp, struct vb_link **link)
 {
 	int err = find_own_link(qp, qp->base.placement.shard, *link, link);
 
 	if (qp->next_link != *link)
 		vb_receipt_forget(qp);
-	if (err && err != -EINPROGRESS) {
-		qp->stays_home = true;
-		vb_work_escalate(&qp->escalation);
-	}
-	if (err || (qp->old_link && qp->old_link != *link && !old_link_is_read(qp))) {
-		qp->next_link = *link;
-		qp->next_link->usage.remembered = true;
-		return false;
+	if (qp->route.parting) {
+		vb_claim((*link)->loop); /* a last acknowledgement takes whichever there is */
+	} else if (err || (qp->old_link && qp->old_link != *link && !old_link_is_read(qp))) {
+		qp->stays_home |= err && err != -EINPROGRESS;
+		if (qp->stays_home && err)
+			vb_work_escalate(&qp->escalation);
+		await(qp, *link);
+		return !err && !vb_ib_reliable(qp) && vb_now() - qp->drain_since > DRAIN_PATIENCE
+			       ? -EHOSTUNREACH
+			       : -EINPROGRESS;
 	}
 	vb_ib_forget_old_link(qp);
 	qp->next_link = NULL;
 	qp->drain_pause = 0;
-	return true;
+	return 0;
 }
 
 void vb_ib_escalated(struct vb_work *work)
@@ -208,9 +224,6 @@ static void reroute(struct vb_ib_qp *qp)
 	vb_ib_forget_remembered_routes(qp);
 	if (qp->service != VB_IB_UD && vb_ib_receiving(qp))
 		(void)vb_ib_route(qp);
-	if (qp->responder.ack_due && qp->responder.syndrome == (VB_AETH_ACK | VB_ACK_NO_CREDITS) &&
-	    vb_receipt_is_allowed(qp))
-		vb_receipt_write(qp);
 	vb_work_defer(&qp->work);
 }
 
