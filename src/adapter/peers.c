@@ -79,8 +79,8 @@ static const struct vb_introduction *introduction_in(const struct vb_message *me
 	const struct vb_introduction *introduction =
 		vb_message_body(message, sizeof(*introduction));
 
-	return message->service == VB_SERVICE_CORE && message->type == VB_CORE_PEER && introduction &&
-			       introduction->id <= VB_RANGE_LAST
+	return message->service == VB_SERVICE_CORE && message->type == VB_CORE_PEER &&
+			       introduction && introduction->id <= VB_RANGE_LAST
 		       ? introduction
 		       : NULL;
 }
@@ -107,6 +107,7 @@ static void shm_gone(struct vb_shm_peer *shm)
 	struct peer *peer = vb_container_of(shm, struct peer, shm);
 
 	vb_member_preview(&shm->adapter->member, add_shard_link, peer);
+	vb_shm_peer_drain(shm); /* while a QP that is between links can still find the peer */
 	peer_lost(peer);
 }
 
