@@ -23,13 +23,13 @@ VB_INLINE bool is_aimed_at(const struct vb_ib_qp *qp, const struct vb_send *send
 	const union ibv_gid *own = &qp->base.device->port.gids[address->grh.sgid_index].gid;
 
 	return qp->route.link && send->ud.qpn == qp->dest_qpn &&
-	       !memcmp((const uint8_t *)address, &qp->last.destination, sizeof(*address)) &&
+	       !memcmp((const uint8_t *)address, qp->last.destination, sizeof(*address)) &&
 	       (!address->is_global || !memcmp(own, qp->route.path.sgid, VB_GID_LEN));
 }
 
 VB_OUT_OF_LINE static int aim(struct vb_ib_qp *qp, const struct vb_send *send)
 {
-	memcpy(&qp->last.destination, &send->ud.address, sizeof(qp->last.destination));
+	memcpy(qp->last.destination, &send->ud.address, sizeof(qp->last.destination));
 	vb_ib_route_set(qp, &send->ud.address, send->ud.qpn);
 	vb_ib_path_encode(qp->last.sent_path, &qp->route.path);
 	return vb_ib_route(qp);
@@ -197,7 +197,7 @@ VB_INLINE bool deliver_plainly(struct vb_ib_qp *qp, uint8_t opcode, const uint8_
 	const unsigned int traits = vb_ib_opcodes[opcode].traits;
 	const uint8_t *path = bytes + vb_ib_opcodes[opcode].headers_len;
 	struct vb_qp *base = &qp->base;
-	struct vb_ib_headers headers;
+	struct vb_ib_headers headers = { 0 };
 	struct vb_span span;
 
 	vb_bth_decode(&headers, start, bytes);

@@ -122,7 +122,7 @@ struct vb_responder {
 
 /* What a UD QP has worked out for the last datagram each way, since the next is likely the same. */
 struct vb_last_datagrams {
-	struct ibv_ah_attr destination;
+	uint8_t destination[sizeof(struct ibv_ah_attr)];
 	uint8_t sent_path[VB_IB_PATH_LEN]; /* encoded */
 
 	uint8_t path[VB_IB_PATH_LEN];

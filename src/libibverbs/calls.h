@@ -65,7 +65,7 @@
 		int shard_result = (owner)->object.destroyed ? vb_gone((owner)->ibv.context)       \
 							     : VB_UNLESS(fault, 0);                \
 		if (shard_result)                                                                  \
-			on_refusal;                                                                \
+			(on_refusal);                                                              \
 		else                                                                               \
 			shard_result = (call);                                                     \
 		vb_errno_value(vb_unlock_with(shard_result));                                      \

@@ -22,12 +22,14 @@ struct vb_move {
 #if defined(__x86_64__)
 
 #define VB_HAS_MOVES 1
+/* NOLINTBEGIN(bugprone-macro-parentheses): a clobber is a bare string. */
 #define VB_MOVE_BY(move, by, clobbered, to, from)                                                  \
 	__asm__ goto(VB_LISTED(move " (%1), %%" by "\n" move " %%" by ", (%0)")                    \
 		     :                                                                             \
 		     : "r"(to), "r"(from)                                                          \
 		     : clobbered, "memory"                                                         \
 		     : faulted)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define VB_MOVE_1(to, from) VB_MOVE_BY("movb", "al", "rax", to, from)
 #define VB_MOVE_4(to, from) VB_MOVE_BY("movl", "eax", "rax", to, from)
 #define VB_MOVE_8(to, from) VB_MOVE_BY("movq", "xmm15", "xmm15", to, from)

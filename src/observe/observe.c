@@ -2,8 +2,10 @@
 
 #include "wire/smp.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define FOR_EACH(observer)                                                                         \
 	for (const struct vb_observer *const *observer = vb_lab.observers; *observer; observer++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define TELL_ALL(point, ...)                                                                       \
 	FOR_EACH(observer)                                                                         \
 		if ((*observer)->point)                                                            \

@@ -289,11 +289,12 @@ static enum vb_denial write_part(const struct vb_qp *qp, uint32_t rkey, uint64_t
 		tail->length = 0;
 	}
 
-	const struct ibv_sge sge = { iova - tail->length, tail->length + length, rkey };
+	/* The analyser cannot tell that a second is never needed. */
+	const struct ibv_sge sge[2] = { { iova - tail->length, tail->length + length, rkey } };
 
 	tail->rkey = rkey;
 	tail->iova = iova + length;
-	return scatter(qp, (struct elements){ &sge, qp->pd, IBV_ACCESS_REMOTE_WRITE }, tail->length,
+	return scatter(qp, (struct elements){ sge, qp->pd, IBV_ACCESS_REMOTE_WRITE }, tail->length,
 		       from, length, tail);
 }
 

@@ -25,12 +25,14 @@ static atomic_int handled, wrong;
 static sigjmp_buf landing;
 static char signal_stack[256 << 10];
 
+/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): that these are safe is what is tested. */
 static void call_verbs(void)
 {
 	struct ibv_pd *pd = ibv_alloc_pd(a.context);
 
 	wrong += !pd || ibv_dealloc_pd(pd);
 }
+/* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
 /* Nearly all of the time goes by under a lock. */
 static void work_until(int count)

@@ -70,7 +70,8 @@ static int bound_socket(const char *host, union vb_address *address)
 
 static void open_station(struct station *station, const char *host, struct vb_udp_options options)
 {
-	*station = (struct station){ .sink = { receive, .space = space, .damaged = count_dropped } };
+	*station =
+		(struct station){ .sink = { receive, .space = space, .damaged = count_dropped } };
 	if (options.loopback)
 		options.memory = vb_udp_create_memory();
 	assert_int_equal(vb_udp_open(&station->udp, bound_socket(host, &station->address), &options,
