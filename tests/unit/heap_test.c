@@ -70,7 +70,8 @@ static void resizing_keeps_the_contents(void **state)
 }
 
 /* Returns a block that another thread has written to, if there is one. */
-static void *churn(void *mark)
+/* The heap is beneath ThreadSanitizer, which so sees nothing order its blocks' users. */
+__attribute__((no_sanitize("thread"))) static void *churn(void *mark)
 {
 	void **kept[KEPT] = { 0 };
 
