@@ -2,7 +2,7 @@
 #ifndef VB_BASE_DEVICE_CONFIG_H
 #define VB_BASE_DEVICE_CONFIG_H
 
-#include "base/base.h"
+#include "base/text.h"
 
 #define VB_MAX_DEVICES 32
 #define VB_DEVICE_NAME_SIZE 32
@@ -30,10 +30,12 @@ struct vb_device_configs {
 };
 
 /*
- * Reads descriptions that spaces or newlines separate. Fails with -EINVAL for a bad one or none,
- * and with -E2BIG for too many.
+ * Reads descriptions such as "roce,count=2,name=rail", which spaces or newlines separate. Fails
+ * with -EINVAL for an unknown kind or no description. For any other fault it fails with -EDOM, and
+ * adds to `why`, which may be NULL, what a sentence that begins with the setting's name would say.
  */
-int vb_device_configs_parse(struct vb_device_configs *configs, const char *text);
+int vb_device_configs_parse(struct vb_device_configs *configs, const char *text,
+			    struct vb_text *why);
 
 /* The devices that the settings name. */
 void vb_setting_devices(struct vb_device_configs *configs);

@@ -13,7 +13,8 @@
 const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_DEVICES, NULL,
 			    vb_device_kind_names, "roce",
-			    "a device for the program to see; repeatable" },
+			    "a device for the program to see, as in roce,count=2,name=rail; "
+			    "repeatable" },
 	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_FABRIC, "NAME|DIR", NULL,
 			    "default",
 			    "keep apart from other jobs; a folder admits whoever may open it" },
@@ -89,11 +90,11 @@ static bool parse_amount(const struct vb_setting *setting, const char *value, ui
 	return (setting->kind == VB_SETTING_SIZE ? vb_parse_size : vb_parse_number)(value, amount);
 }
 
-static int check_devices(const char *value)
+static int check_devices(const char *value, struct vb_text *why)
 {
 	struct vb_device_configs configs;
 
-	return vb_device_configs_parse(&configs, value);
+	return vb_device_configs_parse(&configs, value, why);
 }
 
 static bool is_valid(const struct vb_setting *setting, const char *value)
@@ -104,7 +105,7 @@ static bool is_valid(const struct vb_setting *setting, const char *value)
 	case VB_SETTING_CHOICE:
 		return position(setting->choices, value) >= 0;
 	case VB_SETTING_DEVICES:
-		return !check_devices(value);
+		return !check_devices(value, NULL);
 	case VB_SETTING_PERCENT:
 		return vb_parse_percent(value, &(double){ 0 });
 	case VB_SETTING_NUMBER:
@@ -140,13 +141,13 @@ static void describe_values(const struct vb_setting *setting, char *text, size_t
 static bool check(const struct vb_setting *setting, const char *prefix, const char *name,
 		  const char *value, char *complaint, size_t size)
 {
+	struct vb_text why = { 0 };
 	char values[128];
 
 	if (is_valid(setting, value))
 		return true;
-	if (setting->kind == VB_SETTING_DEVICES && check_devices(value) == -E2BIG) {
-		snprintf(complaint, size, "%s%s names too many devices: a process can have %d",
-			 prefix, name, VB_MAX_DEVICES);
+	if (setting->kind == VB_SETTING_DEVICES && check_devices(value, &why) == -EDOM) {
+		snprintf(complaint, size, "%s%s %s", prefix, name, why.chars);
 		return false;
 	}
 	describe_values(setting, values, sizeof(values));
