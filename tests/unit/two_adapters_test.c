@@ -20,7 +20,7 @@ static int request_count;
 static int create_all(void **state)
 {
 	struct vb_device_configs configs;
-	int err = vb_device_configs_parse(&configs, "roce roce ib ib");
+	int err = vb_device_configs_parse(&configs, "roce roce ib ib", NULL);
 
 	vb_lock();
 	for (int i = 0; !err && i < 2; i++) {
