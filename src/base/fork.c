@@ -73,7 +73,8 @@ static void in_child(void)
 	after_fork();
 }
 
-__attribute__((constructor)) void vb_fork_register(void)
+/* Another library's constructor may bring us here before ThreadSanitizer has started. */
+__attribute__((constructor, no_sanitize("thread"))) void vb_fork_register(void)
 {
 	static atomic_bool registered;
 

@@ -103,7 +103,8 @@ struct update {
 	uint64_t *original;
 };
 
-static void run_update(void *argument)
+/* ThreadSanitizer does an atomic under a lock of its own, which a fault would leave held. */
+__attribute__((no_sanitize("thread"))) static void run_update(void *argument)
 {
 	const struct update *update = argument;
 	_Atomic uint64_t *word = update->word;

@@ -217,6 +217,7 @@ static void a_call_is_repeated_to_the_next_hub(void **state)
 	cm_close(&side);
 }
 
+#ifndef __SANITIZE_THREAD__ /* which supports no new thread after a fork */
 static void listen_and_leave(struct remote *parent)
 {
 	hub_catch_up();
@@ -239,6 +240,7 @@ static void a_fork_beside_a_waiting_thread_gets_a_working_device(void **state)
 	assert_int_equal(finish(&binder), 0);
 	cm_close(&side);
 }
+#endif
 
 /* As on Linux, the call ends as if the file were still open, and its port is given up after. */
 static void a_channel_may_be_closed_under_a_waiting_call(void **state)
@@ -374,7 +376,9 @@ int main(void)
 		TEST(a_first_datagram_leaves_although_its_sender_ends_at_once),
 		TEST(others_go_on_while_threads_wait_for_the_hub),
 		TEST(a_call_is_repeated_to_the_next_hub),
+#ifndef __SANITIZE_THREAD__
 		TEST(a_fork_beside_a_waiting_thread_gets_a_working_device),
+#endif
 		TEST(destroying_a_listener_needs_no_hub_and_frees_its_port),
 		TEST(a_channel_may_be_closed_under_a_waiting_call),
 	};

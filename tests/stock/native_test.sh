@@ -38,6 +38,7 @@ int main()
 }
 END
 lib=$BUILD/lib/verbatim
+mapfile -t runtime <"$BUILD/tests/sanitizer-runtime"
 c++ -std=c++11 -Wall -Wextra -Werror -I"$TOP/include" user.cc -L"$lib" -Wl,-rpath,"$lib" \
-	-Wl,--allow-shlib-undefined -lverbatim -o user
+	"${runtime[@]}" -lverbatim -o user
 run user ./user
