@@ -1,4 +1,4 @@
-/* Finds the running processes of this user and fabric, and asks each of them something. */
+/* The answers of the running processes, checked and laid out. */
 #ifndef VB_CLI_PROCESSES_H
 #define VB_CLI_PROCESSES_H
 

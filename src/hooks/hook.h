@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 
 #include "base/base.h"
 #include "sysfs/sysfs.h"
@@ -53,6 +54,9 @@ static inline void *vb_hook_null(int error)
 	errno = -error;
 	return NULL;
 }
+
+/* netlink.c: for a call that sent, or failed to send, on what may be our netlink socket. */
+ssize_t vb_hook_after_send(ssize_t result, int fd, const void *buffer, size_t size);
 
 /* path.c: which paths are ours. */
 

@@ -19,7 +19,7 @@ VB_EXPORT ssize_t write(int fd, const void *buffer, size_t size)
 	result = NEXT(write)(fd, buffer, size);
 	if (result < 0 && errno == EBADF)
 		return vb_hook_result(vb_file_after_bad_write(buffer, size));
-	return result;
+	return vb_hook_after_send(result, fd, buffer, size);
 }
 
 VB_EXPORT ssize_t read(int fd, void *buffer, size_t size)

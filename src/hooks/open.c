@@ -2,11 +2,9 @@
 #include "hooks/hook.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -105,11 +103,3 @@ VB_EXPORT FILE *fopen(const char *name, const char *mode)
 	return stream;
 }
 ALSO_AS(fopen, fopen64);
-
-/* Netlink would describe the host's devices, and make librdmacm expect the kernel's device file. */
-VB_EXPORT int socket(int domain, int type, int protocol)
-{
-	if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
-		return (int)vb_hook_result(-EPROTONOSUPPORT);
-	return NEXT(socket)(domain, type, protocol);
-}

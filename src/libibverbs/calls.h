@@ -29,6 +29,9 @@
 /* VB_LOCKED for a call on a context, or on a handle that has outlived the closing of its own. */
 #define VB_ON(context, call)                                                                       \
 	VB_LOCKED(vb_unlikely(vb_context_of(context)->closed) ? -EBADF : (call))
+/* The same for a call that creates, changes or queries, and that `fail call=` cannot name. */
+#define VB_ON_DEVICE(context, call) VB_ON(context, VB_IF_PRESENT(context, call))
+#define VB_IF_PRESENT(context, call) (vb_context_of(context)->device->is_removed ? -EIO : (call))
 /* Refuses a call on `owner` while its destroyer waits for acknowledgements. */
 #define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
 /* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */

@@ -52,7 +52,7 @@ VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 	return vb_device_of(device)->attr.node_guid;
 }
 
-/* "The kernel does not support indexes", which keeps programs from asking it by netlink. */
+/* "The kernel does not support indexes", so librdmacm tells devices apart by their GUIDs. */
 VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
 	return -1;

@@ -24,8 +24,8 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 {
 	struct vb_pd *pd = NULL;
 
-	return VB_CREATED(VB_ON(context, vb_pd_create_parent(vb_context_of(context), attr, &pd)),
-			  pd);
+	return VB_CREATED(
+		VB_ON_DEVICE(context, vb_pd_create_parent(vb_context_of(context), attr, &pd)), pd);
 }
 
 VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
@@ -36,8 +36,9 @@ VB_EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	struct vb_td *td = NULL;
-	int err = attr->comp_mask ? -EINVAL
-				  : VB_ON(context, vb_td_create(vb_context_of(context), &td));
+	int err = attr->comp_mask
+			  ? -EINVAL
+			  : VB_ON_DEVICE(context, vb_td_create(vb_context_of(context), &td));
 
 	return VB_CREATED(err, td);
 }
@@ -113,7 +114,8 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	struct vb_region *region = NULL;
 
-	return VB_CREATED(VB_ON(pd->context, vb_region_create_null(vb_pd_of(pd), &region)), region);
+	return VB_CREATED(VB_ON_DEVICE(pd->context, vb_region_create_null(vb_pd_of(pd), &region)),
+			  region);
 }
 
 /* Without the flush flag the advice is only a hint, and missing pages are no error. */
@@ -128,8 +130,8 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 	for (uint32_t i = 0; i < count && !err; i++) {
 		void *address = NULL;
 
-		err = VB_ON(pd->context,
-			    vb_region_advised_pages(vb_pd_of(pd), &list[i], writable, &address));
+		err = VB_ON_DEVICE(pd->context, vb_region_advised_pages(vb_pd_of(pd), &list[i],
+									writable, &address));
 		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
 		    vb_pages_populate(address, list[i].length, writable) && flags)
 			err = -EFAULT;
@@ -172,14 +174,14 @@ static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, si
 {
 	void *to = vb_dm_bytes(vb_dm_of(dm), offset, length);
 
-	return vb_errno_value(VB_ON(dm->context, copy_words(to, from, offset, length)));
+	return vb_errno_value(VB_ON_DEVICE(dm->context, copy_words(to, from, offset, length)));
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	const void *from = vb_dm_bytes(vb_dm_of(dm), offset, length);
 
-	return vb_errno_value(VB_ON(dm->context, copy_words(to, from, offset, length)));
+	return vb_errno_value(VB_ON_DEVICE(dm->context, copy_words(to, from, offset, length)));
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -203,8 +205,9 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 				size_t length, unsigned int access)
 {
 	struct vb_region *region = NULL;
-	int err = VB_ON(pd->context, vb_region_create_on_dm(vb_pd_of(pd), vb_dm_of(dm), offset,
-							    length, access, &region));
+	int err =
+		VB_ON_DEVICE(pd->context, vb_region_create_on_dm(vb_pd_of(pd), vb_dm_of(dm), offset,
+								 length, access, &region));
 
 	return VB_CREATED(err, region);
 }

@@ -63,7 +63,7 @@ static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_at
 {
 	struct vb_qp *qp = NULL;
 
-	return VB_CREATED(VB_ON(context, vb_qp_open(vb_context_of(context), attr, &qp)), qp);
+	return VB_CREATED(VB_ON_DEVICE(context, vb_qp_open(vb_context_of(context), attr, &qp)), qp);
 }
 
 VB_EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)

@@ -131,7 +131,8 @@ VB_EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int i
 			    union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry = { 0 };
-	int err = VB_LOCKED(copy_gid(device_of(context), port_num, (uint32_t)index, &entry));
+	int err = VB_LOCKED(VB_IF_PRESENT(
+		context, copy_gid(device_of(context), port_num, (uint32_t)index, &entry)));
 
 	if (err && err != -ENODATA)
 		return vb_minus_one(err);
@@ -143,7 +144,8 @@ VB_EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, 
 				 enum sysfs_gid_type *type)
 {
 	struct ibv_gid_entry entry = { 0 };
-	int err = VB_LOCKED(copy_gid(device_of(context), port_num, index, &entry));
+	int err = VB_LOCKED(
+		VB_IF_PRESENT(context, copy_gid(device_of(context), port_num, index, &entry)));
 
 	if (err && err != -ENODATA)
 		return vb_minus_one(err);
@@ -157,7 +159,8 @@ VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 	struct ibv_gid_entry found;
 	int err = flags || entry_size < sizeof(found)
 			  ? -EINVAL
-			  : VB_LOCKED(copy_gid(device_of(context), port_num, gid_index, &found));
+			  : VB_LOCKED(VB_IF_PRESENT(context, copy_gid(device_of(context), port_num,
+								      gid_index, &found)));
 
 	if (!err)
 		copy_sized(entry, entry_size, &found, sizeof(found));
@@ -186,7 +189,8 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 	if (flags || entry_size < sizeof(*entries))
 		return -EINVAL;
 	return VB_LOCKED(
-		copy_gid_table(device_of(context), (uint8_t *)entries, max_entries, entry_size));
+		VB_IF_PRESENT(context, copy_gid_table(device_of(context), (uint8_t *)entries,
+						      max_entries, entry_size)));
 }
 
 static int copy_pkey(const struct vb_device *device, uint8_t port, int index, __be16 *pkey)
@@ -199,13 +203,16 @@ static int copy_pkey(const struct vb_device *device, uint8_t port, int index, __
 
 VB_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	return vb_minus_one(VB_LOCKED(copy_pkey(device_of(context), port_num, index, pkey)));
+	return vb_minus_one(VB_LOCKED(
+		VB_IF_PRESENT(context, copy_pkey(device_of(context), port_num, index, pkey))));
 }
 
 VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
 	int index = port_num == VB_PORT
-			    ? VB_LOCKED(vb_port_find_pkey(&device_of(context)->port, be16toh(pkey)))
+			    ? VB_LOCKED(VB_IF_PRESENT(
+				      context,
+				      vb_port_find_pkey(&device_of(context)->port, be16toh(pkey))))
 			    : -EINVAL;
 
 	return index < 0 ? vb_minus_one(index) : index;

@@ -31,7 +31,7 @@ VB_EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 
 VB_EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-	return vb_errno_value(VB_ON(
+	return vb_errno_value(VB_ON_DEVICE(
 		srq->context, VB_CLAIMED(vb_srq_of(srq), vb_srq_query(vb_srq_of(srq), srq_attr))));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "lab/control/resources.h"
 #include "memory/nofault.h"
 #include "observe/observe.h"
 
@@ -52,6 +53,7 @@ struct vb_ucm_id *vb_ucm_id_create(struct vb_ucm_channel *channel, struct vb_end
 	vb_list_init(&id->reserve);
 	vb_list_append(&channel->ids, &id->node);
 	vb_ucm_new_handle(&vb_process.cm.ids, &id->by_handle);
+	vb_resources_list_cm_ids = vb_ucm_list_ids;
 	endpoint->handler = vb_ucm_on_event;
 	endpoint->owner = id;
 	return id;

@@ -180,4 +180,8 @@ int vb_ucm_join(struct vb_ucm_command *command);
 int vb_ucm_leave(struct vb_ucm_command *command);
 void vb_ucm_group_destroy(struct vb_ucm_group *group);
 
+/* resources.c */
+struct vb_resource_list;
+void vb_ucm_list_ids(struct vb_resource_list *list);
+
 #endif

@@ -8,15 +8,11 @@
 
 #include "base/lock.h"
 #include "base/sys.h"
-#include "base/timer.h"
 #include "process/process.h"
 #include "sysfs/tree.h"
-#include "verbs/transport.h"
 
 /* Covers the host's infiniband_cm and the like, as well as the classes that we have. */
 #define CLASS_PREFIX "/sys/class/infiniband"
-/* Tools read dozens of files to describe one port. */
-#define PORT_STATE_LIFE (10 * VB_MILLISECOND)
 
 static const struct vb_sysfs_row *root_of(const char *path)
 {
@@ -57,9 +53,13 @@ static bool advance(struct cursor *cursor, struct vb_sysfs_scope *scope)
 
 		if (row->present && !row->present(&cursor->directory))
 			continue;
-		if (row->name_at && row->name_at(&next, cursor->name)) {
-			*scope = next;
-			return true;
+		while (row->name_at && row->name_at(&next, cursor->name)) {
+			if (!next.is_gone) {
+				*scope = next;
+				return true;
+			}
+			next = (struct vb_sysfs_scope){ cursor->directory.devices,
+							cursor->next_index++ };
 		}
 		if (row->name && !next.index) {
 			*scope = cursor->directory;
@@ -102,18 +102,6 @@ static int walk(const char *path, struct vb_sysfs_scope *scope, const struct vb_
 	return 0;
 }
 
-/* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
-static void refresh(struct vb_device *device)
-{
-	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
-	    vb_now() < device->refreshed + PORT_STATE_LIFE)
-		return;
-	vb_device_hold(device);
-	device->transport->open(device);
-	vb_device_release(device);
-	device->refreshed = vb_now();
-}
-
 int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 {
 	const struct vb_sysfs_row *row;
@@ -124,7 +112,7 @@ int vb_sysfs_lookup(const char *path, struct vb_sysfs_entry *entry)
 	vb_lock();
 	error = walk(path, &scope, &row);
 	if (!error && row->show) {
-		refresh(vb_sysfs_device(&scope));
+		vb_device_refresh(vb_sysfs_device(&scope));
 		row->show(&scope, text);
 	}
 	vb_unlock();

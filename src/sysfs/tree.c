@@ -148,6 +148,7 @@ static bool choose_device(struct vb_sysfs_scope *scope, bool (*counts)(const str
 		if ((counts && !counts(scope->devices.at[i])) || index++ != scope->index)
 			continue;
 		scope->devices = (struct vb_devices){ &scope->devices.at[i], 1 };
+		scope->is_gone = vb_sysfs_device(scope)->is_removed;
 		return true;
 	}
 	return false;
@@ -191,19 +192,14 @@ static bool pkey_at(struct vb_sysfs_scope *scope, char *name)
 	return scope->index < vb_sysfs_device(scope)->port.attr.pkey_tbl_len;
 }
 
-/* Like an adapter with one port, the device has one interface: that of its first address. */
 static bool interface_at(struct vb_sysfs_scope *scope, char *name)
 {
-	struct vb_host_address first = { .interface = "lo" };
-	const char *interface = vb_sysfs_device(scope)->port.gids[0].interface;
+	struct vb_host_address first;
 
 	if (scope->index)
 		return false;
-	if (!*interface) {
-		vb_host_addresses(&first, 1);
-		interface = first.interface;
-	}
-	snprintf(name, VB_SYSFS_NAME_MAX, "%s", interface);
+	vb_device_interface(vb_sysfs_device(scope), &first);
+	snprintf(name, VB_SYSFS_NAME_MAX, "%s", first.interface);
 	return true;
 }
 
@@ -219,8 +215,10 @@ static const struct vb_sysfs_row port_rows[] = {
 		    { "types", DIRECTORY({ .name_at = gid_at, .show = show_gid_type }) }) },
 	{ "gids", DIRECTORY({ .name_at = gid_at, .show = show_gid }) },
 	{ "hw_counters", DIRECTORY({ "dropped_packets", .show = show_dropped_packets },
+				   { "rcvd_pkts", .show = show_received_packets },
 				   { "retransmissions", .show = show_retransmissions },
-				   { "rnr_naks", .show = show_rnr_naks }) },
+				   { "rnr_naks", .show = show_rnr_naks },
+				   { "sent_pkts", .show = show_sent_packets }) },
 	{ "lid", .show = show_lid },
 	{ "lid_mask_count", .show = show_lmc },
 	{ "link_layer", .show = show_link_layer },

@@ -9,6 +9,7 @@
 struct vb_sysfs_scope {
 	struct vb_devices devices; /* all of them, until a name chooses one */
 	unsigned index;		   /* within the last row that had several entries */
+	bool is_gone;		   /* that entry's device has been removed */
 };
 
 static inline struct vb_device *vb_sysfs_device(const struct vb_sysfs_scope *scope)

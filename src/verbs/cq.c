@@ -15,7 +15,7 @@ static void reclaim_cq(struct vb_object *object)
 	vb_cq_destroy(vb_container_of(object, struct vb_cq, object));
 }
 
-static const struct vb_object_type cq_type = { "completion queue", reclaim_cq };
+static const struct vb_object_type cq_type = { "completion queue", reclaim_cq, VB_RESOURCE_CQ };
 
 static uint32_t index_at(const struct vb_cq *cq, uint32_t position)
 {

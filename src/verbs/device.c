@@ -12,6 +12,8 @@
 #define WIDTH_4X 2
 #define SPEED_EDR 32
 #define PHYSICAL_LINK_UP 5
+/* Tools ask dozens of things to describe one port. */
+#define PORT_STATE_LIFE (10 * VB_MILLISECOND)
 #define DEFAULT_PKEY 0xffff
 
 static const struct ibv_device_attr common_attr = {
@@ -131,6 +133,31 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	device->fork_hook.in_child = after_fork;
 	vb_fork_hook_add(&device->fork_hook);
 	return 0;
+}
+
+/* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
+void vb_device_refresh(struct vb_device *device)
+{
+	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
+	    vb_now() < device->refreshed + PORT_STATE_LIFE)
+		return;
+	vb_device_hold(device);
+	device->transport->open(device);
+	vb_device_release(device);
+	device->refreshed = vb_now();
+}
+
+void vb_device_interface(const struct vb_device *device, struct vb_host_address *first)
+{
+	const struct vb_gid *gid = &device->port.gids[0];
+
+	*first = (struct vb_host_address){ .interface = "lo", .interface_index = 1 };
+	if (!*gid->interface) {
+		vb_host_addresses(first, 1);
+		return;
+	}
+	first->interface_index = gid->interface_index;
+	memcpy(first->interface, gid->interface, sizeof(first->interface));
 }
 
 void vb_device_hold(struct vb_device *device)

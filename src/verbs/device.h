@@ -117,6 +117,10 @@ void vb_device_fini(struct vb_device *device);
  */
 void vb_device_hold(struct vb_device *device);
 void vb_device_release(struct vb_device *device);
+/* Brings `port` up to date, for someone who has not opened the device. May release the lock. */
+void vb_device_refresh(struct vb_device *device);
+/* Like an adapter with one port, it has one interface: that of its first address. */
+void vb_device_interface(const struct vb_device *device, struct vb_host_address *first);
 
 /* Shards read `port`, so vb_claim_all comes before a change. Afterwards, this tells the observers,
  * and raises the event on every context. */

@@ -8,10 +8,24 @@
 struct vb_object;
 struct vb_site;
 
+/* The kinds that Linux lists as a device's resources. */
+enum vb_resource_kind {
+	VB_RESOURCE_NONE,
+	VB_RESOURCE_PD,
+	VB_RESOURCE_CQ,
+	VB_RESOURCE_QP,
+	VB_RESOURCE_CM_ID,
+	VB_RESOURCE_REGION,
+	VB_RESOURCE_CONTEXT,
+	VB_RESOURCE_SRQ,
+	VB_RESOURCE_KINDS
+};
+
 struct vb_object_type {
 	const char *name;
 	/* Destroys an object that the program left behind, once nothing uses it. */
 	void (*reclaim)(struct vb_object *object);
+	enum vb_resource_kind resource;
 };
 
 struct vb_event {

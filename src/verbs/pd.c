@@ -12,7 +12,7 @@ static void reclaim_pd(struct vb_object *object)
 	vb_pd_destroy(vb_container_of(object, struct vb_pd, object));
 }
 
-static const struct vb_object_type pd_type = { "protection domain", reclaim_pd };
+static const struct vb_object_type pd_type = { "protection domain", reclaim_pd, VB_RESOURCE_PD };
 
 int vb_pd_create(struct vb_context *context, struct vb_pd **pd)
 {

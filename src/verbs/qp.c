@@ -28,7 +28,7 @@ static void reclaim_qp(struct vb_object *object)
 	vb_qp_destroy(qp);
 }
 
-static const struct vb_object_type qp_type = { "queue pair", reclaim_qp };
+static const struct vb_object_type qp_type = { "queue pair", reclaim_qp, VB_RESOURCE_QP };
 
 /* The IBV_QP_EX_WITH_* flags are these same bits. */
 static uint32_t opcodes_of(const struct vb_device *device, enum ibv_qp_type type)

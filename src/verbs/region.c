@@ -12,7 +12,8 @@ static void reclaim_region(struct vb_object *object)
 	vb_region_destroy(vb_container_of(object, struct vb_region, object));
 }
 
-static const struct vb_object_type region_type = { "memory region", reclaim_region };
+static const struct vb_object_type region_type = { "memory region", reclaim_region,
+						   VB_RESOURCE_REGION };
 
 static bool needs_pin(const struct vb_extent *extent)
 {

@@ -59,22 +59,24 @@ static struct vb_shard *shard_for_thread(struct vb_device *device)
 		if ((shard = *at))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+void vb_counters_add(struct vb_counters *sum, const struct vb_counters *part)
+{
+	sum->sent_packets += part->sent_packets;
+	sum->sent_bytes += part->sent_bytes;
+	sum->received_packets += part->received_packets;
+	sum->received_bytes += part->received_bytes;
+	sum->retransmissions += part->retransmissions;
+	sum->rnr_naks += part->rnr_naks;
+	sum->dropped_packets += part->dropped_packets;
+}
+
 struct vb_counters vb_device_counters(const struct vb_device *device)
 {
 	struct vb_counters sum = device->counters;
 
 	vb_claim_all();
-	FOR_EACH_AWAY(shard, device) {
-		const struct vb_counters *part = shard->counters;
-
-		sum.sent_packets += part->sent_packets;
-		sum.sent_bytes += part->sent_bytes;
-		sum.received_packets += part->received_packets;
-		sum.received_bytes += part->received_bytes;
-		sum.retransmissions += part->retransmissions;
-		sum.rnr_naks += part->rnr_naks;
-		sum.dropped_packets += part->dropped_packets;
-	}
+	FOR_EACH_AWAY(shard, device)
+		vb_counters_add(&sum, shard->counters);
 	return sum;
 }
 

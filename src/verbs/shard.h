@@ -23,6 +23,8 @@ struct vb_counters {
 	uint64_t dropped_packets;
 };
 
+void vb_counters_add(struct vb_counters *sum, const struct vb_counters *part);
+
 struct vb_shard {
 	struct vb_loop *loop;
 	struct vb_device *device;

@@ -16,7 +16,8 @@ static void reclaim_srq(struct vb_object *object)
 	vb_srq_destroy(vb_container_of(object, struct vb_srq, object));
 }
 
-static const struct vb_object_type srq_type = { "shared receive queue", reclaim_srq };
+static const struct vb_object_type srq_type = { "shared receive queue", reclaim_srq,
+						VB_RESOURCE_SRQ };
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
 {

@@ -9,13 +9,6 @@ cp -r /usr/share/doc/rdma-core/tests tests
 gunzip -r tests
 rm -f tests/test_{mlx5_,efa,cuda}*
 
-# Newer suites ask iproute2's rdma, which needs the kernel, for the interface. Given no links, they
-# look in sysfs.
-mkdir bin
-printf '#!/bin/sh\necho []\n' >bin/rdma
-chmod +x bin/rdma
-PATH=$PWD/bin:$PATH
-
 PATIENCE=500
 status=0
 vb /usr/bin/python3 tests/run_tests.py --dev "$DEVICE" --gid 0 -v >suite.log 2>&1 || status=$?

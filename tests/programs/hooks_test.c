@@ -15,7 +15,6 @@
 
 #include "programs/support/cm.h"
 
-#include <linux/netlink.h>
 #include <rdma/rdma_cma_abi.h>
 
 #define CLASS "/sys/class/infiniband"
@@ -108,7 +107,6 @@ static void a_hooks_first_call_leaves_dlerror_alone(void **state)
 
 static void the_hosts_devices_are_out_of_reach(void **state)
 {
-	assert_refused(socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), EPROTONOSUPPORT);
 	assert_refused(open("/dev/infiniband/uverbs1", O_RDWR), ENOENT);
 	assert_refused(access("/sys/class/infiniband_cm", F_OK), ENOENT);
 }

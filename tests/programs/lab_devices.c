@@ -92,11 +92,78 @@ static void traffic(char **words)
 		pause();
 }
 
+/* COUNT: makes so many QPs on the first device, and waits. */
+static void crowd(char **words)
+{
+	open_all();
+
+	struct ibv_pd *pd = ibv_alloc_pd(contexts[0]);
+	struct ibv_cq *cq = ibv_create_cq(contexts[0], 1, NULL, NULL, 0);
+	struct ibv_qp_init_attr init = { .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD };
+
+	for (long made = 0; made < scene_number(words[0]); made++)
+		assert_non_null(ibv_create_qp(pd, &init));
+	puts("ready");
+	pause();
+}
+
+static bool is_in_sysfs(const char *folder, const char *name)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path), "/sys/class/%s/%s", folder, name);
+	return access(path, F_OK) == 0;
+}
+
+#define assert_fails(failed)                                                                       \
+	do {                                                                                       \
+		errno = 0;                                                                         \
+		assert_true(failed);                                                               \
+		assert_int_equal(errno, EIO);                                                      \
+	} while (0)
+
+/* Waits for the first device to be removed, and then tries the calls that no rule can name. */
+static void removal(char **words)
+{
+	struct ibv_srq_init_attr srq_init = { .attr = { 1, 1 } };
+	struct ibv_async_event event;
+	union ibv_gid gid;
+	__be16 pkey;
+
+	assert_true(open_all() > 1);
+
+	struct ibv_context *context = contexts[0];
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	struct ibv_srq *srq = ibv_create_srq(pd, &srq_init);
+	struct ibv_dm *dm = ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 });
+	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
+	struct ibv_qp_init_attr qp_init = { .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC };
+
+	assert_true(srq && dm && is_in_sysfs("infiniband", name_of(context)));
+	assert_non_null(ibv_create_qp(pd, &qp_init)); /* so that `verbatim fault` finds us */
+	puts("ready");
+	assert_int_equal(ibv_get_async_event(context, &event), 0);
+	ibv_ack_async_event(&event);
+	assert_fails(!ibv_alloc_td(context, &(struct ibv_td_init_attr){ 0 }));
+	assert_fails(
+		!ibv_alloc_parent_domain(context, &(struct ibv_parent_domain_init_attr){ pd }));
+	assert_fails(!ibv_alloc_null_mr(pd));
+	assert_fails(!ibv_reg_dm_mr(pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED));
+	assert_fails(!ibv_open_qp(context, &(struct ibv_qp_open_attr){ 0 }));
+	assert_fails(ibv_query_srq(srq, &srq_init.attr));
+	assert_fails(ibv_query_gid(context, 1, 0, &gid));
+	assert_fails(ibv_query_pkey(context, 1, 0, &pkey));
+	assert_false(is_in_sysfs("infiniband", name_of(context)));
+	assert_false(is_in_sysfs("infiniband_verbs", "uverbs0"));
+	assert_true(is_in_sysfs("infiniband", name_of(contexts[1])));
+	assert_true(is_in_sysfs("infiniband_verbs", "uverbs1"));
+	assert_int_equal(ibv_free_dm(dm) || ibv_destroy_srq(srq), 0);
+}
+
 int main(int argc, char **argv)
 {
-	static const struct scene scenes[] = {
-		SCENE(ports), SCENE(regions), SCENE(traffic), { 0 }
-	};
+	static const struct scene scenes[] = { SCENE(ports), SCENE(regions), SCENE(traffic),
+					       SCENE(crowd), SCENE(removal), { 0 } };
 
 	return scene_play(scenes, argv);
 }

@@ -21,6 +21,11 @@ expect one_down '^vb_ib1 is down'
 expect one_down '^vb_iwarp0 is Input/output error'
 counts one_down 4 'is active$'
 
+start removed lab_devices removal
+await_output removed ready
+verbatim fault add 'device-removal device=vb_roce0'
+finish removed
+
 run one_fails --fault 'fail call=ibv_reg_mr device=vb_roce1 errno=EPERM' -- lab_devices regions
 expect one_fails '^vb_roce1: Operation not permitted'
 counts one_fails 5 registered

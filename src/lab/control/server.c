@@ -12,11 +12,13 @@
 #include "base/sys.h"
 #include "cm/cm.h"
 #include "lab/control/protocol.h"
+#include "lab/control/resources.h"
 #include "lab/faults/faults.h"
 #include "verbs/srq.h"
 
 struct answer {
 	struct vb_process_status status;
+	struct vb_resource_list resources;
 	int fd;
 	size_t buffered;
 	off_t offset;
@@ -133,6 +135,12 @@ static void put_device(struct answer *answer, struct vb_device *device)
 	vb_sys(SYS_pwrite64, answer->fd, &status, sizeof(status), at);
 }
 
+static void put_resource(struct vb_resource_list *list, const struct vb_resource *resource)
+{
+	put(vb_container_of(list, struct answer, resources), resource, sizeof(*resource),
+	    &(uint32_t){ 0 });
+}
+
 static void add_rule(struct vb_control_request *request, struct vb_process_status *status)
 {
 	struct vb_text complaint = { 0 };
@@ -152,7 +160,9 @@ static void add_rule(struct vb_control_request *request, struct vb_process_statu
 
 static void answer_request(struct vb_control_request *request, int fd)
 {
-	struct answer answer = { .fd = fd, .offset = sizeof(answer.status) };
+	struct answer answer = { .resources.add = put_resource,
+				 .fd = fd,
+				 .offset = sizeof(answer.status) };
 
 	if (request->type == VB_CONTROL_ADD)
 		add_rule(request, &answer.status);
@@ -160,7 +170,10 @@ static void answer_request(struct vb_control_request *request, int fd)
 		answer.status.rules_changed = vb_faults_clear();
 	snprintf(answer.status.program, sizeof(answer.status.program), "%s",
 		 program_invocation_short_name);
-	put_rules(&answer);
+	if (request->type == VB_CONTROL_RESOURCES)
+		vb_resources_list(&answer.resources);
+	else
+		put_rules(&answer);
 	if (request->type == VB_CONTROL_STATUS)
 		vb_lab_for_each_device(device)
 			put_device(&answer, device);
