@@ -64,11 +64,10 @@ static int describe_system(struct vb_netlink_reply *reply)
 	return 0;
 }
 
-/* Returns how many, or a negative errno. */
-static int view_devices(struct vb_device_view views[VB_MAX_DEVICES])
+static int view_devices(struct vb_device_view views[VB_MAX_DEVICES], int *count)
 {
 	struct vb_devices devices;
-	int err, count = 0;
+	int err;
 
 	vb_lock();
 	err = vb_process_devices(&devices);
@@ -78,14 +77,14 @@ static int view_devices(struct vb_device_view views[VB_MAX_DEVICES])
 		vb_device_refresh(device);
 		if (device->is_removed)
 			continue;
-		views[count] = (struct vb_device_view){
+		views[*count] = (struct vb_device_view){
 			index, device, device->port.attr,
 			be64toh(device->port.gids[0].gid.global.subnet_prefix)
 		};
-		vb_device_interface(device, &views[count++].interface);
+		vb_device_interface(device, &views[(*count)++].interface);
 	}
 	vb_unlock();
-	return err ? err : count;
+	return err;
 }
 
 typedef int answer_for_device(struct vb_netlink_reply *reply, const struct vb_device_view *view);
@@ -96,11 +95,11 @@ static int answer_for_devices(struct vb_netlink_reply *reply, answer_for_device 
 	struct vb_device_view views[VB_MAX_DEVICES];
 	uint32_t index, port = VB_PORT;
 	bool is_named = vb_request_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, &index);
-	int count = view_devices(views), err = 0;
+	int count = 0, err = view_devices(views, &count);
 
 	vb_request_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, &port);
-	if (count < 0)
-		return count;
+	if (err)
+		return err;
 	if (port != VB_PORT)
 		return -EINVAL;
 	for (int i = 0; is_named && i < count; i++)
