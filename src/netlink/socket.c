@@ -114,7 +114,8 @@ static int answer(int fd, const struct nlmsghdr *first, size_t length)
 	struct delivery delivery = { .socket = fd };
 	struct vb_netlink_reply *reply = &delivery.reply;
 	struct sockaddr_nl own = { 0 };
-	int left = (int)length, err;
+	long left = (long)length;
+	int err;
 
 	vb_sys(SYS_getsockname, fd, &own, &(socklen_t){ sizeof(own) });
 	reply->port_id = own.nl_pid;

@@ -85,11 +85,13 @@ serve server "VERBATIM_FABRIC=$PWD/volume"
 ping_from client server 7174 "VERBATIM_FABRIC=$PWD/volume"
 
 echo "docker exec: the device comes from verbatim run, and reaches the container's program."
-serve server
+# A server that ended would take the container with it, and the client too.
+start serving "${server[@]}" "${container[@]}" verbatim run -- rping -s -P -S 2000
+await_listener 7174 "${server[@]}"
 exec_in=(nsenter --all --target "$(pgrep --parent "$(pid_of serving)")" "${confined[@]}")
 run_failing bare "${exec_in[@]}" ibv_devinfo -d vb_roce0
 run joined "${exec_in[@]}" verbatim run -- rping -c -a 127.0.0.1 -C 1 -S 2000 -V
-finish serving
+stop serving KILL
 
 echo "iWARP comes in by a published port, and goes out through NAT."
 serve server VERBATIM_DEVICE=iwarp

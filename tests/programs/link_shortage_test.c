@@ -22,7 +22,8 @@ static struct qp_end here;
 static struct remote *other;
 static struct ibv_device **devices;
 static struct ibv_context *context;
-#ifdef __SANITIZE_THREAD__ /* which aborts if a new thread gets no memory as it starts */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* They abort if a new thread gets no memory as it starts */
 static _Thread_local int allocations_left = -1;
 #else
 static atomic_int allocations_left = -1;
