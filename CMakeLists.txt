@@ -45,7 +45,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c src/lab/*/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/(cli|hub|hooks)/[^/]*$")
 file(GLOB hook_sources CONFIGURE_DEPENDS src/hooks/*.c)
 file(GLOB alias_sources CONFIGURE_DEPENDS src/libibverbs/alias/*.c)
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/hosts/*.c)
 file(GLOB hub_sources CONFIGURE_DEPENDS src/hub/*.c)
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS src/*.[ch] include/*.h)
@@ -112,6 +112,7 @@ file(MAKE_DIRECTORY ${VERBATIM_PRIVATE})
 file(CREATE_LINK libibverbs.so.1 ${VERBATIM_PRIVATE}/libverbatim.so SYMBOLIC)
 
 configure_file(scripts/demo ${VERBATIM_PRIVATE}/demo COPYONLY)
+configure_file(scripts/rsh ${VERBATIM_PRIVATE}/rsh COPYONLY)
 include(cmake/package.cmake)
 
 if(VERBATIM_TESTS)

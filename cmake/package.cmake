@@ -6,7 +6,7 @@ install(TARGETS verbs EXPORT verbatim DESTINATION lib/verbatim INCLUDES DESTINAT
 install(TARGETS verbs_alias verbatim-hub signal-witness DESTINATION lib/verbatim)
 install(TARGETS verbatim DESTINATION bin)
 install(FILES ${VERBATIM_PRIVATE}/libverbatim.so DESTINATION lib/verbatim)
-install(PROGRAMS ${VERBATIM_PRIVATE}/demo DESTINATION lib/verbatim)
+install(PROGRAMS ${VERBATIM_PRIVATE}/demo ${VERBATIM_PRIVATE}/rsh DESTINATION lib/verbatim)
 install(DIRECTORY include/verbatim DESTINATION include)
 install(DIRECTORY docs examples DESTINATION share/doc/verbatim PATTERN CMakeLists.txt EXCLUDE)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION share/doc/verbatim)

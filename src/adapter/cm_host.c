@@ -4,12 +4,12 @@
 #include "adapter/cm_search.h"
 #include "adapter/subnet_slot.h"
 #include "base/alloc.h"
+#include "base/cluster.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "cm/protocol.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 struct vb_cm_client {
 	struct vb_mad_port port;
@@ -193,19 +193,11 @@ static int claim_agent(struct vb_mad_port *port, const struct vb_mad_agent *agen
 	return err;
 }
 
-/* Without /proc, all processes seem to share one. */
-static uint64_t namespace_at(const char *path)
-{
-	struct stat status = { 0 };
-
-	vb_sys(SYS_newfstatat, -1, path, &status, 0);
-	return status.st_ino;
-}
-
+/* Without /proc, all processes seem to share their namespaces. */
 static int say_hello(struct vb_cm_client *client)
 {
-	const struct vb_cm_hello body = { .net_namespace = namespace_at("/proc/self/ns/net"),
-					  .pid_namespace = namespace_at("/proc/self/ns/pid"),
+	const struct vb_cm_hello body = { .net_namespace = vb_namespace_at("/proc/self/ns/net"),
+					  .pid_namespace = vb_namespace_at("/proc/self/ns/pid"),
 					  .batch_offset = client->outbox.batch_offset,
 					  .pid = (uint32_t)vb_sys(SYS_getpid),
 					  .adapter = client->adapter->index };

@@ -68,7 +68,7 @@ static bool add(struct vb_port *port, const struct vb_host_address *host, uint32
 	return true;
 }
 
-int vb_gid_table_update(struct vb_port *port, uint32_t netdev)
+int vb_gid_table_update(struct vb_port *port, uint32_t netdev, bool is_rail)
 {
 	struct vb_host_address hosts[MOST_ADDRESSES];
 	int count = vb_host_addresses(hosts, MOST_ADDRESSES);
@@ -86,7 +86,7 @@ int vb_gid_table_update(struct vb_port *port, uint32_t netdev)
 		}
 	}
 	/* Index 0 must work for any peer, so those that other hosts can reach come first. */
-	for (int on_netdev = 1; on_netdev >= 0; on_netdev--)
+	for (int on_netdev = 1; on_netdev >= is_rail; on_netdev--)
 		for (int i = 0; i < count; i++)
 			if ((hosts[i].interface_index == netdev) == on_netdev)
 				changed |= add(port, &hosts[i], netdev);

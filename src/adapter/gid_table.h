@@ -6,8 +6,9 @@
 
 /*
  * Brings the table in line with the host, moving no entry that stays. The addresses of the
- * interface with index `netdev` come first. Returns whether it changed, or a negative errno.
+ * interface with index `netdev` come first, and a rail has no others. Returns whether it changed,
+ * or a negative errno.
  */
-int vb_gid_table_update(struct vb_port *port, uint32_t netdev);
+int vb_gid_table_update(struct vb_port *port, uint32_t netdev, bool is_rail);
 
 #endif

@@ -16,26 +16,39 @@
 #define TRIES_FOR_PORT 100
 #define PAUSE_BETWEEN_TRIES (10 * VB_MILLISECOND)
 
-static int describe_interface(struct vb_netdev *netdev)
+static int ask_about(const struct vb_netdev *netdev, unsigned long question, struct ifreq *request)
 {
-	int fd = (int)vb_sys(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ifreq request = { 0 };
+	int fd = (int)vb_sys(SYS_socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), err = fd;
 
-	if (fd < 0)
-		return fd;
-	memcpy(request.ifr_name, netdev->name, IF_NAMESIZE);
-	long err = vb_sys(SYS_ioctl, fd, SIOCGIFINDEX, &request);
-	netdev->index = (uint32_t)request.ifr_ifindex;
-	if (!err)
-		err = vb_sys(SYS_ioctl, fd, SIOCGIFMTU, &request);
-	netdev->mtu = (uint32_t)request.ifr_mtu;
+	memcpy(request->ifr_name, netdev->name, IF_NAMESIZE);
+	if (fd >= 0)
+		err = (int)vb_sys(SYS_ioctl, fd, question, request);
 	vb_close(&fd);
-	return (int)err;
+	return err;
 }
 
-int vb_netdev_choose(struct vb_netdev *netdev)
+static int describe_interface(struct vb_netdev *netdev)
 {
-	const char *name = vb_setting_text(VB_SET_NETDEV);
+	struct ifreq request = { 0 };
+	int err = ask_about(netdev, SIOCGIFINDEX, &request);
+
+	netdev->index = (uint32_t)request.ifr_ifindex;
+	if (!err)
+		err = ask_about(netdev, SIOCGIFMTU, &request);
+	netdev->mtu = (uint32_t)request.ifr_mtu;
+	return err;
+}
+
+int vb_netdev_has_carrier(const struct vb_netdev *netdev)
+{
+	struct ifreq request = { 0 };
+	int err = ask_about(netdev, SIOCGIFFLAGS, &request);
+
+	return vb_is_shortage(err) ? err : !err && request.ifr_flags & IFF_RUNNING;
+}
+
+int vb_netdev_choose(struct vb_netdev *netdev, const char *name)
+{
 	int err = 0;
 
 	*netdev = (struct vb_netdev){ .fd_store = { -1, -1 } };
@@ -80,7 +93,7 @@ static void complain(const struct vb_netdev *netdev, int err)
 			vb_udp_port_holder(VB_ROCE_PORT, holder, sizeof(holder)));
 	else if (err == -EXDEV)
 		vb_warn("--netdev %s: this fabric uses another interface; keep the two apart with "
-			"--fabric NAME",
+			"--fabric NAME, or have each use --device roce,netdev=IFACE",
 			netdev->name);
 	else
 		vb_warn("cannot open UDP port %d on %s: %s", VB_ROCE_PORT, netdev->name,
@@ -169,7 +182,7 @@ int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port)
 {
 	struct vb_fabric_reply reply = { 0 };
 
-	if (!netdev->name[0] || netdev->ipv4)
+	if (!vb_adapter_of_port(port)->member.uses_network || netdev->ipv4)
 		return 0;
 	netdev->port = port;
 	netdev->service = (struct vb_fabric_service){ .id = VB_SERVICE_CORE,

@@ -1,4 +1,4 @@
-/* With --netdev, this process's share of UDP port 4791 on one network interface. */
+/* The network interface that a port is on, and this process's share of UDP port 4791 there. */
 #ifndef VB_ADAPTER_NETDEV_H
 #define VB_ADAPTER_NETDEV_H
 
@@ -16,8 +16,11 @@ struct vb_netdev {
 	struct vb_hub_call renewal;
 };
 
-/* Finds the interface that the settings name, if any. Both log the cause of a failure. */
-int vb_netdev_choose(struct vb_netdev *netdev);
+/* Whether its link is up: 1, 0, or a shortage. */
+int vb_netdev_has_carrier(const struct vb_netdev *netdev);
+
+/* Finds the interface of this name, unless that is "". Both log the cause of a failure. */
+int vb_netdev_choose(struct vb_netdev *netdev, const char *name);
 int vb_netdev_open(struct vb_netdev *netdev, struct vb_ib_port *port);
 void vb_netdev_drain(const struct vb_netdev *netdev);
 

@@ -5,6 +5,7 @@
 #include "adapter/parts.h"
 #include "base/alloc.h"
 #include "base/bytes.h"
+#include "base/cluster.h"
 #include "base/log.h"
 #include "base/settings.h"
 
@@ -113,9 +114,9 @@ int vb_adapter_reach(struct vb_adapter *adapter, const uint8_t gid[VB_GID_LEN])
 {
 	struct answer *answer = find(&adapter->reach, gid);
 
-	if (answer && answer->in_fabric)
+	if ((answer && answer->in_fabric) || vb_cluster_host_at(gid))
 		return VB_REACH_FABRIC;
-	bool has_netdev = *vb_setting_text(VB_SET_NETDEV);
+	bool has_netdev = adapter->member.uses_network;
 
 	if (answer && has_netdev && answer->checked &&
 	    vb_now() < answer->checked + NETWORK_ANSWER_LIFE)

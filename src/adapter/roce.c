@@ -1,8 +1,9 @@
-/* vb_roce0: an Ethernet port whose GIDs are the host's addresses. */
+/* vb_roce0: an Ethernet port whose GIDs are the host's addresses, or those of one interface. */
 #include "adapter/cm_host.h"
 #include "adapter/gid_table.h"
 #include "adapter/netdev.h"
 #include "base/alloc.h"
+#include "base/cluster.h"
 #include "base/settings.h"
 
 /* IPv6, UDP, the longest transport headers and the ICRC. */
@@ -26,12 +27,12 @@ static int joined(struct vb_adapter *adapter)
 }
 
 /* On a network the kernel spreads multicast, to this host's members too. */
-static bool is_network_group(const struct vb_netdev *netdev, const uint8_t mgid[VB_GID_LEN])
+static bool is_network_group(const struct vb_adapter *adapter, const uint8_t mgid[VB_GID_LEN])
 {
 	union vb_address group;
 
 	vb_address_from_gid(&group, mgid);
-	return netdev->name[0] && vb_address_is_multicast(&group);
+	return adapter->member.uses_network && vb_address_is_multicast(&group);
 }
 
 static int reach_of(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
@@ -48,7 +49,7 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 
 	if (dest_qpn != VB_QPN_MULTICAST)
 		reach = vb_adapter_reach(adapter, path->dgid);
-	else if (is_network_group(netdev, path->dgid))
+	else if (is_network_group(adapter, path->dgid))
 		reach = VB_REACH_NETWORK;
 	if (reach < 0)
 		return reach;
@@ -67,14 +68,37 @@ static void drain(struct vb_adapter *adapter)
 	vb_netdev_drain(netdev_of(adapter));
 }
 
-static int update_gids(struct vb_adapter *adapter)
+static int follow_carrier(struct vb_device *device, const struct vb_netdev *netdev)
+{
+	int has_carrier = netdev->name[0] ? vb_netdev_has_carrier(netdev) : 1;
+
+	if (has_carrier >= 0 && device->lacks_carrier != !has_carrier) {
+		device->lacks_carrier = !has_carrier;
+		if (device->carrier_changed)
+			device->carrier_changed(device);
+	}
+	return VB_MIN(has_carrier, 0);
+}
+
+static int follow_interfaces(struct vb_adapter *adapter)
 {
 	struct vb_device *device = &adapter->port.device;
-	int changed = vb_gid_table_update(&device->port, netdev_of(adapter)->index);
+	const struct vb_netdev *netdev = netdev_of(adapter);
+	int changed = vb_gid_table_update(&device->port, netdev->index, device->rail);
 
 	if (changed > 0)
 		vb_port_changed(device, IBV_EVENT_GID_CHANGE);
-	return VB_MIN(changed, 0);
+	return changed < 0 ? changed : follow_carrier(device, netdev);
+}
+
+static void refresh(struct vb_device *device)
+{
+	struct vb_adapter *adapter = vb_adapter_of(device);
+
+	if (adapter->address_news.added)
+		vb_adapter_follow_addresses(adapter);
+	else
+		follow_interfaces(adapter);
 }
 
 static const struct vb_adapter_ops roce_ops = {
@@ -83,7 +107,7 @@ static const struct vb_adapter_ops roce_ops = {
 	.route = route,
 	.open_group = open_group,
 	.drain = drain,
-	.update_addresses = update_gids,
+	.update_addresses = follow_interfaces,
 };
 
 static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
@@ -99,14 +123,18 @@ static enum ibv_mtu path_mtu(const struct vb_netdev *netdev)
 static int assemble(struct roce *roce, const struct vb_device_config *config)
 {
 	struct vb_device *device = &roce->adapter.port.device;
-	int err = vb_netdev_choose(&roce->netdev);
+	int err = vb_netdev_choose(&roce->netdev, config->netdev);
 
 	if (!err)
 		err = vb_adapter_init(&roce->adapter, config, &roce_ops);
 	if (err)
 		return err;
 	device->port.attr.active_mtu = path_mtu(&roce->netdev);
-	err = update_gids(&roce->adapter);
+	device->rail = roce->adapter.member.rail = config->is_rail ? roce->netdev.index : 0;
+	roce->adapter.member.uses_network = *config->netdev && !vb_in_cluster();
+	if (*config->netdev)
+		roce->adapter.transport.refresh = refresh;
+	err = follow_interfaces(&roce->adapter);
 	if (!err)
 		err = vb_cm_attach(&roce->adapter);
 	if (err)

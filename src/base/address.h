@@ -56,5 +56,7 @@ struct vb_host_address {
  * and link-local ones last. Returns how many it stored, or a negative errno.
  */
 int vb_host_addresses(struct vb_host_address *list, int capacity);
+/* The index of the interface that has it; 0 if none has, and for a loopback address. */
+uint32_t vb_address_interface(const union vb_address *address);
 
 #endif

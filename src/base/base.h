@@ -27,6 +27,7 @@
 
 #define VB_CACHE_LINE 64
 #define VB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define VB_BIT(n) (UINT64_C(1) << (n))
 #define VB_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define VB_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define VB_ALIGN(n, to) (((n) + (to)-1) / (to) * (to))

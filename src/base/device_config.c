@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/cluster.h"
 #include "base/quantity.h"
 #include "base/settings.h"
 
@@ -32,6 +33,7 @@ struct description {
 	enum vb_device_kind kind;
 	uint64_t count;	  /* 0 unless given */
 	const char *name; /* NULL unless given */
+	const char *netdev;
 };
 
 static bool is_same(const char *one, const char *other)
@@ -61,6 +63,9 @@ static bool add(struct vb_device_configs *configs, const struct description *des
 		snprintf(config.name, sizeof(config.name), "%s%u", description->name, nth);
 	else
 		snprintf(config.name, sizeof(config.name), "%s", description->name);
+	if (description->netdev)
+		snprintf(config.netdev, sizeof(config.netdev), "%s", description->netdev);
+	config.is_rail = description->netdev;
 	if (configs->count == VB_MAX_DEVICES) {
 		vb_text_add(why, "names too many devices: a process can have %d", VB_MAX_DEVICES);
 		return false;
@@ -98,11 +103,17 @@ static bool take_option(struct description *description, char *value, struct vb_
 			"cannot have name=%s: a name is a letter and then letters, digits, '_', "
 			"'-' or '.', %d in all at most",
 			value, LONGEST_NAME);
+	} else if (value && is_same(key, "netdev") && !description->netdev) {
+		description->netdev = value;
+		if (description->kind == VB_DEVICE_ROCE && *value && strlen(value) < IF_NAMESIZE)
+			return true;
+		vb_text_add(why, "cannot have netdev=%s: it takes an interface's name, after roce",
+			    value);
 	} else {
-		vb_text_add(
-			why,
-			"cannot have '%s' after a comma: it takes count=N and name=NAME, once each",
-			key);
+		vb_text_add(why,
+			    "cannot have '%s' after a comma: it takes count=N, name=NAME and "
+			    "netdev=IFACE, once each",
+			    key);
 	}
 	return false;
 }
@@ -146,17 +157,75 @@ int vb_device_configs_parse(struct vb_device_configs *configs, const char *text,
 	return configs->count ? 0 : -EINVAL;
 }
 
-void vb_setting_devices(struct vb_device_configs *configs)
+static struct vb_device_config *next_without_netdev(struct vb_device_configs *configs)
 {
-	vb_device_configs_parse(configs, vb_setting_text(VB_SET_DEVICE), NULL);
+	for (struct vb_device_config *at = configs->at; at < configs->at + configs->count; at++)
+		if (at->kind == VB_DEVICE_ROCE && !*at->netdev)
+			return at;
+	return NULL;
 }
 
-bool vb_setting_has_device(enum vb_device_kind kind)
+/* Each interface of the lines goes to a RoCE device that has none, or else to a new one. */
+static bool deal_netdevs(struct vb_device_configs *configs, const char *lines)
+{
+	while (*(lines += strspn(lines, "\n"))) {
+		int length = (int)strcspn(lines, "\n");
+		struct vb_device_config *config;
+
+		if (!next_without_netdev(configs) &&
+		    !add(configs, &(struct description){ VB_DEVICE_ROCE }, 0,
+			 &(struct vb_text){ 0 }))
+			return false;
+		config = next_without_netdev(configs);
+		snprintf(config->netdev, sizeof(config->netdev), "%.*s", length, lines);
+		config->is_rail = true;
+		lines += length;
+	}
+	return true;
+}
+
+bool vb_setting_devices(struct vb_device_configs *configs)
+{
+	const char *netdev = vb_setting_text(VB_SET_NETDEV);
+	bool in_cluster = vb_in_cluster();
+	struct vb_device_config *config;
+
+	vb_device_configs_parse(configs, vb_setting_text(VB_SET_DEVICE), NULL);
+	if (strchr(netdev, '\n'))
+		return deal_netdevs(configs, netdev);
+	while ((in_cluster || *netdev) && (config = next_without_netdev(configs))) {
+		config->is_rail = in_cluster;
+		if (*netdev)
+			snprintf(config->netdev, sizeof(config->netdev), "%s", netdev);
+		else
+			snprintf(config->netdev, sizeof(config->netdev), VB_RAIL_INTERFACE,
+				 config->index);
+	}
+	return true;
+}
+
+bool vb_setting_uses_network(void)
 {
 	struct vb_device_configs configs;
 
 	vb_setting_devices(&configs);
-	return count_of(&configs, kind) > 0;
+	for (unsigned i = 0; i < configs.count; i++)
+		if (*configs.at[i].netdev)
+			return !vb_in_cluster();
+	return false;
+}
+
+unsigned vb_setting_device_count(enum vb_device_kind kind)
+{
+	struct vb_device_configs configs;
+
+	vb_setting_devices(&configs);
+	return count_of(&configs, kind);
+}
+
+bool vb_setting_has_device(enum vb_device_kind kind)
+{
+	return vb_setting_device_count(kind) > 0;
 }
 
 bool vb_setting_has_only(enum vb_device_kind kind)

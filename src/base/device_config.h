@@ -21,6 +21,8 @@ struct vb_device_config {
 	enum vb_device_kind kind;
 	unsigned index; /* among the devices of its kind */
 	char name[VB_DEVICE_NAME_SIZE];
+	char netdev[VB_DEVICE_NAME_SIZE]; /* the interface that its port is on, or "" */
+	bool is_rail;			  /* it has no addresses but that interface's */
 };
 
 /* In the order given. */
@@ -37,8 +39,11 @@ struct vb_device_configs {
 int vb_device_configs_parse(struct vb_device_configs *configs, const char *text,
 			    struct vb_text *why);
 
-/* The devices that the settings name. */
-void vb_setting_devices(struct vb_device_configs *configs);
+/* The devices that the settings name. Returns false if --netdev makes them too many. */
+bool vb_setting_devices(struct vb_device_configs *configs);
+/* Whether a device opens UDP port 4791. */
+bool vb_setting_uses_network(void);
+unsigned vb_setting_device_count(enum vb_device_kind kind);
 bool vb_setting_has_device(enum vb_device_kind kind);
 /* Whether there is no device of another kind. */
 bool vb_setting_has_only(enum vb_device_kind kind);

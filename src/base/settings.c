@@ -20,8 +20,9 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 			    "keep apart from other jobs; a folder admits whoever may open it" },
 	[VB_SET_WIRE] = { "wire", "VERBATIM_WIRE", VB_SETTING_SWITCH, NULL, NULL, "off",
 			  "RoCE: use real UDP on this host too, not shared memory" },
-	[VB_SET_NETDEV] = { "netdev", "VERBATIM_NETDEV", VB_SETTING_TEXT, "IFACE|auto", NULL, "",
-			    "RoCE: reach other hosts, opening UDP port 4791 on this interface" },
+	[VB_SET_NETDEV] = { "netdev", "VERBATIM_NETDEV", VB_SETTING_NAMES, "IFACE|auto", NULL, "",
+			    "RoCE: reach other hosts, opening UDP port 4791 on this interface; "
+			    "repeatable" },
 	[VB_SET_GSO] = { "gso", "VERBATIM_GSO", VB_SETTING_SWITCH, NULL, NULL, "on",
 			 "RoCE: hand the kernel many packets in one call" },
 	[VB_SET_LOSS] = { "loss", "VERBATIM_LOSS", VB_SETTING_PERCENT, "PERCENT", NULL, "0",
@@ -170,7 +171,13 @@ bool vb_settings_check_environment(char *complaint, size_t size)
 		    !check(setting, "", setting->variable, value, complaint, size))
 			return false;
 	}
-	return true;
+	if (vb_setting_devices(&(struct vb_device_configs){ 0 }))
+		return true;
+	snprintf(complaint, size,
+		 "--netdev cannot add a device for each interface: a process can have %d, with "
+		 "different names",
+		 VB_MAX_DEVICES);
+	return false;
 }
 
 const char *vb_setting_text(enum vb_setting_id id)

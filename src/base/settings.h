@@ -41,7 +41,8 @@ enum vb_setting_kind {
 	VB_SETTING_SIZE,
 	VB_SETTING_TEXT,
 	VB_SETTING_LIST,    /* each use of the flag adds a line */
-	VB_SETTING_DEVICES, /* the same, but the first use replaces the variable */
+	VB_SETTING_NAMES,   /* the same, but the first use replaces the variable */
+	VB_SETTING_DEVICES, /* as names, each of which describes devices */
 	VB_SETTING_OUTPUT,  /* a file that need not exist; the launcher makes it absolute */
 	VB_SETTING_FILE,    /* the launcher makes it absolute */
 	VB_SETTING_FABRIC,  /* a name or, with a slash, a folder that the launcher makes absolute */

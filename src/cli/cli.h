@@ -20,6 +20,8 @@ enum {
  */
 int vb_command_run(int count, char **words);
 int vb_command_env(int count, char **words);
+int vb_command_hosts(int count, char **words);
+int vb_command_on(int count, char **words);
 int vb_command_wait(int count, char **words);
 int vb_command_status(int count, char **words);
 int vb_command_fault(int count, char **words);

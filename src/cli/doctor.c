@@ -101,7 +101,7 @@ static bool roce_port_is_taken(void)
 
 static void check_roce_port(void)
 {
-	bool wanted = *vb_setting_text(VB_SET_NETDEV);
+	bool wanted = vb_setting_uses_network();
 	char text[128];
 
 	if (!roce_port_is_taken())

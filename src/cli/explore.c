@@ -194,7 +194,7 @@ static bool read_options(struct exploration *exploration)
 		return vb_complain(false, "--timeout cannot be '%s': no run is that quick",
 				   timeout);
 	exploration->stream = vb_setting_has_only(VB_DEVICE_IWARP);
-	exploration->plan = vb_plan_read();
+	exploration->plan = vb_plan_read(false);
 	return exploration->plan;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/settings.h"
+#include "cli/hosts/hosts.h"
 #include "cli/processes.h"
 
 #define USAGE "verbatim fault add RULE, verbatim fault list, or verbatim fault clear"
@@ -61,6 +62,21 @@ static int send_to_all(struct vb_control_request *request)
 	return vb_complain(VB_EXIT_FAILURE, "%s", text.chars);
 }
 
+static int add_one(struct vb_rule *rule, uint64_t seed)
+{
+	struct vb_control_request request = { .type = VB_CONTROL_ADD, .seed = seed };
+	const struct vb_cluster *cluster = vb_cluster();
+
+	memcpy(request.rule, rule->text, sizeof(request.rule));
+	if (cluster && !vb_failures_claim(cluster, rule))
+		return VB_EXIT_USAGE;
+	if (!rule->is_keepers ||
+	    (rule->action == VB_ACTION_PORT_DOWN && vb_own_option("pid", NULL)))
+		return send_to_all(&request);
+	return cluster ? vb_keeper_ask(&request)
+		       : vb_complain(VB_EXIT_USAGE, "'%s' " VB_NEEDS_HOSTS, rule->text);
+}
+
 /* The rule may come as one word or as several. Each process judges it again, for its device. */
 static int add(char **words)
 {
@@ -78,13 +94,10 @@ static int add(char **words)
 		return vb_complain(VB_EXIT_USAGE,
 				   "fault add needs a rule, such as 'drop packet=data rate=2%%'");
 	for (uint32_t i = 0; !status && i < rules.count; i++) {
-		struct vb_control_request request = { .type = VB_CONTROL_ADD, .seed = seed + i };
-
 		if (!seeded && rules.at[i].rate > 0)
 			vb_announce_seed(seed);
 		seeded = seeded || rules.at[i].rate > 0;
-		memcpy(request.rule, rules.at[i].text, sizeof(request.rule));
-		status = send_to_all(&request);
+		status = add_one(&rules.at[i], seed + i);
 	}
 	return status;
 }
@@ -92,6 +105,8 @@ static int add(char **words)
 int vb_command_fault(int count, char **words)
 {
 	bool list = count && !strcmp(words[0], "list");
+	struct vb_control_request request = { .type = list ? VB_CONTROL_LIST : VB_CONTROL_CLEAR };
+	int status = 0;
 
 	if (!count)
 		return vb_complain(VB_EXIT_USAGE, "fault needs a verb: " USAGE);
@@ -100,6 +115,7 @@ int vb_command_fault(int count, char **words)
 	if (count > 1 || (!list && strcmp(words[0], "clear") != 0))
 		return vb_complain(VB_EXIT_USAGE, "fault does not take '%s': use " USAGE,
 				   words[list || !strcmp(words[0], "clear")]);
-	return send_to_all(
-		&(struct vb_control_request){ .type = list ? VB_CONTROL_LIST : VB_CONTROL_CLEAR });
+	if (vb_cluster() && !vb_own_option("pid", NULL))
+		status = vb_keeper_ask(&request);
+	return status ? status : send_to_all(&request);
 }

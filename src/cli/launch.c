@@ -38,18 +38,22 @@ int vb_become(char **words)
 int vb_command_run(int count, char **words)
 {
 	const struct vb_plan *plan;
+	struct vb_run *run;
 	int status;
 
 	if (!count)
 		return vb_complain(
 			VB_EXIT_USAGE,
 			"run needs a program: verbatim run [OPTIONS] -- PROGRAM [ARGS...]");
-	plan = vb_plan_read();
+	plan = vb_plan_read(false);
 	status = plan ? vb_prepare_run() : VB_EXIT_USAGE;
 	if (status)
 		return status;
 	vb_warn_if_out_of_reach(words[0]);
-	return vb_plan_needs_launcher(plan) ? vb_supervise(plan, words) : vb_become(words);
+	if (!vb_plan_needs_launcher(plan))
+		return vb_become(words);
+	run = vb_plan_share(plan, &(int){ 0 });
+	return run ? vb_supervise(plan, run, words, NULL) : VB_EXIT_FAILURE;
 }
 
 int vb_command_env(int count, char **words)
@@ -58,7 +62,7 @@ int vb_command_env(int count, char **words)
 
 	if (count)
 		return vb_complain(VB_EXIT_USAGE, "env takes only options, not '%s'", words[0]);
-	status = vb_plan_read() ? prepare(getppid()) : VB_EXIT_USAGE;
+	status = vb_plan_read(false) ? prepare(getppid()) : VB_EXIT_USAGE;
 	if (status)
 		return status;
 	vb_print_environment();

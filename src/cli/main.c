@@ -47,12 +47,19 @@ static const struct command {
 	int (*run)(int count, char **words);
 	uint64_t settings; /* those that matter to it, for its help */
 	struct vb_own_option *options;
-	bool takes_program; /* everything from the first plain word on is the program's */
+	int program_at; /* from this plain word on, counted from 1, everything is the program's */
 } commands[] = {
 	{ "run", "[OPTIONS] -- PROGRAM [ARGS...]", "run a program with an RDMA device",
-	  vb_command_run, ALL_SETTINGS, .takes_program = true },
+	  vb_command_run, ALL_SETTINGS, .program_at = 1 },
 	{ "env", "[OPTIONS]", "the same for this shell: eval \"$(verbatim env)\"", vb_command_env,
 	  ALL_SETTINGS },
+	{ "hosts", "N [OPTIONS] -- COMMAND [ARGS...]",
+	  "run a command on the first of N hosts, each with its own name, network and devices",
+	  vb_command_hosts, ALL_SETTINGS & ~(SETTING(FABRIC) | SETTING(WIRE) | SETTING(NETDEV)),
+	  .program_at = 2 },
+	{ "on", "HOST [OPTIONS] -- PROGRAM [ARGS...]", "run a program on one of those hosts",
+	  vb_command_on, ALL_SETTINGS & ~(SETTING(FABRIC) | SETTING(WIRE) | SETTING(NETDEV)),
+	  .program_at = 2 },
 	{ "wait", "--port N [OPTIONS]", "return when something listens on a port", vb_command_wait,
 	  SETTING(DEVICE) | SETTING(FABRIC), wait_options },
 	{ "status", "[--watch] [--json] [OPTIONS]",
@@ -62,7 +69,7 @@ static const struct command {
 	  vb_command_fault, SETTING(FABRIC) | SETTING(SEED), fault_options },
 	{ "explore", "[OPTIONS] -- COMMAND [ARGS...]",
 	  "run a test with each RDMA call failing and each connection message lost, in turn",
-	  vb_command_explore, ALL_SETTINGS, explore_options, .takes_program = true },
+	  vb_command_explore, ALL_SETTINGS, explore_options, .program_at = 1 },
 	{ "trace", "[--all] FILE", "draw a capture's connections as ladder diagrams",
 	  vb_command_trace, .options = trace_options },
 	{ "link", "down|up NODE PORT [--fabric NAME]",
@@ -155,7 +162,7 @@ static int start(const struct command *command, char **words)
 	for (char **word = words; *word;) {
 		if (options_ended || (*word)[0] != '-') {
 			words[count++] = *word++;
-			options_ended = options_ended || command->takes_program;
+			options_ended = options_ended || count == command->program_at;
 		} else if (!strcmp(*word, "--")) {
 			options_ended = true;
 			word++;

@@ -76,8 +76,9 @@ static bool set(const struct vb_setting *setting, const char *value)
 
 static bool adds_a_line(const struct vb_setting *setting)
 {
-	return setting->kind == VB_SETTING_LIST ||
-	       (setting->kind == VB_SETTING_DEVICES && given_as_flag[setting - vb_settings]);
+	if (setting->kind == VB_SETTING_NAMES || setting->kind == VB_SETTING_DEVICES)
+		return given_as_flag[setting - vb_settings];
+	return setting->kind == VB_SETTING_LIST;
 }
 
 static bool set_or_add(const struct vb_setting *setting, const char *value)
@@ -180,7 +181,7 @@ bool vb_parse_timeout(const char *text, uint64_t *nanoseconds)
 /* What the setting has no effect without, if that is missing; or NULL. */
 static const char *missing_for(enum vb_setting_id id)
 {
-	bool uses_udp = vb_setting_on(VB_SET_WIRE) || *vb_setting_text(VB_SET_NETDEV);
+	bool uses_udp = vb_setting_on(VB_SET_WIRE) || vb_setting_uses_network();
 
 	switch (id) {
 	case VB_SET_WIRE:
@@ -189,7 +190,8 @@ static const char *missing_for(enum vb_setting_id id)
 	case VB_SET_LOSS:
 		if (!vb_setting_has_device(VB_DEVICE_ROCE))
 			return "--device roce";
-		return uses_udp || id == VB_SET_WIRE ? NULL : "--wire or --netdev";
+		return uses_udp || id == VB_SET_WIRE || id == VB_SET_NETDEV ? NULL
+									    : "--wire or --netdev";
 	case VB_SET_MPA_CRC:
 	case VB_SET_MPA_MARKERS:
 	case VB_SET_MPA_REVISION:

@@ -27,7 +27,15 @@ static bool choose_seed(struct vb_plan *plan)
 	return !setenv(vb_settings[VB_SET_SEED].variable, text, true);
 }
 
-struct vb_plan *vb_plan_read(void)
+static bool needs_no_keeper(const struct vb_rules *rules, struct vb_text *complaint)
+{
+	for (uint32_t i = 0; i < rules->count && !complaint->length; i++)
+		if (rules->at[i].is_keepers)
+			vb_text_add(complaint, "'%s' " VB_NEEDS_HOSTS, rules->at[i].text);
+	return !complaint->length;
+}
+
+struct vb_plan *vb_plan_read(bool for_hosts)
 {
 	static struct vb_plan plan;
 	struct vb_text complaint = { 0 };
@@ -35,6 +43,7 @@ struct vb_plan *vb_plan_read(void)
 	plan.check = vb_setting_on(VB_SET_CHECK);
 	snprintf(plan.capture, sizeof(plan.capture), "%s", vb_setting_text(VB_SET_PCAP));
 	if (vb_rules_from_settings(&plan.rules, vb_setting_has_only(VB_DEVICE_IWARP), &complaint) &&
+	    (for_hosts || needs_no_keeper(&plan.rules, &complaint)) &&
 	    vb_limits_apply(NULL, &complaint) &&
 	    (!*plan.capture || vb_capture_create(plan.capture, &complaint)) && choose_seed(&plan))
 		return &plan;

@@ -6,6 +6,7 @@
 #include "base/quantity.h"
 #include "base/settings.h"
 #include "base/timer.h"
+#include "cli/hosts/hosts.h"
 #include "lab/control/client.h"
 
 #define END_TEXT(field) make_printable(field, sizeof(field))
@@ -85,6 +86,22 @@ static int by_pid(const void *a, const void *b)
 	return ((const struct vb_process *)a)->pid - ((const struct vb_process *)b)->pid;
 }
 
+/* Their sockets show only in their own network namespace. */
+static int ask_on_each_host(struct vb_processes *processes, struct vb_control_request *request,
+			    pid_t only)
+{
+	const struct vb_cluster *cluster = vb_cluster();
+	int err = 0;
+
+	for (uint32_t host = 0; !err && host < (cluster ? cluster->host_count : 1); host++) {
+		if (cluster)
+			err = vb_host_enter_one(cluster, host, VB_NAMESPACE_NET);
+		if (!err)
+			err = vb_control_ask_all(request, only, add_process, processes);
+	}
+	return err;
+}
+
 int vb_processes_ask(struct vb_processes *processes, struct vb_control_request *request)
 {
 	const char *only_text = vb_own_option("pid", NULL);
@@ -95,7 +112,7 @@ int vb_processes_ask(struct vb_processes *processes, struct vb_control_request *
 	if (only_text && (!vb_parse_number(only_text, &only) || !only || only > INT32_MAX))
 		return vb_complain(VB_EXIT_USAGE, "--pid cannot be '%s': it takes a process ID",
 				   only_text);
-	err = vb_control_ask_all(request, (pid_t)only, add_process, processes);
+	err = ask_on_each_host(processes, request, (pid_t)only);
 	if (processes->count)
 		qsort(processes->at, processes->count, sizeof(*processes->at), by_pid);
 	if (!err)

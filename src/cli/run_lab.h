@@ -5,6 +5,8 @@
 #include "cli/cli.h"
 #include "lab/run.h"
 
+#define VB_NEEDS_HOSTS "is a rule for `verbatim hosts`, or for `verbatim fault add` under that"
+
 enum {
 	VB_EXIT_NEVER_FIRED = 3,
 	VB_EXIT_MISUSE = 4,
@@ -19,14 +21,17 @@ struct vb_plan {
 };
 
 /* Reads and checks the settings, and starts the capture. Returns NULL after complaining. */
-struct vb_plan *vb_plan_read(void);
+struct vb_plan *vb_plan_read(bool for_hosts);
 /* Whether the launcher must stay, for the run's processes to share their results. */
 bool vb_plan_needs_launcher(const struct vb_plan *plan);
 /* Moves the plan from the environment into a new run. Returns NULL after complaining. */
 struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd);
 
-/* Runs the program as a child, passing signals on, and returns the status to exit with. */
-int vb_supervise(const struct vb_plan *plan, char **words);
+/*
+ * Runs the program as a child, passing signals on, and returns the status to exit with. `run` is
+ * NULL for a plan that needs none. `ended`, which may be NULL, comes before the report.
+ */
+int vb_supervise(const struct vb_plan *plan, struct vb_run *run, char **words, void (*ended)(void));
 /* Prints a finding, with its addresses as file names and lines where addr2line can tell them. */
 void vb_print_finding(const struct vb_text *finding);
 

@@ -1,4 +1,5 @@
-/* A run with faults, checks or a capture: the launcher stays, in order to report at the end. */
+/* With faults, checks, a capture or hosts, the launcher stays, to report and clean up at the end.
+ */
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -147,21 +148,23 @@ static int die_by(int signal)
 	return 128 + signal;
 }
 
-int vb_supervise(const struct vb_plan *plan, char **words)
+int vb_supervise(const struct vb_plan *plan, struct vb_run *run, char **words, void (*ended)(void))
 {
-	int fd, status;
-	struct vb_run *run = vb_plan_share(plan, &fd);
+	static struct vb_run idle;
+	int status;
 	sigset_t passed;
 	pid_t child;
 
 	if (!run)
-		return VB_EXIT_FAILURE;
+		run = &idle;
 	sigfillset(&passed);
 	child = start(words, &passed);
 	if (child < 0)
 		return vb_complain(VB_EXIT_CANNOT_RUN, "cannot run %s: %s", words[0],
 				   strerror(errno));
 	status = await(child, &passed, run);
+	if (ended)
+		ended();
 
 	bool all_fired = report_rules(plan, run);
 	unsigned int errors = atomic_load(&run->errors), warnings = atomic_load(&run->warnings);

@@ -1,7 +1,8 @@
 /*
- * An endpoint's addresses, and the device that they lead to. All devices have the host's IP
- * addresses, so such an address leads to the first that can serve the endpoint. A wildcard stands
- * for all of them: the endpoint then has a connection on each, with one port number.
+ * An endpoint's addresses, and the device that they lead to. A rail has one interface's IP
+ * addresses, and any other device all the host's. An address leads to the first device that has it
+ * and can serve the endpoint. A wildcard stands for all: the endpoint then has a connection on
+ * each, with one port number.
  */
 #include <string.h>
 
@@ -21,13 +22,32 @@ struct wish {
 	bool by_service_id;
 	const union ibv_gid *gid; /* NULL for any */
 	bool on_all;
+	uint32_t interface; /* 0 for any */
 };
+
+static bool has_rails(const struct vb_endpoint *endpoint)
+{
+	struct vb_devices devices = vb_endpoint_devices(endpoint);
+
+	for (unsigned i = 0; i < devices.count; i++)
+		if (devices.at[i]->rail)
+			return true;
+	return false;
+}
+
+static uint32_t interface_with(const struct vb_endpoint *endpoint, const union vb_address *address)
+{
+	return has_rails(endpoint) && !vb_address_is_wildcard(address)
+		       ? vb_address_interface(address)
+		       : 0;
+}
 
 /* 0 if it can. iWARP has nothing but RC on TCP ports. */
 static int can_serve(const struct vb_device *device, const struct vb_endpoint *endpoint,
 		     const struct wish *wish)
 {
-	if (device->is_removed)
+	if (device->is_removed ||
+	    (device->rail && wish->interface && device->rail != wish->interface))
 		return -ENODEV;
 	if (!device->connector)
 		return -EOPNOTSUPP;
@@ -58,9 +78,10 @@ static int open_conns(struct vb_endpoint *endpoint, const struct wish *wish)
 	bool has_socket = false;
 	int refusal = -ENODEV;
 
-	for (unsigned i = 0; i < devices.count && (wish->on_all || !endpoint->conn); i++) {
+	for (unsigned i = 0; i < devices.count; i++) {
 		struct vb_device *device = devices.at[i];
 		int error = can_serve(device, endpoint, wish);
+		struct vb_conn *conn;
 
 		if (error == -EPROTOTYPE && !last_resort)
 			last_resort = device;
@@ -68,23 +89,26 @@ static int open_conns(struct vb_endpoint *endpoint, const struct wish *wish)
 			refusal = error;
 		if (error || (has_socket && vb_device_is_iwarp(device)))
 			continue;
-		error = open_conn(endpoint, device, end);
+		error = open_conn(endpoint, device, &conn);
 		if (error)
 			return error;
+		*end = conn;
+		if (!wish->on_all)
+			break;
 		has_socket |= vb_device_is_iwarp(device);
-		end = &(*end)->next;
+		end = &conn->next;
 	}
 	if (endpoint->conn)
 		return 0;
 	/* As on Linux, iWARP takes any kind of ID, and refuses it when it listens or connects. */
-	return last_resort ? open_conn(endpoint, last_resort, end) : refusal;
+	return last_resort ? open_conn(endpoint, last_resort, &endpoint->conn) : refusal;
 }
 
-static int bind_conns(struct vb_endpoint *endpoint, union vb_address address)
+static int bind_conns(struct vb_endpoint *endpoint, union vb_address address, uint32_t interface)
 {
+	bool on_all = !endpoint->options.outgoing && vb_address_is_wildcard(&address);
 	int error =
-		open_conns(endpoint, &(struct wish){ .on_all = !endpoint->options.outgoing &&
-							       vb_address_is_wildcard(&address) });
+		open_conns(endpoint, &(struct wish){ .on_all = on_all, .interface = interface });
 
 	endpoint->options.on_all_devices = !error && endpoint->conn->next;
 	vb_endpoint_apply_options(endpoint);
@@ -95,12 +119,13 @@ static int bind_conns(struct vb_endpoint *endpoint, union vb_address address)
 	return error;
 }
 
-int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *address)
+static int bind_on(struct vb_endpoint *endpoint, const union vb_address *address,
+		   uint32_t interface)
 {
 	if (!is_in(endpoint, IN(IDLE)))
 		return VB_WRONG_STATE;
 	for (int tries = 1;; tries++) {
-		int error = bind_conns(endpoint, *address);
+		int error = bind_conns(endpoint, *address, interface);
 		bool unlucky = error == -EADDRINUSE && endpoint->options.on_all_devices &&
 			       !vb_address_port(address) && tries < PORT_TRIES;
 
@@ -111,6 +136,11 @@ int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *addre
 		if (!unlucky)
 			return enter(endpoint, VB_EP_BOUND, error);
 	}
+}
+
+int vb_endpoint_bind(struct vb_endpoint *endpoint, const union vb_address *address)
+{
+	return bind_on(endpoint, address, interface_with(endpoint, address));
 }
 
 int vb_endpoint_bind_source(struct vb_endpoint *endpoint, const union vb_address *address)
@@ -146,13 +176,12 @@ int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *
 	return enter(endpoint, VB_EP_BOUND, 0);
 }
 
-static int bind_if_idle(struct vb_endpoint *endpoint, sa_family_t family,
-			int (*bind)(struct vb_endpoint *, const union vb_address *))
+static int bind_if_idle(struct vb_endpoint *endpoint, sa_family_t family, uint32_t interface)
 {
 	union vb_address any = { .v6.sin6_family = family };
 
 	if (endpoint->state == VB_EP_IDLE)
-		return bind(endpoint, &any);
+		return bind_on(endpoint, &any, interface);
 	return is_in(endpoint, IN(BOUND)) ? 0 : VB_WRONG_STATE;
 }
 
@@ -174,7 +203,7 @@ static int rebind(struct vb_endpoint *endpoint, struct vb_conn **link, struct vb
 
 int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog)
 {
-	int error = bind_if_idle(endpoint, AF_INET, vb_endpoint_bind);
+	int error = bind_if_idle(endpoint, AF_INET, 0);
 	struct vb_conn *conn = endpoint->conn;
 
 	if (error)
@@ -275,10 +304,44 @@ static int choose_source(const struct vb_conn *conn, const union vb_address *rem
 	return error;
 }
 
+/* The interface that the route leaves by, if it matters and there is one. */
+static uint32_t interface_toward(const struct vb_endpoint *endpoint, const union vb_address *remote)
+{
+	union vb_address source;
+
+	if (endpoint->device || !has_rails(endpoint) || vb_address_source_for(remote, &source))
+		return 0;
+	return vb_address_interface(&source);
+}
+
+/* A wildcard that was bound for connecting has only one connection, which may have to move. */
+static int settle_by_route(struct vb_endpoint *endpoint, uint32_t interface)
+{
+	const struct wish wish = { .interface = interface };
+	struct vb_devices devices = vb_endpoint_devices(endpoint);
+
+	for (const struct vb_conn *conn = endpoint->conn; conn; conn = conn->next)
+		if (!interface || !can_serve(device_of(conn), endpoint, &wish))
+			return settle_on(endpoint, conn);
+	for (unsigned i = 0; i < devices.count; i++) {
+		if (can_serve(devices.at[i], endpoint, &wish))
+			continue;
+
+		int error = rebind(endpoint, &endpoint->conn, devices.at[i]);
+
+		return error ? error : settle_on(endpoint, endpoint->conn);
+	}
+	return -ENODEV;
+}
+
 int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destination)
 {
 	union vb_address source, remote = *destination;
-	int error = bind_if_idle(endpoint, remote.any.sa_family, vb_endpoint_bind_source);
+	uint32_t interface = interface_toward(endpoint, &remote);
+
+	endpoint->options.outgoing |= endpoint->state == VB_EP_IDLE;
+
+	int error = bind_if_idle(endpoint, remote.any.sa_family, interface);
 
 	if (error)
 		return error;
@@ -288,7 +351,7 @@ int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destin
 		point_at_this_host(&remote);
 	error = choose_source(endpoint->conn, &remote, &source);
 	if (!error)
-		error = settle_on(endpoint, endpoint->conn);
+		error = settle_by_route(endpoint, interface);
 	if (error)
 		return error;
 	endpoint->conn->local = source;

@@ -48,9 +48,10 @@ enum vb_core_type {
 
 struct vb_hello {
 	char build_id[VB_BUILD_ID_LEN];
-	uint32_t id;	       /* the one it had under an earlier hub, or 0 */
-	uint16_t uses_network; /* its range must be one that port 4791 can steer */
-	uint16_t wire_port;    /* the one it told an earlier hub, or 0 */
+	uint32_t id;	      /* the one it had under an earlier hub, or 0 */
+	uint8_t uses_network; /* its range must be one that port 4791 can steer */
+	uint8_t is_rail;      /* its host has addresses that are not its own */
+	uint16_t wire_port;   /* the one it told an earlier hub, or 0 */
 	uint32_t gid_count;
 	uint8_t gids[VB_MAX_ADDRESSES][VB_GID_LEN];
 };

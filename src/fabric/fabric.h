@@ -68,6 +68,9 @@ struct vb_member {
 	struct vb_rendezvous rendezvous;
 	struct vb_list services;
 	struct vb_fork_hook fork_hook;
+	/* The owner's to set before it joins. */
+	bool uses_network;
+	uint32_t rail; /* the interface whose addresses alone are its own, or 0 */
 
 	/* Joining. */
 	struct vb_timer join_timer;

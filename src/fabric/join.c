@@ -68,13 +68,14 @@ static int dial(struct vb_member *member)
 	return err ? err : -EAGAIN;
 }
 
-static int list_gids(struct vb_hello *hello)
+static int list_gids(const struct vb_member *member, struct vb_hello *hello)
 {
 	struct vb_host_address addresses[VB_MAX_ADDRESSES];
 	int count = vb_host_addresses(addresses, VB_MAX_ADDRESSES);
 
 	for (int i = 0; i < count; i++)
-		vb_address_to_gid(&addresses[i].address, hello->gids[hello->gid_count++]);
+		if (!member->rail || addresses[i].interface_index == member->rail)
+			vb_address_to_gid(&addresses[i].address, hello->gids[hello->gid_count++]);
 	return VB_MIN(count, 0);
 }
 
@@ -89,13 +90,14 @@ static int say_hello(struct vb_member *member)
 {
 	struct vb_hello hello = { .id = member->id,
 				  .wire_port = member->wire_port,
-				  .uses_network = *vb_setting_text(VB_SET_NETDEV) != '\0' };
+				  .uses_network = member->uses_network,
+				  .is_rail = member->rail != 0 };
 	struct vb_message message = { .service = VB_SERVICE_CORE,
 				      .type = VB_CORE_HELLO,
 				      .call = 1,
 				      .body = &hello,
 				      .len = sizeof(hello) };
-	int err = list_gids(&hello);
+	int err = list_gids(member, &hello);
 
 	memcpy(hello.build_id, vb_build_id, sizeof(hello.build_id));
 	if (err == -EMFILE || err == -ENFILE || err == -ENOMEM)
@@ -245,7 +247,7 @@ int vb_member_join(struct vb_member *member)
 int vb_member_announce_addresses(struct vb_member *member)
 {
 	struct vb_hello hello = { 0 };
-	int err = list_gids(&hello);
+	int err = list_gids(member, &hello);
 
 	return err ? err
 		   : vb_member_send(member,

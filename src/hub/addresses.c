@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/bytes.h"
+#include "base/cluster.h"
 #include "base/hash.h"
 #include "hub/internal.h"
 
@@ -72,21 +73,22 @@ static bool lists_gid(const struct vb_hub_member *member, const uint8_t gid[VB_G
 }
 
 /* What no hello lists: the rest of 127/8, and addresses added to the hub's namespace since. */
-static bool is_everyones(const uint8_t gid[VB_GID_LEN])
+static bool is_everyones(const uint8_t gid[VB_GID_LEN], bool even_rails)
 {
 	union vb_address address;
 
 	vb_address_from_gid(&address, gid);
 	return vb_address_is_loopback(&address) ||
-	       (!vb_hub_in_folder() && vb_gid_check_local(gid) == 0);
+	       (!even_rails && !vb_hub_in_folder() && vb_gid_check_local(gid) == 0);
 }
 
 bool vb_hub_member_has_gid(const struct vb_hub_member *member, const uint8_t gid[VB_GID_LEN])
 {
-	return lists_gid(member, gid) || is_everyones(gid);
+	return lists_gid(member, gid) || is_everyones(gid, vb_hub_client_of(member)->hello.is_rail);
 }
 
 bool vb_hub_has_gid(const uint8_t gid[VB_GID_LEN])
 {
-	return find(gid) || is_everyones(gid);
+	return find(gid) || is_everyones(gid, false) ||
+	       vb_cluster_host_at(gid) & ~vb_cluster_down();
 }

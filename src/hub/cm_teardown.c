@@ -2,6 +2,7 @@
 #include "hub/cm_internal.h"
 
 #include "base/alloc.h"
+#include "base/cluster.h"
 #include "base/sys.h"
 #include "hub/internal.h"
 
@@ -108,6 +109,8 @@ void vb_hub_cm_tear_down(struct vb_hub_cm_client *client)
 	struct vb_cm_record records[RECORDS_PER_READ];
 	uint32_t used = 0;
 
+	if (vb_cluster_host_with(client->hello.net_namespace) & vb_cluster_down())
+		return;
 	owe_batches(client);
 	vb_sys(SYS_pread64, client->table_fd, &used, sizeof(used),
 	       offsetof(struct vb_cm_table, used));

@@ -18,7 +18,7 @@ struct vb_hub_client {
 	uint32_t open_call;    /* the one being handled, until it is answered */
 	struct vb_list denied; /* among those to be told of the next newcomer */
 	bool is_dispatching;
-	bool has_network;
+	struct vb_hub_network *network; /* whose UDP port it has a share of */
 	bool has_wire_memory;
 	int wire_memory;
 };

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "adapter/adapter.h"
+#include "base/cluster.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "lab/capture/capture.h"
@@ -28,7 +29,7 @@ void vb_lab_refresh(void)
 	bool removed = false, packets_only;
 
 	vb_claim_all();
-	vb_lab.lossy = vb_faults_disturb_qps();
+	vb_lab.lossy = vb_faults_disturb_qps() || vb_lab_process.cut_off;
 	vb_lab_for_each_device(device) {
 		vb_lab.lossy |= device->lab.port_down;
 		removed |= device->is_removed;
@@ -47,6 +48,16 @@ void vb_lab_refresh(void)
 	vb_lab_process.packets_only = packets_only;
 	vb_lab_for_each_device(device)
 		set_direct_copies(device);
+}
+
+void vb_lab_follow_cluster(void)
+{
+	uint64_t cut_off = vb_cluster_cut_off();
+
+	if (cut_off == vb_lab_process.cut_off)
+		return;
+	vb_lab_process.cut_off = cut_off;
+	vb_lab_refresh();
 }
 
 uint32_t vb_lab_process_number(void)
@@ -179,6 +190,8 @@ void vb_lab_attach(struct vb_device *device)
 	vb_limits_apply(device, &(struct vb_text){ 0 });
 	if (vb_lab_process.packets_only)
 		set_direct_copies(device);
+	device->carrier_changed = vb_lab_follow_port;
+	vb_lab_follow_port(device);
 }
 
 void vb_lab_use_device(struct vb_device *device)
@@ -193,6 +206,7 @@ void vb_lab_serve(struct vb_device *device)
 		return;
 	vb_faults_use_device(device);
 	vb_control_server_start();
+	vb_lab_follow_cluster();
 }
 
 __attribute__((destructor)) static void finish(void)

@@ -18,6 +18,7 @@ extern struct vb_lab_process {
 	bool started;
 	atomic_bool has_devices;
 	bool packets_only;	     /* direct copies are off */
+	uint64_t cut_off;	     /* the hosts that a partition hides */
 	uint32_t number, generation; /* for vb_lab_process_number */
 	struct vb_fork_hook fork_hook;
 } vb_lab_process;
@@ -41,6 +42,8 @@ void vb_lab_rest(void);
 
 /* Brings the flags of vb_lab in line, after a change of rules or of a port. */
 void vb_lab_refresh(void);
+/* Takes in a change of the cluster's partitions. */
+void vb_lab_follow_cluster(void);
 
 /* Which process of the run this is, from 1, in the order of their first RDMA calls. */
 uint32_t vb_lab_process_number(void);

@@ -18,14 +18,15 @@ struct vb_fault_target {
 
 struct vb_device_lab {
 	struct vb_list node;
-	bool port_down;				     /* by a rule */
+	bool in_outage;				     /* by a rule */
+	bool port_down;				     /* by that, or for lack of carrier */
 	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
 	uint64_t dropped; /* packets, by a rule or while the port was down */
 	struct vb_timer outage;
 	struct vb_fault_target target;
 };
 
-/* While a rule has the port down: keeps the states in `attr` for later, and makes them say so. */
+/* While the port is down: keeps the states in `attr` for later, and makes them say so. */
 void vb_lab_hide_port(struct vb_device_lab *device, struct ibv_port_attr *attr);
 
 struct vb_qp_lab {

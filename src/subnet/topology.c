@@ -219,6 +219,11 @@ static bool is_part_of_switch(const struct vb_topology_node *node)
 	return strstr(node->description, "Aggregation Node");
 }
 
+bool vb_topology_is_hosts(const struct vb_topology_node *node)
+{
+	return node->type == VB_NODE_ADAPTER && !is_part_of_switch(node);
+}
+
 static const struct vb_topology_port *default_host(const struct vb_topology *topology)
 {
 	const struct vb_topology_port *port =

@@ -96,6 +96,9 @@ const struct vb_topology_port *vb_topology_find_sibling(const struct vb_topology
 							unsigned int index,
 							struct vb_topology_error *error);
 
+/* Whether it is a host's adapter. */
+bool vb_topology_is_hosts(const struct vb_topology_node *node);
+
 /* Whether the port has a GUID and a LID of its own. */
 static inline bool vb_topology_is_end_port(const struct vb_topology_port *port)
 {

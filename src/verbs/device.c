@@ -138,6 +138,8 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 /* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
 void vb_device_refresh(struct vb_device *device)
 {
+	if (device->transport->refresh)
+		device->transport->refresh(device);
 	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
 	    vb_now() < device->refreshed + PORT_STATE_LIFE)
 		return;

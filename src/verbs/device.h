@@ -61,6 +61,10 @@ struct vb_device {
 	/* Optional. A fault rule has removed it, and its QPs are in Error. */
 	void (*removed)(struct vb_device *device);
 	bool is_removed;
+	/* Optional. Takes the port down or up, as its interface has gone. */
+	void (*carrier_changed)(struct vb_device *device);
+	bool lacks_carrier;
+	uint32_t rail; /* the interface whose addresses alone are its own, or 0 */
 
 	uint32_t users;	    /* contexts, device files and native handles */
 	struct vb_hash qps; /* by number */

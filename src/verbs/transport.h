@@ -93,6 +93,8 @@ struct vb_transport {
 	/* Optional. The program opens the device, or a forked child uses it. May release the lock.
 	 */
 	int (*open)(struct vb_device *device);
+	/* Optional. Brings the port up to date, whether the device is open or not. */
+	void (*refresh)(struct vb_device *device);
 	/* Optional. Its last user has gone: close every descriptor. It may be opened again. */
 	void (*close)(struct vb_device *device);
 };

@@ -164,6 +164,7 @@ static void answer_request(struct vb_control_request *request, int fd)
 				 .fd = fd,
 				 .offset = sizeof(answer.status) };
 
+	vb_lab_follow_cluster();
 	if (request->type == VB_CONTROL_ADD)
 		add_rule(request, &answer.status);
 	if (request->type == VB_CONTROL_CLEAR)

@@ -9,16 +9,29 @@ static void restore_port(struct vb_device *device)
 	device->port.attr.phys_state = device->lab.hidden_physical_state;
 }
 
+void vb_lab_follow_port(struct vb_device *device)
+{
+	bool down = device->lab.in_outage || device->lacks_carrier;
+
+	if (down == device->lab.port_down)
+		return;
+	vb_claim_all();
+	device->lab.port_down = down;
+	if (down)
+		vb_lab_hide_port(&device->lab, &device->port.attr);
+	else
+		restore_port(device);
+	vb_lab_refresh();
+	if (down || device->lab.hidden_state == IBV_PORT_ACTIVE)
+		vb_port_changed(device, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+}
+
 static void bring_port_up(struct vb_timer *timer)
 {
 	struct vb_device *device = vb_container_of(timer, struct vb_device, lab.outage);
 
-	if (!device->lab.port_down)
-		return;
-	restore_port(device);
-	vb_lab_refresh();
-	if (device->lab.hidden_state == IBV_PORT_ACTIVE)
-		vb_port_changed(device, IBV_EVENT_PORT_ACTIVE);
+	device->lab.in_outage = false;
+	vb_lab_follow_port(device);
 }
 
 static void take_port_down(struct vb_device *device, uint64_t lasting)
@@ -26,18 +39,14 @@ static void take_port_down(struct vb_device *device, uint64_t lasting)
 	struct vb_timer *outage = &device->lab.outage;
 	uint64_t until = lasting ? vb_now() + lasting : VB_NEVER;
 
-	if (device->lab.port_down)
+	if (device->lab.in_outage)
 		until = vb_timer_armed(outage) ? VB_MAX(until, outage->deadline) : VB_NEVER;
 	vb_timer_cancel(outage);
 	outage->expired = bring_port_up;
 	if (until != VB_NEVER)
 		vb_timer_at(outage, until);
-	if (device->lab.port_down)
-		return;
-	device->lab.port_down = true;
-	vb_lab_refresh();
-	vb_lab_hide_port(&device->lab, &device->port.attr);
-	vb_port_changed(device, IBV_EVENT_PORT_ERR);
+	device->lab.in_outage = true;
+	vb_lab_follow_port(device);
 }
 
 void vb_outages_end(void)
@@ -89,7 +98,9 @@ void vb_faults_use_device(struct vb_device *device)
 /* The child has no timer to end its parent's outage. */
 void vb_outages_forget(void)
 {
-	vb_lab_for_each_device(device)
-		if (device->lab.port_down)
+	vb_lab_for_each_device(device) {
+		device->lab.in_outage = false;
+		if (device->lab.port_down && !device->lacks_carrier)
 			restore_port(device);
+	}
 }

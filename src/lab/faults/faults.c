@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "base/alloc.h"
 #include "base/random.h"
@@ -38,11 +39,19 @@ static bool has_variable(const char *assignment)
 	return actual && value && !strcmp(actual, value);
 }
 
+static bool is_on_host(const char *name)
+{
+	struct utsname host;
+
+	return !uname(&host) && vb_word_is(host.nodename, name);
+}
+
 static bool is_meant_for_us(const struct vb_rule *rule)
 {
 	enum vb_device_kind kind;
 
-	return (!*rule->device || vb_rule_device(rule, &kind)) &&
+	return !rule->is_keepers && (!*rule->host || is_on_host(rule->host)) &&
+	       (!*rule->device || vb_rule_device(rule, &kind)) &&
 	       (!*rule->variable || has_variable(rule->variable)) &&
 	       (!*rule->program || !strcmp(rule->program, program_invocation_short_name));
 }

@@ -108,6 +108,8 @@ void vb_faults_endpoint_changed(struct vb_endpoint *endpoint, const struct vb_co
 
 /* devices.c */
 void vb_faults_use_device(struct vb_device *device);
+/* Takes the port down or up, as its outage and its carrier have it. */
+void vb_lab_follow_port(struct vb_device *device);
 void vb_outages_end(void);
 void vb_outages_forget(void);
 

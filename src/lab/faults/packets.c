@@ -1,5 +1,6 @@
 /* What the rules do to the packets that this process sends, on any link. */
 #include "base/alloc.h"
+#include "base/cluster.h"
 #include "base/loop.h"
 #include "base/timer.h"
 #include "lab/faults/faults.h"
@@ -159,12 +160,19 @@ static bool apply(const struct vb_rule *rule, struct vb_observed_packet *packet)
 	}
 }
 
+static bool has_no_way(const struct vb_observed_packet *packet)
+{
+	return packet->device->lab.port_down ||
+	       (vb_lab_process.cut_off &&
+		vb_lab_process.cut_off & vb_cluster_host_at(packet->path.dgid));
+}
+
 bool vb_faults_packet_leaves(struct vb_observed_packet *packet)
 {
 	struct vb_match match = { packet->device, packet->qpn, packet->nth_qp, packet->path.dlid };
 	const struct vb_rule *rule;
 
-	if (packet->device->lab.port_down) {
+	if (has_no_way(packet)) {
 		packet->device->lab.dropped++;
 		return false;
 	}

@@ -28,6 +28,8 @@ enum key {
 	NTH_QP,
 	PEER,
 	DEVICE,
+	HOST,
+	FROM,
 	ENV,
 	PROGRAM,
 	PROCESS,
@@ -35,7 +37,7 @@ enum key {
 };
 
 #define K(key) (1U << (key))
-#define OF_PROCESS (K(AFTER) | K(DEVICE) | K(ENV) | K(PROGRAM) | K(PROCESS))
+#define OF_PROCESS (K(AFTER) | K(DEVICE) | K(HOST) | K(ENV) | K(PROGRAM) | K(PROCESS))
 #define OF_QP (K(QP) | K(NTH_QP) | K(PEER))
 #define OF_ANY (OF_PROCESS | OF_QP | K(NTH) | K(EVERY) | K(COUNT) | K(RATE))
 #define STATUS_PREFIX "IBV_WC_"
@@ -57,6 +59,8 @@ static const struct action {
 	[VB_ACTION_CQ_OVERRUN] = { "cq-overrun", 0, OF_ANY },
 	[VB_ACTION_PORT_DOWN] = { "port-down", 0, OF_PROCESS | K(FOR) },
 	[VB_ACTION_DEVICE_REMOVAL] = { "device-removal", 0, OF_PROCESS },
+	[VB_ACTION_PARTITION] = { "partition", K(HOST) | K(FROM), K(AFTER) | K(FOR) },
+	[VB_ACTION_HOST_DOWN] = { "host-down", K(HOST), K(AFTER) },
 };
 
 struct selector {
@@ -152,8 +156,15 @@ static bool parse_device(const struct selector *selector, struct vb_rule *rule, 
 	return *value && strlen(value) < sizeof(rule->device) && !strchr(value, ',');
 }
 
+static bool parse_host(const struct selector *selector, struct vb_rule *rule, char *value)
+{
+	snprintf((char *)rule + selector->field, VB_HOST_NAME_SIZE, "%s", value);
+	return *value && strlen(value) < VB_HOST_NAME_SIZE && !strchr(value, ',');
+}
+
 #define AT(member) offsetof(struct vb_rule, member)
 #define A_TIME "a time with its unit, such as 500us, 50ms or 2s"
+#define A_HOST "one host's name, such as host2"
 #define A_COUNT "a whole number from 1 up"
 
 static const struct selector selectors[KEY_COUNT] = {
@@ -174,6 +185,8 @@ static const struct selector selectors[KEY_COUNT] = {
 	[NTH_QP] = { "nth-qp", parse_positive, AT(nth_qp), .takes = A_COUNT },
 	[PEER] = { "peer", parse_peer, .takes = "an IP address, a GID or a LID" },
 	[DEVICE] = { "device", parse_device, .takes = "one device's name, such as vb_roce1" },
+	[HOST] = { "host", parse_host, AT(host), .takes = A_HOST },
+	[FROM] = { "from", parse_host, AT(other_host), .takes = A_HOST },
 	[ENV] = { "env", parse_variable, .takes = "NAME=VALUE, as in env=PMI_RANK=1" },
 	[PROGRAM] = { "program", parse_program, .takes = "one program's name, without its folder" },
 	[PROCESS] = { "process", parse_positive, AT(process), .takes = A_COUNT },
@@ -306,6 +319,9 @@ static bool is_possible(const struct vb_rule *rule, unsigned int given, struct v
 				"a receive cannot fail with '%s': the choices are LOC_LEN_ERR, "
 				"LOC_PROT_ERR",
 				vb_word_name(vb_status_words, rule->outcome));
+	if (given & K(FROM) && vb_word_is(rule->host, rule->other_host))
+		return complain(complaint, "a partition is between two hosts, and both are %s",
+				rule->host);
 	if (given & K(PACKET) && given & (K(QP) | K(NTH_QP)) &&
 	    rule->events < VB_BIT(VB_PACKET_SEND))
 		return complain(complaint,
@@ -368,6 +384,7 @@ bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct v
 	while (rest)
 		if (!parse_selector(rule, strsep(&rest, " "), &given, complaint))
 			return false;
+	rule->is_keepers = rule->action >= VB_ACTION_PARTITION;
 	if (rule->nth && !(given & (K(COUNT) | K(EVERY) | K(RATE))))
 		rule->count = 1;
 	if (given & K(DEVICE) && vb_rule_device(rule, &kind))

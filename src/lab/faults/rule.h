@@ -2,7 +2,7 @@
 #ifndef VB_LAB_FAULTS_RULE_H
 #define VB_LAB_FAULTS_RULE_H
 
-#include "base/address.h"
+#include "base/cluster.h"
 #include "base/device_config.h"
 #include "base/text.h"
 #include "lab/faults/words.h"
@@ -25,6 +25,9 @@ enum vb_action {
 	VB_ACTION_CQ_OVERRUN,
 	VB_ACTION_PORT_DOWN,
 	VB_ACTION_DEVICE_REMOVAL,
+	/* Only a cluster's keeper carries these out. */
+	VB_ACTION_PARTITION,
+	VB_ACTION_HOST_DOWN,
 	VB_ACTION_COUNT,
 };
 
@@ -47,6 +50,8 @@ struct vb_rule {
 	uint8_t peer_gid[VB_GID_LEN];
 	bool has_peer_gid;
 
+	char host[VB_HOST_NAME_SIZE], other_host[VB_HOST_NAME_SIZE];
+	bool is_keepers; /* a cluster's keeper carries it out, and no process */
 	uint64_t process;
 	char program[VB_RULE_LEN];
 	char variable[VB_RULE_LEN]; /* NAME=VALUE */

@@ -5,8 +5,6 @@
 #include "base/base.h"
 #include "observe/kinds.h"
 
-#define VB_BIT(n) (UINT64_C(1) << (n))
-
 enum vb_operation {
 	VB_WORK_SEND,
 	VB_WORK_WRITE,
