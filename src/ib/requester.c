@@ -457,7 +457,8 @@ void vb_requester_take(struct vb_qp *base)
 	}
 	do {
 		if (vb_unlikely(!send_whole(qp, vb_send_at(base, qp->requester.started)))) {
-			qp->needs_flush = true;
+			/* With nothing in flight, a flush would wake the peer for a direct copy. */
+			qp->needs_flush |= qp->requester.oldest_psn != qp->requester.next_psn;
 			vb_ib_transmit(qp);
 			return;
 		}

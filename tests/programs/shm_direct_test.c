@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@ enum order {
 	DEREGISTER,
 	ENTER_ERROR,
 	FORBID_WRITES,
+	NOTHING,
 };
 
 static struct qp_end here;
@@ -37,7 +39,7 @@ static void carry_out(enum order order)
 		assert_int_equal(ibv_dereg_mr(here.mr), 0);
 	else if (order == ENTER_ERROR)
 		end_move(&here, IBV_QPS_ERR);
-	else
+	else if (order == FORBID_WRITES)
 		assert_int_equal(ibv_modify_qp(here.qp, &attr, IBV_QP_ACCESS_FLAGS), 0);
 }
 
@@ -47,16 +49,18 @@ static void be_target(struct remote *parent)
 	local_open(&here, IBV_QPT_RC);
 	end_post_recv(&here, 0, LEN);
 	remote_connect(parent, &here);
-	for (;;) {
+	for (struct rusage usage;;) {
 		carry_out((enum order)remote_hear(parent));
-		remote_tell(parent, 0);
+		assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+		remote_tell(parent, (uint64_t)usage.ru_nvcsw);
 	}
 }
 
-static void order(enum order what)
+/* Returns how often the target's threads have gone to sleep so far. */
+static uint64_t order(enum order what)
 {
 	remote_tell(&target, what);
-	remote_hear(&target);
+	return remote_hear(&target);
 }
 
 /* Leaves the target stopped if a write went directly. */
@@ -111,6 +115,22 @@ static void write_and_read_back(void **state)
 	post(IBV_WR_RDMA_READ, 0, sizeof(expected));
 	assert_int_equal(end_sent(&here, IBV_WC_SUCCESS).byte_len, sizeof(expected));
 	assert_memory_equal(here.memory, expected, sizeof(expected));
+}
+
+static void they_do_not_wake_the_target(void **state)
+{
+	const uint64_t copies = 400;
+
+	remote_continue(&target);
+
+	uint64_t sleeps = order(NOTHING);
+
+	for (uint64_t i = 0; i < copies; i++) {
+		post(i % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, 0, 8);
+		end_sent(&here, IBV_WC_SUCCESS);
+		usleep(100);
+	}
+	assert_in_range(order(NOTHING) - sleeps, 0, copies / 4);
 }
 
 static void waits_for_target(enum ibv_wr_opcode opcode)
@@ -336,6 +356,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		direct_test(write_and_read_back),
+		direct_test(they_do_not_wake_the_target),
 		direct_test(a_write_does_not_overtake_a_send),
 		direct_test(immediate_data_uses_the_ring),
 		direct_test(atomics_use_the_ring),
