@@ -55,3 +55,7 @@ run_failing absent --device roce,netdev=eth9 -- ibv_devinfo
 expect absent 'eth9: there is no such interface'
 run_failing stream --device iwarp,netdev=eth0 -- true
 expect stream 'cannot have netdev=eth0'
+
+echo "On root's hosts, a program may become another user."
+run dropped -- verbatim hosts 2 -- "${as_nobody[@]}" ibv_devinfo
+expect dropped PORT_ACTIVE

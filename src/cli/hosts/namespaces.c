@@ -114,11 +114,13 @@ static bool open_own(enum vb_namespace kind, int *fd)
 	return did(*fd, "open a namespace");
 }
 
+/* Only the cluster's processes see the folder, and root's may become other users. */
 static bool renew_shared_memory(void)
 {
 	return did(mount("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777"),
 		   "mount /dev/shm") &&
-	       did(mkdir(VB_CLUSTER_FOLDER, 0700), "make " VB_CLUSTER_FOLDER);
+	       did(mkdir(VB_CLUSTER_FOLDER, 0), "make " VB_CLUSTER_FOLDER) &&
+	       did(chmod(VB_CLUSTER_FOLDER, 0777), "make " VB_CLUSTER_FOLDER);
 }
 
 static bool publish(struct vb_site *site)
