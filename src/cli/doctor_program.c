@@ -63,6 +63,14 @@ static void examine_binary(const char *path, const struct vb_image *image)
 		vb_report(VB_PROBLEM, "%s", obstacle.chars);
 	else
 		check_libraries(ours.loader, path);
+	if (image->is_go)
+		vb_report(
+			VB_NOTE,
+			"%s is written in Go, whose own system calls bypass libc. It will miss the "
+			"devices in /sys, /dev/infiniband and netlink, and see only what C "
+			"libraries "
+			"such as libibverbs tell it",
+			path);
 }
 
 /* Replaces a script's path by that of the program on its first line, seeing through env. */

@@ -43,7 +43,21 @@ bool vb_image_is_elf(const struct vb_image *image)
 	return !memcmp(image->start.text, ELFMAG, SELFMAG);
 }
 
-static void read_loader(int fd, struct vb_image *image)
+/* The type and the owner of the note that holds a Go program's build ID. */
+static bool has_go_note(int fd, const ElfW(Phdr) * segment)
+{
+	static const struct {
+		uint32_t type;
+		char owner[4];
+	} mark = { 4, "Go" };
+	char notes[1024];
+	ssize_t size = pread(fd, notes, VB_MIN(segment->p_filesz, sizeof(notes)),
+			     (off_t)segment->p_offset);
+
+	return size > 0 && memmem(notes, (size_t)size, &mark, sizeof(mark));
+}
+
+static void read_segments(int fd, struct vb_image *image)
 {
 	const ElfW(Ehdr) *elf = &image->start.elf;
 	ElfW(Phdr) segment;
@@ -53,9 +67,11 @@ static void read_loader(int fd, struct vb_image *image)
 
 		if (pread(fd, &segment, sizeof(segment), at) != sizeof(segment))
 			return;
+		if (segment.p_type == PT_NOTE)
+			image->is_go |= has_go_note(fd, &segment);
 		if (segment.p_type == PT_INTERP &&
 		    pread(fd, image->loader, VB_MIN(segment.p_filesz, PATH_MAX - 1),
-			  (off_t)segment.p_offset) > 0)
+			  (off_t)segment.p_offset) <= 0)
 			return;
 	}
 }
@@ -68,7 +84,7 @@ bool vb_image_read(const char *path, struct vb_image *image)
 	if (fd < 0)
 		return false;
 	if (read(fd, &image->start, sizeof(image->start) - 1) > 0 && vb_image_is_elf(image))
-		read_loader(fd, image);
+		read_segments(fd, image);
 	close(fd);
 	return true;
 }

@@ -13,6 +13,7 @@ struct vb_image {
 		char text[256];
 	} start;
 	char loader[PATH_MAX]; /* empty if it is linked statically */
+	bool is_go;
 };
 
 /* As execvp would. */

@@ -26,6 +26,18 @@ echo 'int main(void) { return 0; }' >empty.c
 cc -static -o static empty.c
 finds 1 '^PROBLEM +./static is linked statically' ./static
 
+cat >note.s <<'END'
+.section .note.go.buildid, "a", @note
+.balign 4
+.long 4, 4, 4
+.ascii "Go\0\0", "abcd"
+.section .note.GNU-stack, "", @progbits
+END
+cc -o gopher empty.c note.s
+finds 0 '^note +./gopher is written in Go.*will miss the devices in /sys' ./gopher
+finds 0 '^ok +/.*/verbatim is linked dynamically' verbatim
+reject doctor 'written in Go'
+
 printf '#!/usr/bin/env %s\n' "$PWD/static" >script
 printf '#!%s\n' "$PWD/loop" >loop
 chmod +x script loop
