@@ -22,12 +22,7 @@ static struct qp_end here;
 static struct remote *other;
 static struct ibv_device **devices;
 static struct ibv_context *context;
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-/* They abort if a new thread gets no memory as it starts */
-static _Thread_local int allocations_left = -1;
-#else
 static atomic_int allocations_left = -1;
-#endif
 static struct rlimit files;
 
 /* The library allocates with this. The compiler must not turn it back into a call of itself. */
@@ -35,6 +30,12 @@ __attribute__((visibility("default"), no_sanitize("address", "thread"))) void *c
 										      size_t size)
 {
 	static void *(*volatile allocate)(size_t) = malloc;
+
+	/* So libc asks as a sanitizer starts a thread, and that would abort. The library never
+	 * does. */
+	if (size == 1 && count > 1)
+		return memset(allocate(count), 0, count);
+
 	void *block = allocations_left ? allocate(count * size) : NULL;
 
 	if (allocations_left > 0)

@@ -4,6 +4,7 @@
 # shellcheck source=lib.sh
 . "$HARNESS/lib.sh"
 
+# Not by `run`, whose sanitizer options are for stock programs and do not survive a caught fault.
 for test in pinned_pages_test pinned_threads_test last_bytes_test; do
-	run "$test" --no-mpa-crc -- "$BUILD/tests/programs/$test"
+	timeout "$PATIENCE" verbatim run --no-mpa-crc -- "$BUILD/tests/programs/$test"
 done
