@@ -56,7 +56,6 @@ an_address_leads_to_its_rail() {
 
 a_cable_fails_one_rail() {
 	stream spared host2 host2-eth0 7001
-	stream hit host2 host2-eth1 7002
 	verbatim on host2 -- stdbuf -oL ibv_asyncwatch -d vb_roce1 >events.log &
 	eventually grep -q 'async event FD' events.log
 	verbatim fault add port-down host=host2 device=vb_roce1
@@ -70,7 +69,7 @@ a_cable_fails_one_rail() {
 	verbatim fault clear
 	port_is host2 vb_roce1 ACTIVE
 	eventually grep -q PORT_ACTIVE events.log
-	flows hit
+	stream mended host2 host2-eth1 7003
 	ip link set eth1 down
 	port_is host1 vb_roce1 DOWN
 }
