@@ -270,6 +270,8 @@ static void handles_outlive_the_closing_of_their_device(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		/* First: it counts descriptors, and iWARP closes a connection's a moment late. */
+		unjoined_test(closing_the_device_destroys_what_is_left),
 		unjoined_test(there_is_one_device_with_one_active_port),
 		unjoined_test(the_gid_and_pkey_tables_have_edges),
 		unjoined_test(an_object_in_use_is_busy),
@@ -277,7 +279,6 @@ int main(void)
 		unjoined_test(illegal_transitions_change_nothing),
 		unjoined_test(reset_restores_the_attributes_of_creation),
 		unjoined_test(a_parent_domain_supplies_queues_and_shares_keys),
-		unjoined_test(closing_the_device_destroys_what_is_left),
 		unjoined_test(handles_outlive_the_closing_of_their_device),
 	};
 
