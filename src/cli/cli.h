@@ -61,6 +61,8 @@ void vb_own_options_help(FILE *out, const struct vb_own_option *own);
 /* `settings` has one bit for each enum vb_setting_id. */
 void vb_settings_help(FILE *out, uint64_t settings);
 
+/* As setenv. Complains if it cannot. */
+bool vb_set_variable(const char *variable, const char *value, bool overwrite);
 /* Sets the variables that put our libibverbs underneath programs. Complains if it cannot. */
 bool vb_prepare_environment(void);
 /* Prints them, and the settings, as commands for a shell. */

@@ -20,6 +20,12 @@ static struct list preloads = { "LD_PRELOAD", ": " };
 static struct list folders = { "LD_LIBRARY_PATH", ":;", .add_first = true };
 static struct list asan_options = { "ASAN_OPTIONS", ": " };
 
+bool vb_set_variable(const char *variable, const char *value, bool overwrite)
+{
+	return !setenv(variable, value, overwrite) ||
+	       vb_complain(false, "cannot set %s: %s", variable, strerror(errno));
+}
+
 static bool has_item(const char *items, const char *separators, const char *item)
 {
 	for (; *items; items += strspn(items, separators)) {
@@ -46,9 +52,9 @@ static bool add_item(struct list *list, const char *item)
 	if (asprintf(&longer, "%s%s%s", list->add_first ? item : items, *items ? ":" : "",
 		     list->add_first ? items : item) < 0)
 		return vb_complain(false, "out of memory");
-	added = !setenv(list->variable, longer, true);
+	added = vb_set_variable(list->variable, longer, true);
 	free(longer);
-	return added || vb_complain(false, "cannot set %s: %s", list->variable, strerror(errno));
+	return added;
 }
 
 /* The library is asked for by the one name that no other folder has. */

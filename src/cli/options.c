@@ -68,12 +68,6 @@ static bool check(const struct vb_setting *setting, const char *value)
 	       vb_complain(false, "%s", complaint);
 }
 
-static bool set(const struct vb_setting *setting, const char *value)
-{
-	return !setenv(setting->variable, value, true) ||
-	       vb_complain(false, "cannot set %s: %s", setting->variable, strerror(errno));
-}
-
 static bool adds_a_line(const struct vb_setting *setting)
 {
 	if (setting->kind == VB_SETTING_NAMES || setting->kind == VB_SETTING_DEVICES)
@@ -88,10 +82,10 @@ static bool set_or_add(const struct vb_setting *setting, const char *value)
 	bool done;
 
 	if (!earlier || !*earlier)
-		return set(setting, value);
+		return vb_set_variable(setting->variable, value, true);
 	if (asprintf(&list, "%s\n%s", earlier, value) < 0)
 		return vb_complain(false, "out of memory");
-	done = check(setting, list) && set(setting, list);
+	done = check(setting, list) && vb_set_variable(setting->variable, list, true);
 	free(list);
 	return done;
 }

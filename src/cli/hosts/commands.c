@@ -10,24 +10,19 @@
 #define HOSTS_USAGE "verbatim hosts N [OPTIONS] -- COMMAND [ARGS...]"
 #define ON_USAGE "verbatim on HOST [OPTIONS] -- PROGRAM [ARGS...]"
 
-static bool set(const char *variable, const char *value, bool overwrite)
-{
-	return !setenv(variable, value, overwrite) ||
-	       vb_complain(false, "cannot set %s: %s", variable, strerror(errno));
-}
-
 /* Open MPI 4's names, then 5's. Left to itself, it would bind every host's first rank to one core.
  */
 static bool prepare_mpi(void)
 {
 	char shell[PATH_MAX];
 
-	return vb_find_part("rsh", shell) && set("OMPI_MCA_plm_rsh_agent", shell, false) &&
-	       set("OMPI_MCA_hwloc_base_binding_policy", "none", false) &&
-	       set("PRTE_MCA_plm_ssh_agent", shell, false) &&
-	       set("PRTE_MCA_hwloc_default_binding_policy", "none", false) &&
-	       set("OMPI_MCA_mpi_yield_when_idle", "1", false) &&
-	       set("OMPI_MCA_opal_common_ucx_devices", "any", false);
+	return vb_find_part("rsh", shell) &&
+	       vb_set_variable("OMPI_MCA_plm_rsh_agent", shell, false) &&
+	       vb_set_variable("OMPI_MCA_hwloc_base_binding_policy", "none", false) &&
+	       vb_set_variable("PRTE_MCA_plm_ssh_agent", shell, false) &&
+	       vb_set_variable("PRTE_MCA_hwloc_default_binding_policy", "none", false) &&
+	       vb_set_variable("OMPI_MCA_mpi_yield_when_idle", "1", false) &&
+	       vb_set_variable("OMPI_MCA_opal_common_ucx_devices", "any", false);
 }
 
 static bool find_directory(char directory[PATH_MAX])
@@ -50,7 +45,7 @@ static bool describe(struct vb_site *site, const char *count_text)
 					  "take no --wire, --netdev or netdev=");
 	site->cluster->host_count = (uint32_t)count;
 	site->cluster->rail_count = VB_MAX(vb_setting_device_count(VB_DEVICE_ROCE), 1U);
-	return set(vb_settings[VB_SET_FABRIC].variable, VB_CLUSTER_FOLDER, true) &&
+	return vb_set_variable(vb_settings[VB_SET_FABRIC].variable, VB_CLUSTER_FOLDER, true) &&
 	       vb_site_name_hosts(site);
 }
 

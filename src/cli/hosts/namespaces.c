@@ -138,8 +138,7 @@ static bool publish(struct vb_site *site)
 	site->cluster = file;
 	return !site->topology ||
 	       (did(write_file(TOPOLOGY, site->topology, site->topology_size), "write " TOPOLOGY) &&
-		did(setenv(vb_settings[VB_SET_TOPOLOGY].variable, TOPOLOGY, true),
-		    "set a variable"));
+		vb_set_variable(vb_settings[VB_SET_TOPOLOGY].variable, TOPOLOGY, true));
 }
 
 /* The machine's own lines would lead out of the cluster, or claim a host's name. */
@@ -266,7 +265,7 @@ bool vb_host_enter(const struct vb_cluster *cluster, uint32_t host, const char *
 		return vb_complain(false, "%s cannot use the folder %s: %s", name, directory,
 				   strerror(errno));
 	snprintf(node, sizeof(node), "0x%016" PRIx64, cluster->hosts[host].adapter);
-	return did(setenv("HOSTNAME", name, true), "set a variable") &&
+	return vb_set_variable("HOSTNAME", name, true) &&
 	       (!cluster->hosts[host].adapter ||
-		did(setenv(vb_settings[VB_SET_NODE].variable, node, true), "set a variable"));
+		vb_set_variable(vb_settings[VB_SET_NODE].variable, node, true));
 }

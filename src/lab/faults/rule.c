@@ -150,16 +150,20 @@ static bool parse_program(const struct selector *selector, struct vb_rule *rule,
 	return *value && !strpbrk(value, "/,");
 }
 
+static bool take_one_name(char *to, size_t size, const char *value)
+{
+	snprintf(to, size, "%s", value);
+	return *value && strlen(value) < size && !strchr(value, ',');
+}
+
 static bool parse_device(const struct selector *selector, struct vb_rule *rule, char *value)
 {
-	snprintf(rule->device, sizeof(rule->device), "%s", value);
-	return *value && strlen(value) < sizeof(rule->device) && !strchr(value, ',');
+	return take_one_name(rule->device, sizeof(rule->device), value);
 }
 
 static bool parse_host(const struct selector *selector, struct vb_rule *rule, char *value)
 {
-	snprintf((char *)rule + selector->field, VB_HOST_NAME_SIZE, "%s", value);
-	return *value && strlen(value) < VB_HOST_NAME_SIZE && !strchr(value, ',');
+	return take_one_name((char *)rule + selector->field, VB_HOST_NAME_SIZE, value);
 }
 
 #define AT(member) offsetof(struct vb_rule, member)
