@@ -86,7 +86,7 @@ static int find_link(struct vb_ib_port *port, const struct vb_ib_path *path, uin
 int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct vb_link **link)
 {
 	if (dest_qpn != VB_QPN_MULTICAST)
-		return vb_peers_link(adapter->peers, vb_range_of(dest_qpn), link);
+		return vb_peers_link(vb_adapter_head(adapter)->peers, vb_range_of(dest_qpn), link);
 	*link = vb_groups_link(adapter->groups);
 	return 0;
 }
@@ -97,15 +97,15 @@ int vb_adapter_fabric_link(struct vb_adapter *adapter, uint32_t dest_qpn, struct
  */
 static int await_link(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
-	struct vb_adapter *adapter = vb_adapter_of(qp->device);
-	const struct vb_port *port = &qp->device->port;
+	struct vb_adapter *adapter = vb_adapter_of(qp->port_device);
+	const struct vb_port *port = &qp->port_device->port;
 	uint16_t pkey_index = mask & IBV_QP_PKEY_INDEX ? attr->pkey_index : qp->attr.pkey_index;
 	uint16_t pkey = port->pkeys[pkey_index % VB_MAX_PKEYS];
 	struct vb_ib_path path = { .dlid = attr->ah_attr.dlid };
 	bool waited = false;
 
 	if (!(mask & IBV_QP_DEST_QPN) || !(mask & IBV_QP_AV) ||
-	    vb_port_check_address(port, &attr->ah_attr))
+	    vb_device_check_address(qp->device, &attr->ah_attr))
 		return 0;
 	memcpy(path.dgid, attr->ah_attr.grh.dgid.raw, VB_GID_LEN);
 	int reach = adapter->ops->reach(adapter, &path, pkey, attr->dest_qp_num);
@@ -117,7 +117,8 @@ static int await_link(const struct vb_qp *qp, const struct ibv_qp_attr *attr, in
 				: -ENODEV;
 	}
 	if (reach == VB_REACH_FABRIC)
-		reach = vb_peers_await(adapter->peers, vb_range_of(attr->dest_qp_num), &waited);
+		reach = vb_peers_await(vb_adapter_head(adapter)->peers,
+				       vb_range_of(attr->dest_qp_num), &waited);
 	return vb_is_shortage(reach) ? reach : waited;
 }
 
@@ -127,10 +128,13 @@ static void await_sends(struct vb_device *device)
 	struct vb_adapter *adapter = vb_adapter_of(device);
 	uint64_t deadline = vb_now() + LAST_SENDS_PATIENCE;
 
-	do
+	for (bool waited = true; waited && vb_now() < deadline;) {
 		vb_work_run(false);
-	while (!vb_list_empty(&adapter->port.unlinked) && vb_now() < deadline &&
-	       vb_member_settle(&adapter->member, deadline));
+		waited = false;
+		vb_device_for_each_port(port, device) waited |=
+			!vb_list_empty(&adapter->port.unlinked) &&
+			vb_member_settle(&vb_adapter_of(port)->member, deadline);
+	}
 }
 
 static void resume(struct vb_work *work)
@@ -148,7 +152,7 @@ void vb_adapter_resume(struct vb_adapter *adapter)
 
 void vb_adapter_routes_changed(struct vb_adapter *adapter)
 {
-	vb_grants_withdraw_all(adapter);
+	vb_grants_withdraw_all(vb_adapter_head(adapter));
 	vb_ib_routes_changed(&adapter->port);
 }
 
@@ -196,6 +200,7 @@ int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *c
 	int err = vb_ib_port_init(&adapter->port, config->name, &port_ops);
 	if (err)
 		return err;
+	adapter->port.device.port_num = VB_MAX(config->port, 1);
 	vb_member_init(&adapter->member);
 	adapter->transport = *adapter->port.device.transport;
 	adapter->transport.open = open_device;

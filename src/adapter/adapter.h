@@ -21,6 +21,9 @@
 int vb_roce_device_create(const struct vb_device_config *config, struct vb_device **device);
 int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device);
 
+/* How many ports an InfiniBand device has, and adapters its host, if --node names the host. */
+void vb_ib_device_host(struct vb_device *device, unsigned *ports, unsigned *adapters);
+
 struct vb_adapter;
 
 /* What differs between the devices. All but `reach` and `route` are optional. */
@@ -85,6 +88,12 @@ struct vb_adapter {
 static inline struct vb_adapter *vb_adapter_of(struct vb_device *device)
 {
 	return vb_container_of(device, struct vb_adapter, port.device);
+}
+
+/* That of its device's first port, which has the links to other processes. */
+static inline struct vb_adapter *vb_adapter_head(const struct vb_adapter *adapter)
+{
+	return vb_adapter_of(adapter->port.device.head);
 }
 
 /* Initialises `port` and its device. It starts nothing: the fabric is joined on first use. */

@@ -6,17 +6,39 @@
 #include "base/log.h"
 #include "base/sys.h"
 
-/* Only that there is news matters, so an overrun loses nothing. */
-static bool take_news(const struct vb_watch *watch)
+/* The interface, if this says that a bond has changed its active slave; otherwise 0. */
+static uint32_t failover_in(const struct nlmsghdr *message, long len)
 {
-	bool any = false;
+	const struct ifinfomsg *link = NLMSG_DATA(message);
+	uint32_t event;
 
-	for (;;) {
-		long len = vb_sys(SYS_recvfrom, watch->fd, NULL, 0, MSG_DONTWAIT, NULL, NULL);
+	len -= NLMSG_SPACE(sizeof(*link));
+	if (len < 0 || message->nlmsg_type != RTM_NEWLINK)
+		return 0;
+	for (const struct rtattr *at = IFLA_RTA(link); RTA_OK(at, len); at = RTA_NEXT(at, len)) {
+		if (at->rta_type != IFLA_EVENT || RTA_PAYLOAD(at) != sizeof(event))
+			continue;
+		memcpy(&event, RTA_DATA(at), sizeof(event));
+		return event == IFLA_EVENT_BONDING_FAILOVER ? (uint32_t)link->ifi_index : 0;
+	}
+	return 0;
+}
+
+/* Of addresses, only that there is news matters, so an overrun loses nothing. */
+static bool take_news(struct vb_adapter *adapter)
+{
+	struct vb_device *device = &adapter->port.device;
+	struct nlmsghdr news[2048 / sizeof(struct nlmsghdr)] = { 0 };
+
+	for (bool any = false;; any = true) {
+		long len = vb_sys(SYS_recvfrom, adapter->address_news.fd, news, sizeof(news),
+				  MSG_DONTWAIT, NULL, NULL);
+		uint32_t bond = failover_in(news, len);
 
 		if (len < 0 && len != -ENOBUFS)
 			return any;
-		any = true;
+		if (bond && device->tell)
+			device->tell(device, VB_DEVICE_FAILED_OVER, bond);
 	}
 }
 
@@ -24,7 +46,7 @@ void vb_adapter_follow_addresses(struct vb_adapter *adapter)
 {
 	if (!adapter->address_news.added)
 		return;
-	adapter->addresses_stale |= take_news(&adapter->address_news);
+	adapter->addresses_stale |= take_news(adapter);
 	if (!adapter->addresses_stale)
 		return;
 	/* Cleared first, since the port's observers may come back here. */

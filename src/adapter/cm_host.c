@@ -83,7 +83,8 @@ static bool send_directly(struct vb_cm_client *client, const struct vb_cm_datagr
 	struct vb_cm_message message;
 	struct history *history;
 
-	if (!is_roce(client) || vb_cm_decode(&message, datagram->mad))
+	if (!is_roce(client) || !vb_device_is_head(&client->adapter->port.device) ||
+	    vb_cm_decode(&message, datagram->mad))
 		return false;
 	if (message.kind != VB_CM_REP && message.kind != VB_CM_RTU && message.kind != VB_CM_DREQ &&
 	    message.kind != VB_CM_DREP)
@@ -107,7 +108,7 @@ static void transmit(struct vb_mad_port *port, uint32_t qpn, const struct vb_mad
 	static const uint8_t unset[VB_GID_LEN];
 	struct vb_cm_datagram datagram = { .peer = *to, .qpn = qpn };
 
-	if (!memcmp(to->local_gid, unset, VB_GID_LEN) && to->gid_index < VB_MAX_GIDS)
+	if (!memcmp(to->local_gid, unset, VB_GID_LEN))
 		memcpy(datagram.peer.local_gid, device_port(client)->gids[to->gid_index].gid.raw,
 		       VB_GID_LEN);
 	memcpy(datagram.mad, mad, VB_MAD_LEN);
@@ -155,6 +156,9 @@ static void take_note(struct vb_adapter *adapter, uint32_t from, const void *not
 	if (vb_cm_decode(&message, datagram.mad) ||
 	    (message.local_id && vb_cm_owner_of(message.local_id) != from))
 		return;
+	/* The data that was sent before it took the ring of the first port. */
+	if (!vb_device_is_head(&adapter->port.device))
+		vb_adapter_catch_up(adapter);
 	datagram.peer = vb_cm_sender_of(&datagram.peer);
 	take_datagram(client, &datagram);
 }

@@ -11,4 +11,12 @@
  */
 int vb_gid_table_update(struct vb_port *port, uint32_t netdev, bool is_rail);
 
+/*
+ * The same for a table with the layout of --like. Each address there gives way to the next of this
+ * host's with its scope, and stays if there is none.
+ */
+int vb_gid_table_imitate(struct vb_port *port, const char *layout, uint32_t netdev);
+/* Whether some device's layout has it. It then stands for this host. */
+bool vb_gid_is_imitated(const uint8_t gid[VB_GID_LEN]);
+
 #endif

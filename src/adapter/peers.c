@@ -377,6 +377,7 @@ int vb_adapter_send_note(struct vb_adapter *adapter, uint32_t to, const void *no
 
 void vb_adapter_catch_up(struct vb_adapter *adapter)
 {
+	adapter = vb_adapter_head(adapter);
 	if (adapter->ops->drain)
 		adapter->ops->drain(adapter);
 	if (adapter->wire)

@@ -1,5 +1,6 @@
 #include "adapter/reach.h"
 
+#include "adapter/gid_table.h"
 #include <string.h>
 
 #include "adapter/parts.h"
@@ -121,7 +122,7 @@ int vb_adapter_reach(struct vb_adapter *adapter, const uint8_t gid[VB_GID_LEN])
 	if (answer && has_netdev && answer->checked &&
 	    vb_now() < answer->checked + NETWORK_ANSWER_LIFE)
 		return VB_REACH_NETWORK;
-	int err = vb_gid_check_local(gid);
+	int err = vb_gid_is_imitated(gid) ? 0 : vb_gid_check_local(gid);
 
 	if (err && err != -EADDRNOTAVAIL && !answer)
 		return err;

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/cluster.h"
 #include "base/settings.h"
+#include "verbs/likeness.h"
 
 /* IPv6, UDP, the longest transport headers and the ICRC. */
 #define ROCE_OVERHEAD 96
@@ -38,6 +39,8 @@ static bool is_network_group(const struct vb_adapter *adapter, const uint8_t mgi
 static int reach_of(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
 		    uint32_t dest_qpn)
 {
+	if (adapter->port.device.is_uncabled)
+		return -EHOSTUNREACH;
 	return vb_adapter_reach(adapter, path->dgid);
 }
 
@@ -47,8 +50,8 @@ static int route(struct vb_adapter *adapter, const struct vb_ib_path *path, uint
 	const struct vb_netdev *netdev = netdev_of(adapter);
 	int reach = VB_REACH_FABRIC;
 
-	if (dest_qpn != VB_QPN_MULTICAST)
-		reach = vb_adapter_reach(adapter, path->dgid);
+	if (dest_qpn != VB_QPN_MULTICAST || adapter->port.device.is_uncabled)
+		reach = reach_of(adapter, path, pkey, dest_qpn);
 	else if (is_network_group(adapter, path->dgid))
 		reach = VB_REACH_NETWORK;
 	if (reach < 0)
@@ -84,7 +87,9 @@ static int follow_interfaces(struct vb_adapter *adapter)
 {
 	struct vb_device *device = &adapter->port.device;
 	const struct vb_netdev *netdev = netdev_of(adapter);
-	int changed = vb_gid_table_update(&device->port, netdev->index, device->rail);
+	const char *layout = vb_likeness_text(device->ibv.name, device->port_num, "gids");
+	int changed = layout ? vb_gid_table_imitate(&device->port, layout, netdev->index)
+			     : vb_gid_table_update(&device->port, netdev->index, device->rail);
 
 	if (changed > 0)
 		vb_port_changed(device, IBV_EVENT_GID_CHANGE);
@@ -130,6 +135,7 @@ static int assemble(struct roce *roce, const struct vb_device_config *config)
 	if (err)
 		return err;
 	device->port.attr.active_mtu = path_mtu(&roce->netdev);
+	vb_port_imitate(device);
 	device->rail = roce->adapter.member.rail = config->is_rail ? roce->netdev.index : 0;
 	roce->adapter.member.uses_network = *config->netdev && !vb_in_cluster();
 	if (*config->netdev)

@@ -1,5 +1,6 @@
 #include "adapter/subnet_client.h"
 
+#include "adapter/own_topology.h"
 #include "base/descriptor.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -40,17 +41,30 @@ static int copy_bytes(int to, int from)
 	return 0;
 }
 
-static int seal_copy_of(int file)
+/* Returns the file, or closes it after an error. */
+static int seal(int copy, int err)
 {
-	int copy = vb_memory_file("verbatim-topology", 0);
-	int err = copy < 0 ? copy : copy_bytes(copy, file);
-
 	if (!err)
 		err = (int)vb_sys(SYS_fcntl, copy, F_ADD_SEALS,
 				  F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW);
 	if (err)
 		vb_close(&copy);
 	return err ? err : copy;
+}
+
+static int seal_copy_of(int file)
+{
+	int copy = vb_memory_file("verbatim-topology", 0);
+
+	return seal(copy, copy < 0 ? copy : copy_bytes(copy, file));
+}
+
+/* -ENOENT if the default one will do. */
+static int make_up_topology(void)
+{
+	int file = vb_own_topology_is_needed() ? vb_memory_file("verbatim-topology", 0) : -ENOENT;
+
+	return seal(file, file < 0 ? file : vb_own_topology_write(file, 1));
 }
 
 /* A pipe gives its contents once, and that was to the launcher. */
@@ -85,16 +99,17 @@ static bool is_on_named_fabric(void)
 static int read_settings(struct vb_subnet_attachment *attachment, bool launching)
 {
 	const char *path = vb_setting_text(VB_SET_TOPOLOGY);
-	int fd = *path ? copy_topology(path, launching) : -1;
+	int fd = *path ? copy_topology(path, launching) : make_up_topology();
 
 	vb_close(&attachment->file_fd);
 	attachment->file_fd = VB_MAX(fd, -1);
 	attachment->request = (struct vb_subnet_request){
-		.adapter = (uint16_t)attachment->index,
+		.adapter = (uint16_t)attachment->adapter,
+		.port = (uint8_t)attachment->port,
 		.has_file = fd >= 0,
-		.must_exist = *path && fd < 0,
+		.must_exist = fd < 0 && (*path || fd != -ENOENT),
 		.unmanaged = vb_setting_choice(VB_SET_SM) == VB_SM_NONE,
-		.keep = fd >= 0 && is_on_named_fabric(),
+		.keep = fd >= 0 && *path && is_on_named_fabric(),
 	};
 	copy_name(attachment->request.node, vb_setting_text(VB_SET_NODE));
 	return attachment->request.must_exist ? fd : 0;

@@ -20,7 +20,7 @@ int vb_subnet_move_cable(const char *node, uint32_t port, bool plugged);
 struct vb_subnet_attachment {
 	struct vb_subnet_request request;
 	int file_fd;
-	unsigned int index; /* among the host's adapters */
+	unsigned int adapter, port; /* as in the request */
 };
 
 /* Waits. Attaches to the subnet. Returns the memfd of a vb_subnet_shared, or a negative errno. */

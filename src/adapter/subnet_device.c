@@ -9,6 +9,7 @@
 #include "base/sys.h"
 #include "fabric/fabric.h"
 #include "observe/observe.h"
+#include "verbs/likeness.h"
 
 #include <sys/mman.h>
 
@@ -25,6 +26,7 @@ struct ib_device {
 	struct vb_work status_work;
 	uint8_t is_manager;
 	bool becoming_manager;
+	uint16_t host_ports, host_adapters;
 };
 
 static struct ib_device *ib_device_of(struct vb_adapter *adapter)
@@ -35,7 +37,8 @@ static struct ib_device *ib_device_of(struct vb_adapter *adapter)
 static int reach_of(struct vb_adapter *adapter, const struct vb_ib_path *path, uint16_t pkey,
 		    uint32_t dest_qpn)
 {
-	if ((path->dlid >= VB_LID_MULTICAST) != (dest_qpn == VB_QPN_MULTICAST))
+	if ((path->dlid >= VB_LID_MULTICAST) != (dest_qpn == VB_QPN_MULTICAST) ||
+	    adapter->port.device.is_uncabled)
 		return -EHOSTUNREACH;
 
 	int err = vb_subnet_routes_check(
@@ -85,6 +88,7 @@ static void describe_port(struct vb_device *device, const struct vb_subnet_port_
 	vb_put_be64(port->gids[0].gid.raw, status->gid_prefix);
 	vb_put_be64(port->gids[0].gid.raw + 8, status->guid);
 	memcpy(port->pkeys, status->pkeys, sizeof(status->pkeys));
+	vb_port_imitate(device);
 }
 
 static void raise_events(struct vb_device *device, const struct vb_subnet_port_status *old,
@@ -147,6 +151,8 @@ static int attach(struct vb_adapter *adapter)
 	if (shared_fd < 0)
 		return shared_fd;
 	share_memory(ib, shared_fd);
+	ib->host_ports = info.port_count;
+	ib->host_adapters = info.adapter_count;
 	device->attr.node_guid = htobe64(info.node_guid);
 	device->attr.sys_image_guid = htobe64(info.system_guid);
 	device->attr.max_pkeys = VB_SUBNET_PKEYS;
@@ -258,6 +264,14 @@ int vb_ib_device_set_manager(struct vb_device *device, bool running)
 	return err;
 }
 
+void vb_ib_device_host(struct vb_device *device, unsigned *ports, unsigned *adapters)
+{
+	const struct ib_device *ib = ib_device_of(vb_adapter_of(device));
+
+	*ports = ib->host_ports;
+	*adapters = ib->host_adapters;
+}
+
 int vb_ib_device_create(const struct vb_device_config *config, struct vb_device **device)
 {
 	static const struct vb_adapter_ops ops = {
@@ -272,7 +286,8 @@ int vb_ib_device_create(const struct vb_device_config *config, struct vb_device 
 	ib->service = (struct vb_fabric_service){
 		.id = VB_SERVICE_SUBNET, .receive = receive, .rejoined = rejoined, .forked = forked
 	};
-	ib->attachment.index = config->index;
+	ib->attachment.adapter = config->adapter;
+	ib->attachment.port = config->has_port_count || config->port > 1 ? config->port : 0;
 
 	int err = vb_adapter_init(&ib->adapter, config, &ops);
 

@@ -9,6 +9,7 @@
 
 #define VB_GID_LEN 16
 #define VB_ADDRESS_TEXT_LEN 56
+#define VB_MOST_ADDRESSES 256 /* of a host, that are looked at */
 
 /* Zeroed, it is AF_UNSPEC: no address. */
 union vb_address {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -53,6 +54,21 @@ uint64_t vb_cluster_host_at(const uint8_t gid[VB_GID_LEN])
 	return VB_BIT(host);
 }
 
+uint64_t vb_cluster_host_at_lid(uint16_t lid)
+{
+	const struct vb_cluster *cluster = vb_cluster();
+
+	for (uint32_t host = 0; cluster && host < cluster->host_count; host++) {
+		for (size_t i = 0; i < VB_MAX_DEVICES; i++) {
+			uint32_t own = cluster->hosts[host].lids[i];
+
+			if (own && !((uint16_t)(own ^ lid) >> (own >> VB_LMC_SHIFT)))
+				return VB_BIT(host);
+		}
+	}
+	return 0;
+}
+
 uint64_t vb_cluster_host_with(uint64_t network)
 {
 	const struct vb_cluster *cluster = vb_cluster();
@@ -70,10 +86,29 @@ uint64_t vb_cluster_down(void)
 	return cluster ? cluster->down : 0;
 }
 
+static uint64_t own_host(void)
+{
+	return vb_cluster() ? vb_cluster_host_with(vb_namespace_at("/proc/self/ns/net")) : 0;
+}
+
+bool vb_cluster_cuts_port(const char *device, unsigned port)
+{
+	const struct vb_cluster *cluster = vb_cluster();
+
+	for (size_t i = 0; cluster && i < VB_MAX_CUTS; i++) {
+		const struct vb_cut *cut = &cluster->cuts[i];
+
+		if (cut->hosts && cut->hosts & own_host() && (!cut->port || cut->port == port) &&
+		    (!*cut->device || !strcasecmp_l(cut->device, device, vb_c_locale())))
+			return true;
+	}
+	return false;
+}
+
 uint64_t vb_cluster_cut_off(void)
 {
 	const struct vb_cluster *cluster = vb_cluster();
-	uint64_t own = cluster ? vb_cluster_host_with(vb_namespace_at("/proc/self/ns/net")) : 0;
+	uint64_t own = own_host();
 
 	return own ? cluster->hosts[__builtin_ctzll(own)].cut_off : 0;
 }

@@ -31,7 +31,8 @@ static unsigned count_of(const struct vb_device_configs *configs, enum vb_device
 
 struct description {
 	enum vb_device_kind kind;
-	uint64_t count;	  /* 0 unless given */
+	uint64_t count; /* 0 unless given */
+	uint64_t ports;
 	const char *name; /* NULL unless given */
 	const char *netdev;
 };
@@ -49,32 +50,91 @@ static bool has_name(const struct vb_device_configs *configs, const char *name)
 	return false;
 }
 
+static bool insert(struct vb_device_configs *configs, unsigned position,
+		   const struct vb_device_config *config)
+{
+	unsigned ports[VB_DEVICE_KIND_COUNT] = { 0 };
+
+	if (configs->count == VB_MAX_DEVICES)
+		return false;
+	memmove(&configs->at[position + 1], &configs->at[position],
+		(configs->count++ - position) * sizeof(*config));
+	configs->at[position] = *config;
+	for (struct vb_device_config *at = configs->at; at < configs->at + configs->count; at++)
+		at->index = ports[at->kind]++;
+	return true;
+}
+
+static unsigned adapters_of(const struct vb_device_configs *configs, enum vb_device_kind kind)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < configs->count; i++)
+		count += configs->at[i].kind == kind && configs->at[i].port == 1;
+	return count;
+}
+
+static void name_by_kind(struct vb_device_config *config)
+{
+	snprintf(config->name, sizeof(config->name), "vb_%s%u", vb_device_kind_names[config->kind],
+		 config->adapter);
+}
+
 /* A name of the user's is numbered only where it stands for several. */
 static bool add(struct vb_device_configs *configs, const struct description *description,
 		unsigned nth, struct vb_text *why)
 {
-	struct vb_device_config config = { description->kind,
-					   count_of(configs, description->kind) };
+	struct vb_device_config config = { .kind = description->kind,
+					   .adapter = adapters_of(configs, description->kind),
+					   .has_port_count = description->ports,
+					   .is_plain = !description->count && !description->name,
+					   .is_rail = description->netdev };
 
 	if (!description->name)
-		snprintf(config.name, sizeof(config.name), "vb_%s%u",
-			 vb_device_kind_names[config.kind], config.index);
+		name_by_kind(&config);
 	else if (description->count)
 		snprintf(config.name, sizeof(config.name), "%s%u", description->name, nth);
 	else
 		snprintf(config.name, sizeof(config.name), "%s", description->name);
 	if (description->netdev)
 		snprintf(config.netdev, sizeof(config.netdev), "%s", description->netdev);
-	config.is_rail = description->netdev;
-	if (configs->count == VB_MAX_DEVICES) {
-		vb_text_add(why, "names too many devices: a process can have %d", VB_MAX_DEVICES);
-		return false;
-	}
 	if (has_name(configs, config.name)) {
 		vb_text_add(why, "names two devices %s", config.name);
 		return false;
 	}
-	configs->at[configs->count++] = config;
+	while (config.port++ < VB_MAX(description->ports, 1)) {
+		if (insert(configs, configs->count, &config))
+			continue;
+		vb_text_add(why,
+			    "names too many devices: a process can have %d, counting each port",
+			    VB_MAX_DEVICES);
+		return false;
+	}
+	return true;
+}
+
+bool vb_device_configs_grow(struct vb_device_configs *configs, unsigned position, unsigned ports,
+			    unsigned adapters)
+{
+	struct vb_device_config config = configs->at[position];
+	bool is_last = config.adapter + 1 == adapters_of(configs, config.kind);
+
+	if (config.port != 1)
+		return true;
+	while (position + 1 < configs->count && configs->at[position + 1].port > 1)
+		config = configs->at[++position];
+	for (; !config.has_port_count && config.port < VB_MIN(ports, VB_MAX_PORTS); position++) {
+		config.port++;
+		if (!insert(configs, position + 1, &config))
+			return false;
+	}
+	if (!is_last || !config.is_plain || ++config.adapter >= adapters)
+		return true;
+	ports = config.has_port_count ? config.port : 1;
+	name_by_kind(&config);
+	for (config.port = 1; config.port <= ports; config.port++)
+		if (!insert(configs, ++position, &config))
+			return false;
 	return true;
 }
 
@@ -94,6 +154,12 @@ static bool take_option(struct description *description, char *value, struct vb_
 			return true;
 		vb_text_add(why, "cannot have count=%s: it takes a number from 1 to %d", value,
 			    VB_MAX_DEVICES);
+	} else if (value && is_same(key, "ports") && !description->ports) {
+		if (vb_parse_number(value, &description->ports) && description->ports &&
+		    description->ports <= VB_MAX_PORTS)
+			return true;
+		vb_text_add(why, "cannot have ports=%s: it takes a number from 1 to %d", value,
+			    VB_MAX_PORTS);
 	} else if (value && is_same(key, "name") && !description->name) {
 		description->name = value;
 		if (is_good_name(value))
@@ -111,8 +177,8 @@ static bool take_option(struct description *description, char *value, struct vb_
 			    value);
 	} else {
 		vb_text_add(why,
-			    "cannot have '%s' after a comma: it takes count=N, name=NAME and "
-			    "netdev=IFACE, once each",
+			    "cannot have '%s' after a comma: it takes count=N, ports=N, name=NAME "
+			    "and netdev=IFACE, once each",
 			    key);
 	}
 	return false;
@@ -129,6 +195,11 @@ static int parse_description(struct vb_device_configs *configs, char *text, stru
 	while (text)
 		if (!take_option(&description, strsep(&text, ","), why))
 			return -EDOM;
+	if (description.netdev && description.ports > 1) {
+		vb_text_add(why, "cannot have both netdev= and ports=: "
+				 "give each interface a device of its own");
+		return -EDOM;
+	}
 	for (unsigned nth = 0; !nth || nth < description.count; nth++)
 		if (!add(configs, &description, nth, why))
 			return -EDOM;
@@ -191,6 +262,8 @@ bool vb_setting_devices(struct vb_device_configs *configs)
 	struct vb_device_config *config;
 
 	vb_device_configs_parse(configs, vb_setting_text(VB_SET_DEVICE), NULL);
+	if (*netdev && count_of(configs, VB_DEVICE_ROCE) != adapters_of(configs, VB_DEVICE_ROCE))
+		return false;
 	if (strchr(netdev, '\n'))
 		return deal_netdevs(configs, netdev);
 	while ((in_cluster || *netdev) && (config = next_without_netdev(configs))) {

@@ -4,7 +4,8 @@
 
 #include "base/text.h"
 
-#define VB_MAX_DEVICES 32
+#define VB_MAX_DEVICES 32 /* counting each port */
+#define VB_MAX_PORTS 8
 #define VB_DEVICE_NAME_SIZE 32
 
 enum vb_device_kind {
@@ -17,9 +18,14 @@ enum vb_device_kind {
 /* As the user spells them. It ends with NULL. */
 extern const char *const vb_device_kind_names[VB_DEVICE_KIND_COUNT + 1];
 
+/* One port of a device. A device's ports follow one another. */
 struct vb_device_config {
 	enum vb_device_kind kind;
-	unsigned index; /* among the devices of its kind */
+	unsigned index;	  /* among the ports of its kind */
+	unsigned adapter; /* among the devices of its kind */
+	uint8_t port;	  /* from 1 */
+	bool has_port_count;
+	bool is_plain; /* it was given neither a count nor a name */
 	char name[VB_DEVICE_NAME_SIZE];
 	char netdev[VB_DEVICE_NAME_SIZE]; /* the interface that its port is on, or "" */
 	bool is_rail;			  /* it has no addresses but that interface's */
@@ -39,10 +45,19 @@ struct vb_device_configs {
 int vb_device_configs_parse(struct vb_device_configs *configs, const char *text,
 			    struct vb_text *why);
 
-/* The devices that the settings name. Returns false if --netdev makes them too many. */
+/*
+ * For an InfiniBand device whose host has turned out to have more: gives the device at `position`
+ * that many ports, and has a further one follow if `adapters` are more than there are. False if
+ * that makes too many.
+ */
+bool vb_device_configs_grow(struct vb_device_configs *configs, unsigned position, unsigned ports,
+			    unsigned adapters);
+
+/* The devices that the settings name. Returns false if --netdev cannot be dealt to them. */
 bool vb_setting_devices(struct vb_device_configs *configs);
 /* Whether a device opens UDP port 4791. */
 bool vb_setting_uses_network(void);
+/* Counts each port. */
 unsigned vb_setting_device_count(enum vb_device_kind kind);
 bool vb_setting_has_device(enum vb_device_kind kind);
 /* Whether there is no device of another kind. */

@@ -12,7 +12,6 @@
 /* No part of a dump is longer. */
 #define REPLY_SIZE 32768
 #define DUMP_TRIES 8
-#define MOST_ADDRESSES 256
 
 struct listing {
 	int socket;
@@ -132,8 +131,9 @@ int vb_host_addresses(struct vb_host_address *list, int capacity)
 
 uint32_t vb_address_interface(const union vb_address *address)
 {
-	struct vb_host_address hosts[MOST_ADDRESSES];
-	int count = vb_address_is_loopback(address) ? 0 : vb_host_addresses(hosts, MOST_ADDRESSES);
+	struct vb_host_address hosts[VB_MOST_ADDRESSES];
+	int count =
+		vb_address_is_loopback(address) ? 0 : vb_host_addresses(hosts, VB_MOST_ADDRESSES);
 
 	if (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr) &&
 	    address->v6.sin6_scope_id)

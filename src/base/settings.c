@@ -13,8 +13,11 @@
 const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 	[VB_SET_DEVICE] = { "device", "VERBATIM_DEVICE", VB_SETTING_DEVICES, NULL,
 			    vb_device_kind_names, "roce",
-			    "a device for the program to see, as in roce,count=2,name=rail; "
+			    "a device for the program to see, as in roce,count=2,name=rail "
+			    "or ib,ports=2; "
 			    "repeatable" },
+	[VB_SET_LIKE] = { "like", "VERBATIM_LIKE", VB_SETTING_FILE, "FILE", NULL, "",
+			  "have the devices that this output of `ibv_devinfo -v` describes" },
 	[VB_SET_FABRIC] = { "fabric", "VERBATIM_FABRIC", VB_SETTING_FABRIC, "NAME|DIR", NULL,
 			    "default",
 			    "keep apart from other jobs; a folder admits whoever may open it" },
@@ -49,8 +52,7 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 	[VB_SET_TOPOLOGY] = { "topology", "VERBATIM_TOPOLOGY", VB_SETTING_FILE, "FILE", NULL, "",
 			      "InfiniBand: build the subnet from ibnetdiscover's output" },
 	[VB_SET_NODE] = { "node", "VERBATIM_NODE", VB_SETTING_TEXT, "NAME", NULL, "",
-			  "InfiniBand: the adapter to be, by description or GUID, if not the "
-			  "dump's own" },
+			  "InfiniBand: the host to be, or one adapter by its description or GUID" },
 	[VB_SET_SM] = { "sm", "VERBATIM_SM", VB_SETTING_CHOICE, NULL, CHOICES("builtin", "none"),
 			"builtin", "InfiniBand: the subnet manager to start with" },
 	[VB_SET_FAULT] = { "fault", "VERBATIM_FAULT", VB_SETTING_LIST, "RULE", NULL, "",
@@ -175,7 +177,7 @@ bool vb_settings_check_environment(char *complaint, size_t size)
 		return true;
 	snprintf(complaint, size,
 		 "--netdev cannot add a device for each interface: a process can have %d, with "
-		 "different names",
+		 "different names and one port each",
 		 VB_MAX_DEVICES);
 	return false;
 }

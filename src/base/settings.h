@@ -6,6 +6,7 @@
 
 enum vb_setting_id {
 	VB_SET_DEVICE,
+	VB_SET_LIKE,
 	VB_SET_FABRIC,
 	VB_SET_WIRE,
 	VB_SET_NETDEV,

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "base/base.h"
+#include "base/settings.h"
 
 enum {
 	VB_EXIT_FAILURE = 1,
@@ -60,6 +60,15 @@ void vb_warn_of_idle_options(void);
 void vb_own_options_help(FILE *out, const struct vb_own_option *own);
 /* `settings` has one bit for each enum vb_setting_id. */
 void vb_settings_help(FILE *out, uint64_t settings);
+
+/* Whether it was given on the command line. */
+bool vb_option_is_given(enum vb_setting_id id);
+
+/* Turns --like into the variables that the library reads. Complains if it cannot. */
+bool vb_like_apply(void);
+
+/* Up to `most` bytes of it, from malloc; or NULL, with errno set. */
+char *vb_read_file(const char *path, size_t most, size_t *size);
 
 /* As setenv. Complains if it cannot. */
 bool vb_set_variable(const char *variable, const char *value, bool overwrite);

@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "cli/cli.h"
+#include "verbs/likeness.h"
 
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=./:,%@"
 
@@ -19,6 +20,11 @@ struct list {
 static struct list preloads = { "LD_PRELOAD", ": " };
 static struct list folders = { "LD_LIBRARY_PATH", ":;", .add_first = true };
 static struct list asan_options = { "ASAN_OPTIONS", ": " };
+
+/* UCX's default fence works only on an mlx5, and a UCX without that setting would warn of it. */
+static const struct {
+	const char *variable, *value;
+} defaults[] = { { "UCX_FENCE_MODE", "weak" }, { "UCX_WARN_UNUSED_ENV_VARS", "n" } };
 
 bool vb_set_variable(const char *variable, const char *value, bool overwrite)
 {
@@ -82,7 +88,11 @@ static bool preload(void)
 bool vb_prepare_environment(void)
 {
 	/* gcc's AddressSanitizer otherwise refuses to start behind any preloaded library. */
-	return preload() && add_item(&asan_options, "verify_asan_link_order=0");
+	bool done = preload() && add_item(&asan_options, "verify_asan_link_order=0");
+
+	for (size_t i = 0; done && i < VB_COUNT(defaults); i++)
+		done = vb_set_variable(defaults[i].variable, defaults[i].value, false);
+	return done;
 }
 
 static void put_quoted(FILE *out, const char *word)
@@ -119,6 +129,9 @@ void vb_print_environment(void)
 		print_export(folders.variable);
 	print_export(preloads.variable);
 	print_export(asan_options.variable);
+	for (size_t i = 0; i < VB_COUNT(defaults); i++)
+		print_export(defaults[i].variable);
+	print_export(VB_LIKENESS_VARIABLE);
 	for (size_t i = 0; i < VB_SETTING_COUNT; i++)
 		print_export(vb_settings[i].variable);
 }

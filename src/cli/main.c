@@ -178,6 +178,8 @@ static int start(const struct command *command, char **words)
 		}
 	}
 	words[count] = NULL;
+	if (!vb_like_apply())
+		return VB_EXIT_USAGE;
 	if (!vb_settings_check_environment(complaint, sizeof(complaint)))
 		return vb_complain(VB_EXIT_USAGE, "%s", complaint);
 	running = command;

@@ -164,6 +164,11 @@ int vb_option_apply(char **words, struct vb_own_option *own)
 	return store(setting, words[1]) ? 2 : 0;
 }
 
+bool vb_option_is_given(enum vb_setting_id id)
+{
+	return given_as_flag[id];
+}
+
 bool vb_parse_timeout(const char *text, uint64_t *nanoseconds)
 {
 	return vb_parse_duration(text, VB_SECOND, nanoseconds) ||

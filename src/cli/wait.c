@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/timer.h"
 #include "cli/cli.h"
+#include "cli/hosts/hosts.h"
 
 #define DEFAULT_TIMEOUT "30"
 /* A look at the kernel's TCP table takes milliseconds, so a long wait looks less often. */
@@ -32,12 +33,25 @@ static bool table_has_listener(const char *path, uint16_t port)
 	return found;
 }
 
+static bool listens_by_tcp(uint16_t port)
+{
+	const struct vb_cluster *cluster = vb_cluster();
+
+	for (uint32_t host = 0; host < (cluster ? cluster->host_count : 1); host++) {
+		if (cluster && vb_host_enter_one(cluster, host, VB_NAMESPACE_NET))
+			continue;
+		if (table_has_listener("/proc/net/tcp", port) ||
+		    table_has_listener("/proc/net/tcp6", port))
+			return true;
+	}
+	return false;
+}
+
 static bool is_listening(struct vb_member *member, uint16_t port)
 {
 	bool found;
 
-	if (vb_setting_has_device(VB_DEVICE_IWARP) && (table_has_listener("/proc/net/tcp", port) ||
-						       table_has_listener("/proc/net/tcp6", port)))
+	if (vb_setting_has_device(VB_DEVICE_IWARP) && listens_by_tcp(port))
 		return true;
 	if (vb_setting_has_only(VB_DEVICE_IWARP))
 		return false;

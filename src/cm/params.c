@@ -190,7 +190,7 @@ static int init_attr(const struct vb_cm_conn *conn, struct ibv_qp_attr *attr)
 	const int common = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 
 	attr->pkey_index = vb_cm_pkey_index(conn->cm, conn->base.path.pkey);
-	attr->port_num = 1;
+	attr->port_num = conn->cm->connector.device->port_num;
 	if (conn->base.qp_type == IBV_QPT_UD) {
 		attr->qkey = vb_cm_default_qkey(conn);
 		return common | IBV_QP_QKEY;

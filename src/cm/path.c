@@ -1,5 +1,6 @@
 /* Paths: made up on RoCE, asked of the administrator on InfiniBand, or taken from a request. */
 #include "cm/conn.h"
+#include "wire/ib_path.h"
 
 #include "base/alloc.h"
 #include "wire/path_record.h"
@@ -271,6 +272,17 @@ uint16_t vb_cm_pkey_index(const struct vb_cm *cm, uint16_t pkey)
 	return (uint16_t)(full >= 0 ? full : VB_MAX(limited, 0));
 }
 
+/* The host has addresses that the table does not list, such as 127.0.0.2. */
+static int source_index(const struct vb_port *port, const union ibv_gid *sgid)
+{
+	int index = vb_port_find_gid(port, sgid);
+
+	for (int i = 0; index < 0 && i < port->attr.gid_tbl_len; i++)
+		if (vb_gid_is_ipv4(port->gids[i].gid.raw) == vb_gid_is_ipv4(sgid->raw))
+			index = vb_port_find_gid(port, &port->gids[i].gid);
+	return index;
+}
+
 struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm *cm, const struct vb_path *path)
 {
 	const struct vb_port *port = vb_cm_port(cm);
@@ -281,12 +293,11 @@ struct ibv_ah_attr vb_cm_address_vector(const struct vb_cm *cm, const struct vb_
 		.src_path_bits = (uint8_t)(path->slid & ((1u << port->attr.lmc) - 1)),
 		.static_rate = path->rate,
 		.is_global = roce || path->hop_limit > 1 || path->dgid.raw[0] == 0xff,
-		.port_num = 1,
+		.port_num = cm->connector.device->port_num,
 	};
 
 	if (vector.is_global) {
-		/* The host has addresses that the table does not list, such as 127.0.0.2. */
-		int index = vb_port_find_gid(port, &path->sgid);
+		int index = source_index(port, &path->sgid);
 
 		vector.grh = (struct ibv_global_route){ .dgid = path->dgid,
 							.flow_label = path->flow_label,

@@ -46,7 +46,7 @@ static uint32_t interface_with(const struct vb_endpoint *endpoint, const union v
 static int can_serve(const struct vb_device *device, const struct vb_endpoint *endpoint,
 		     const struct wish *wish)
 {
-	if (device->is_removed ||
+	if (device->is_removed || device->is_uncabled ||
 	    (device->rail && wish->interface && device->rail != wish->interface))
 		return -ENODEV;
 	if (!device->connector)
@@ -266,6 +266,34 @@ void vb_endpoint_lose_device(struct vb_endpoint *endpoint, const struct vb_devic
 		hand_over(endpoint, link, heir);
 	else if (endpoint->conn->next)
 		drop_conn(link);
+}
+
+void vb_endpoint_regain_device(struct vb_endpoint *endpoint, struct vb_device *device)
+{
+	struct vb_conn **link = &endpoint->conn, *first = endpoint->conn;
+	bool is_iwarp = vb_device_is_iwarp(device);
+	int error;
+
+	if (!first || vb_endpoint_is_inherited(endpoint) || endpoint->options.outgoing ||
+	    can_serve(device, endpoint, &(struct wish){ .by_service_id = first->service_id }))
+		return;
+	for (; *link; link = &(*link)->next)
+		if (device_of(*link) == device ||
+		    (is_iwarp && vb_device_is_iwarp(device_of(*link))))
+			return;
+	error = open_conn(endpoint, device, link);
+	if (error)
+		return;
+	(*link)->options.rebinding = true;
+	(*link)->service_id = first->service_id;
+	error = first->service_id ? 0 : ops_of(*link)->bind(*link, &first->local);
+	if (!error && endpoint->state == VB_EP_LISTENING)
+		error = ops_of(*link)->listen(*link);
+	if (!error)
+		return;
+	vb_warn("%s cannot take port %u up again: %s", device->ibv.name,
+		vb_address_port(&first->local), strerror(-error));
+	drop_conn(link);
 }
 
 /* Keeps only this connection of a wildcard's, and so has a device. */

@@ -127,6 +127,8 @@ int vb_endpoint_bind_service(struct vb_endpoint *endpoint, const union ibv_gid *
 int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog);
 /* For one without a device, when one that it might have chosen has been removed. */
 void vb_endpoint_lose_device(struct vb_endpoint *endpoint, const struct vb_device *device);
+/* The same when it has returned. */
+void vb_endpoint_regain_device(struct vb_endpoint *endpoint, struct vb_device *device);
 /* Takes a request off its listener, which makes room for another. */
 void vb_endpoint_take(struct vb_endpoint *request);
 

@@ -1,7 +1,6 @@
 /* Hooks that make one of the tree's directories the working directory. */
 #include "hooks/hook.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>

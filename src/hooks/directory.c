@@ -2,8 +2,8 @@
 #include "hooks/hook.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +13,9 @@
 #define MAX_STREAMS 256
 #define DOT_ENTRIES 2
 
+/* A shared directory lists the host's entries first. */
 struct stream {
+	DIR *hosts;
 	int fd;
 	long position;
 	char path[VB_SYSFS_PATH_MAX];
@@ -31,13 +33,14 @@ static struct stream *stream_of(DIR *directory)
 					     : NULL;
 }
 
-static DIR *open_stream(const char *path, int fd)
+static DIR *open_stream(const char *path, int fd, DIR *hosts)
 {
 	struct stream *stream = calloc(1, sizeof(*stream));
 
 	if (!stream)
 		return NULL;
 	stream->fd = fd;
+	stream->hosts = hosts;
 	memcpy(stream->path, path, strlen(path) + 1);
 	for (size_t i = 0; i < MAX_STREAMS; i++) {
 		struct stream *vacant = NULL;
@@ -49,11 +52,23 @@ static DIR *open_stream(const char *path, int fd)
 	return vb_hook_null(-EMFILE);
 }
 
+/* With no stream to spare, the program still gets the host's entries. */
+static DIR *share(const char *path, DIR *hosts)
+{
+	DIR *directory = hosts ? open_stream(path, NEXT(dirfd)(hosts), hosts) : NULL;
+
+	return directory ? directory : hosts;
+}
+
 VB_EXPORT DIR *fdopendir(int fd)
 {
 	struct vb_path path;
 
-	return vb_path_is_ours(&path, fd, "") ? open_stream(path.name, fd) : NEXT(fdopendir)(fd);
+	if (vb_path_is_ours(&path, fd, ""))
+		return open_stream(path.name, fd, NULL);
+	return vb_path_of_shared_descriptor(fd, path.buffer)
+		       ? share(path.buffer, NEXT(fdopendir)(fd))
+		       : NEXT(fdopendir)(fd);
 }
 
 static DIR *open_path(const char *path)
@@ -63,27 +78,34 @@ static DIR *open_path(const char *path)
 
 	if (fd < 0)
 		return vb_hook_null(fd);
-	directory = open_stream(path, fd);
+	directory = open_stream(path, fd, NULL);
 	if (!directory)
 		close(fd);
 	return directory;
 }
 
-VB_EXPORT DIR *opendir(const char *name)
+static DIR *open_directory(const char *name)
 {
 	struct vb_path path;
 
-	return vb_path_is_ours(&path, AT_FDCWD, name) ? open_path(path.name)
-						      : NEXT(opendir)(path.name);
+	if (vb_path_is_ours(&path, AT_FDCWD, name))
+		return open_path(path.name);
+	return path.is_shared ? share(path.buffer, NEXT(opendir)(path.name))
+			      : NEXT(opendir)(path.name);
+}
+
+VB_EXPORT DIR *opendir(const char *name)
+{
+	return open_directory(name);
 }
 
 static int close_stream(DIR *directory)
 {
 	struct stream *stream = atomic_exchange((struct stream * _Atomic *)directory, NULL);
-	int fd = stream->fd;
+	int result = stream->hosts ? NEXT(closedir)(stream->hosts) : close(stream->fd);
 
 	free(stream);
-	return close(fd);
+	return result;
 }
 
 VB_EXPORT int closedir(DIR *directory)
@@ -91,10 +113,16 @@ VB_EXPORT int closedir(DIR *directory)
 	return stream_of(directory) ? close_stream(directory) : NEXT(closedir)(directory);
 }
 
-static struct dirent *next_entry(struct stream *stream)
+static const char *path_of_entry(const struct stream *stream, const char *name, char path[PATH_MAX])
 {
-	char path[VB_SYSFS_PATH_MAX + sizeof(stream->entry.d_name)];
+	snprintf(path, PATH_MAX, "%s/%s", stream->path, name);
+	return path;
+}
+
+static struct dirent *next_own_entry(struct stream *stream)
+{
 	struct dirent *entry = &stream->entry;
+	char path[PATH_MAX];
 	int mode = S_IFDIR;
 
 	if (stream->position < DOT_ENTRIES)
@@ -103,12 +131,49 @@ static struct dirent *next_entry(struct stream *stream)
 		mode = vb_sysfs_list(stream->path, stream->position - DOT_ENTRIES, entry->d_name);
 	if (mode < 0)
 		return NULL;
-	snprintf(path, sizeof(path), "%s/%s", stream->path, entry->d_name);
-	entry->d_ino = vb_path_inode(path);
+	entry->d_ino = vb_path_inode(path_of_entry(stream, entry->d_name, path));
 	entry->d_off = ++stream->position;
-	entry->d_reclen = sizeof(*entry);
+	entry->d_reclen = VB_ALIGN(offsetof(struct dirent, d_name) + strlen(entry->d_name) + 1,
+				   sizeof(entry->d_ino));
 	entry->d_type = IFTODT(mode);
 	return entry;
+}
+
+static struct dirent *next_entry(struct stream *stream)
+{
+	struct dirent *entry;
+	char path[PATH_MAX];
+
+	if (!stream->hosts)
+		return next_own_entry(stream);
+	while ((entry = NEXT(readdir)(stream->hosts)))
+		if (!vb_sysfs_owns(path_of_entry(stream, entry->d_name, path)))
+			return entry;
+	while ((entry = next_own_entry(stream)))
+		if (vb_sysfs_owns(path_of_entry(stream, entry->d_name, path)) ||
+		    NEXT(access)(path, F_OK))
+			return entry;
+	return NULL;
+}
+
+/* The descriptor's own offset keeps the position. */
+VB_EXPORT ssize_t getdents64(int fd, void *buffer, size_t size)
+{
+	struct stream stream = { .position = 0 };
+	struct vb_path path;
+	size_t used = 0;
+
+	if (!vb_path_is_ours(&path, fd, ""))
+		return NEXT(getdents64)(fd, buffer, size);
+	memcpy(stream.path, path.buffer, sizeof(stream.path));
+	stream.position = NEXT(lseek)(fd, 0, SEEK_CUR);
+	for (struct dirent *entry; (entry = next_own_entry(&stream)); used += entry->d_reclen) {
+		if (entry->d_reclen > size - used)
+			return used ? (ssize_t)used : vb_hook_result(-EINVAL);
+		memcpy((char *)buffer + used, entry, entry->d_reclen);
+		NEXT(lseek)(fd, stream.position, SEEK_SET);
+	}
+	return (ssize_t)used;
 }
 
 VB_EXPORT struct dirent *readdir(DIR *directory)
@@ -134,9 +199,10 @@ VB_EXPORT int readdir_r(DIR *directory, struct dirent *entry, struct dirent **re
 
 	if (!stream)
 		return NEXT(readdir_r)(directory, entry, result);
-	*result = next_entry(stream) ? memcpy(entry, &stream->entry,
-					      offsetof(struct dirent, d_name) + VB_SYSFS_NAME_MAX)
-				     : NULL;
+	*result = next_entry(stream);
+	if (*result)
+		*result = memcpy(entry, *result,
+				 offsetof(struct dirent, d_name) + strlen((*result)->d_name) + 1);
 	return 0;
 }
 ALSO_AS(readdir_r, readdir64_r);
@@ -149,21 +215,28 @@ VB_EXPORT int dirfd(DIR *directory)
 	return stream ? stream->fd : NEXT(dirfd)(directory);
 }
 
+/* In a shared directory, our positions are negative. */
 VB_EXPORT long telldir(DIR *directory)
 {
 	struct stream *stream = stream_of(directory);
 
-	return stream ? stream->position : NEXT(telldir)(directory);
+	if (stream && (stream->position || !stream->hosts))
+		return stream->hosts ? -stream->position - 1 : stream->position;
+	return NEXT(telldir)(stream ? stream->hosts : directory);
 }
 
 VB_EXPORT void seekdir(DIR *directory, long position)
 {
 	struct stream *stream = stream_of(directory);
 
-	if (stream)
+	if (stream && stream->hosts)
+		stream->position = VB_MAX(-position - 1, 0);
+	else if (stream)
 		stream->position = position;
-	else
-		NEXT(seekdir)(directory, position);
+	if (!stream || (stream->hosts && position >= 0))
+		NEXT(seekdir)(stream ? stream->hosts : directory, position);
+	while (stream && stream->hosts && position < 0 && NEXT(readdir)(stream->hosts))
+		continue;
 }
 
 VB_EXPORT void rewinddir(DIR *directory)
@@ -172,8 +245,8 @@ VB_EXPORT void rewinddir(DIR *directory)
 
 	if (stream)
 		stream->position = 0;
-	else
-		NEXT(rewinddir)(directory);
+	if (!stream || stream->hosts)
+		NEXT(rewinddir)(stream ? stream->hosts : directory);
 }
 
 static bool append_copy(struct dirent ***list, int *count, const struct dirent *entry)
@@ -186,7 +259,7 @@ static bool append_copy(struct dirent ***list, int *count, const struct dirent *
 	longer[*count] = malloc(sizeof(*entry));
 	if (!longer[*count])
 		return false;
-	*longer[(*count)++] = *entry;
+	memcpy(longer[(*count)++], entry, VB_MIN(entry->d_reclen, sizeof(*entry)));
 	return true;
 }
 
@@ -207,34 +280,60 @@ static int collect(DIR *directory, struct dirent ***result, int (*wanted)(const 
 	return count;
 }
 
-/* libc's scandir and glob open directories by internal names, which no hook sees. */
-VB_EXPORT int scandir(const char *name, struct dirent ***list, int (*wanted)(const struct dirent *),
-		      int (*compare)(const struct dirent **, const struct dirent **))
+typedef int entry_filter(const struct dirent *);
+typedef int entry_order(const struct dirent **, const struct dirent **);
+
+static int scan(const char *path, struct dirent ***list, entry_filter *wanted, entry_order *compare)
 {
-	struct vb_path path;
-	DIR *directory;
+	DIR *directory = open_directory(path);
 	int count;
 
-	if (!vb_path_is_ours(&path, AT_FDCWD, name))
-		return NEXT(scandir)(path.name, list, wanted, compare);
-	directory = open_path(path.name);
 	if (!directory)
 		return -1;
 	count = collect(directory, list, wanted);
-	close_stream(directory);
+	closedir(directory);
 	if (count > 1 && compare)
 		qsort(*list, count, sizeof(struct dirent *),
 		      (int (*)(const void *, const void *))compare);
 	return (int)vb_hook_result(count);
 }
+
+/* libc's scandir and glob open directories by internal names, which no hook sees. */
+VB_EXPORT int scandirat(int directory, const char *name, struct dirent ***list,
+			entry_filter *wanted, entry_order *compare)
+{
+	struct vb_path path;
+
+	if (vb_path_is_ours(&path, directory, name) || path.is_shared)
+		return scan(path.buffer, list, wanted, compare);
+	return NEXT(scandirat)(directory, path.name, list, wanted, compare);
+}
+ALSO_AS(scandirat, scandirat64);
+
+VB_EXPORT int scandir(const char *name, struct dirent ***list, entry_filter *wanted,
+		      entry_order *compare)
+{
+	struct vb_path path;
+
+	if (vb_path_is_ours(&path, AT_FDCWD, name) || path.is_shared)
+		return scan(path.buffer, list, wanted, compare);
+	return NEXT(scandir)(path.name, list, wanted, compare);
+}
 ALSO_AS(scandir, scandir64);
+
+static bool may_match_tree(const char *pattern)
+{
+	struct vb_path path;
+
+	return vb_path_is_ours(&path, AT_FDCWD, pattern) ||
+	       (pattern && (!strncmp(pattern, "/sys/", strlen("/sys/")) ||
+			    !strncmp(pattern, "/dev/", strlen("/dev/"))));
+}
 
 VB_EXPORT int glob(const char *pattern, int flags, int (*on_error)(const char *, int),
 		   glob_t *found)
 {
-	struct vb_path path;
-
-	if (!(flags & GLOB_ALTDIRFUNC) && vb_path_is_ours(&path, AT_FDCWD, pattern)) {
+	if (!(flags & GLOB_ALTDIRFUNC) && may_match_tree(pattern)) {
 		flags |= GLOB_ALTDIRFUNC;
 		found->gl_opendir = (void *(*)(const char *))opendir;
 		found->gl_readdir = (struct dirent * (*)(void *)) readdir;

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/stat.h>
@@ -62,6 +63,7 @@ ssize_t vb_hook_after_send(ssize_t result, int fd, const void *buffer, size_t si
 
 struct vb_path {
 	const char *name; /* what to look up in the tree, or else to hand to libc */
+	bool is_shared; /* `buffer` has a directory of the host's, to which the tree adds entries */
 	char buffer[VB_SYSFS_PATH_MAX];
 };
 
@@ -69,15 +71,43 @@ struct vb_path {
  * Whether `name`, taken relative to `directory`, leads into the tree. An empty name means
  * `directory` itself. For other paths this takes no lock, allocates nothing and keeps errno.
  */
-bool vb_path_is_ours(struct vb_path *path, int directory, const char *name);
+bool vb_path_resolve(struct vb_path *path, int directory, const char *name, bool follows_link);
 
-/* A descriptor from which `text` can be read. Of the open flags, only O_CLOEXEC counts. */
-int vb_path_memory_file(const char *text, int flags);
+static inline bool vb_path_is_ours(struct vb_path *path, int directory, const char *name)
+{
+	return vb_path_resolve(path, directory, name, true);
+}
+
+/* The same for a link itself. */
+static inline bool vb_path_itself_is_ours(struct vb_path *path, int directory, const char *name)
+{
+	return vb_path_resolve(path, directory, name, false);
+}
+
+/* The same for a call with AT_* flags. */
+#define vb_path_at_is_ours(path, directory, name, flags)                                           \
+	vb_path_resolve(path, directory, name, !((flags)&AT_SYMLINK_NOFOLLOW))
+
+/* Whether a real descriptor is that of a shared directory. */
+bool vb_path_of_shared_descriptor(int fd, char path[VB_SYSFS_PATH_MAX]);
+
+/* A sealed descriptor from which the bytes can be read. Of the open flags, only O_CLOEXEC counts.
+ */
+int vb_path_memory_file(const char *label, const void *bytes, size_t size, int flags);
 
 /* A descriptor that stands for one of the tree's directories. */
 int vb_path_open_directory(const char *path, int flags);
 /* Makes a placeholder for one the working directory. */
 int vb_path_enter_directory(const char *path);
+
+/* attribute.c: a descriptor for a regular file of the tree, which is read anew from its start. */
+int vb_attribute_open(const char *path, const struct vb_sysfs_entry *entry, int flags);
+/* The descriptor may now be one. */
+void vb_attribute_copied(int fd);
+bool vb_attribute_path(int fd, char path[VB_SYSFS_PATH_MAX]);
+
+/* fts.c: a walk that begins in the tree, through our hooks. It never changes directory. */
+bool vb_walk_begins_in_tree(const char *name);
 
 /* open.c and stat.c: open and stat within the tree. */
 int vb_path_open(const char *path, int flags);

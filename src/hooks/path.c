@@ -7,7 +7,6 @@
  */
 #include "hooks/hook.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,20 +23,21 @@
 /* These spare the processes that never enter the tree a system call on every relative path. */
 static struct {
 	atomic_bool opened_a_directory;
+	atomic_bool named_a_shared_directory;
 	atomic_bool cwd_is_real;
 } hints;
 
-int vb_path_memory_file(const char *text, int flags)
+int vb_path_memory_file(const char *label, const void *bytes, size_t size, int flags)
 {
 	unsigned options = MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
-	int fd = memfd_create("verbatim-sysfs", options);
+	int fd = memfd_create(label, options);
 	long written;
 	int error;
 
 	if (fd < 0)
 		return -errno;
-	written = vb_write(fd, text, strlen(text));
-	if (written >= 0 && !lseek(fd, 0, SEEK_SET) && !fcntl(fd, F_ADD_SEALS, SEALS))
+	written = vb_write(fd, bytes, size);
+	if (written >= 0 && !NEXT(lseek)(fd, 0, SEEK_SET) && !fcntl(fd, F_ADD_SEALS, SEALS))
 		return fd;
 	error = written < 0 ? (int)written : -errno;
 	close(fd);
@@ -50,7 +50,7 @@ int vb_path_open_directory(const char *path, int flags)
 
 	snprintf(record, sizeof(record), MARK "%s", path);
 	atomic_store(&hints.opened_a_directory, true);
-	return vb_path_memory_file(record, flags);
+	return vb_path_memory_file(MARK, record, strlen(record), flags);
 }
 
 static bool path_of_descriptor(int fd, char *path)
@@ -130,54 +130,63 @@ static bool path_of_cwd(char *path, bool even_if_real)
 	return length > 0 && even_if_real;
 }
 
-/* Follows `name` from `path`, and reports whether the way led through the tree. */
-static bool follow(char *path, const char *name)
+static bool path_of_real_descriptor(int fd, char *path)
 {
-	size_t end = strcmp(path, "/") ? strlen(path) : 0;
-	bool touched = vb_sysfs_owns(path);
+	char link[32];
+	long length;
 
-	for (; *name; name += strspn(name, "/")) {
-		size_t length = strcspn(name, "/");
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+	length = syscall(SYS_readlinkat, AT_FDCWD, link, path, VB_SYSFS_PATH_MAX - 1);
+	path[VB_MAX(length, 0)] = '\0';
+	return path[0] == '/' && length < VB_SYSFS_PATH_MAX - 1;
+}
 
-		if (length == 2 && !strncmp(name, "..", 2)) {
-			while (end && path[--end] != '/')
-				;
-		} else if (length > 1 || (length == 1 && name[0] != '.')) {
-			if (end + length + 2 > VB_SYSFS_PATH_MAX)
-				return false;
-			path[end++] = '/';
-			memcpy(path + end, name, length);
-			end += length;
-		}
-		path[end] = '\0';
-		touched = touched || vb_sysfs_owns(path);
-		name += length;
-	}
-	if (!end)
-		memcpy(path, "/", 2);
-	return touched;
+bool vb_path_of_shared_descriptor(int fd, char path[VB_SYSFS_PATH_MAX])
+{
+	int saved_errno = errno;
+	bool found = atomic_load(&hints.named_a_shared_directory) &&
+		     path_of_real_descriptor(fd, path) && vb_sysfs_shares(path);
+
+	errno = saved_errno;
+	return found;
 }
 
 static bool find_start(char *path, int directory, const char *name)
 {
-	bool suspect = strstr(name, "infiniband") || strstr(name, "rdma_");
+	bool suspect = strstr(name, "infiniband") || strstr(name, "rdma_") ||
+		       strstr(name, VB_PCI_DOMAIN ":");
 
-	if (name[0] == '/') {
-		path[0] = '\0';
-		return suspect;
-	}
+	path[0] = '\0';
+	if (name[0] == '/')
+		return suspect || !strncmp(name, "/sys", strlen("/sys")) ||
+		       !strncmp(name, "/dev", strlen("/dev"));
 	if (directory == AT_FDCWD)
-		return path_of_cwd(path, suspect);
-	return path_of_descriptor(directory, path);
+		return path_of_cwd(path, suspect || (!strcmp(name, ".") &&
+						     atomic_load(&hints.named_a_shared_directory)));
+	return path_of_descriptor(directory, path) ||
+	       (suspect && path_of_real_descriptor(directory, path));
 }
 
-bool vb_path_is_ours(struct vb_path *path, int directory, const char *name)
+/* A shared directory that the host lacks, as a small virtual machine lacks PCI, is ours alone. */
+bool vb_path_resolve(struct vb_path *path, int directory, const char *name, bool follows_link)
 {
-	int saved_errno = errno;
+	int saved_errno = errno, touched = -1;
+	bool is_ours;
 
-	path->name = name;
-	if (name && find_start(path->buffer, directory, name) && follow(path->buffer, name))
-		path->name = path->buffer;
+	if (name && find_start(path->buffer, directory, name)) {
+		bool starts_in_tree = name[0] != '/' && vb_sysfs_shares(path->buffer);
+
+		touched = vb_sysfs_follow(path->buffer, name, follows_link);
+		touched = touched ? touched : starts_in_tree;
+	}
+	path->is_shared = touched >= 0 && vb_sysfs_shares(path->buffer);
+	if (path->is_shared)
+		atomic_store(&hints.named_a_shared_directory, true);
+	is_ours = path->is_shared
+			  ? syscall(SYS_faccessat, AT_FDCWD, path->buffer, F_OK) && errno == ENOENT
+			  : touched > 0 && vb_sysfs_owns(path->buffer);
+	path->is_shared &= !is_ours;
+	path->name = touched > 0 || is_ours ? path->buffer : name;
 	errno = saved_errno;
-	return path->name == path->buffer && vb_sysfs_owns(path->name);
+	return is_ours;
 }

@@ -1,10 +1,11 @@
 /* Hooks that describe the tree's files, and our open device files. */
 #include "hooks/hook.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -19,6 +20,8 @@ int __fxstat(int version, int fd, struct stat *status);
 int __fxstatat(int version, int directory, const char *name, struct stat *status, int flags);
 /* What _FORTIFY_SOURCE calls. */
 char *__realpath_chk(const char *name, char *resolved, size_t size);
+ssize_t __readlink_chk(const char *name, char *buffer, size_t size, size_t room);
+ssize_t __readlinkat_chk(int directory, const char *name, char *buffer, size_t size, size_t room);
 
 #define FILE_SYSTEM_NUMBER makedev(0, 0xfffff)
 #define ATTRIBUTE_SIZE 4096 /* sysfs reports a page, whatever the content */
@@ -70,7 +73,7 @@ VB_EXPORT int lstat(const char *name, struct stat *status)
 {
 	struct vb_path path;
 
-	if (vb_path_is_ours(&path, AT_FDCWD, name))
+	if (vb_path_itself_is_ours(&path, AT_FDCWD, name))
 		return describe(path.name, status);
 	return NEXT(lstat)(path.name, status);
 }
@@ -84,6 +87,9 @@ VB_EXPORT int fstat(int fd, struct stat *status)
 		return -1;
 	if (!status->st_nlink && vb_path_is_ours(&path, fd, ""))
 		return describe(path.name, status);
+	if (!status->st_nlink && vb_attribute_path(fd, path.buffer) &&
+	    !describe(path.buffer, status))
+		return 0;
 	disguise_device_file(fd, status);
 	return 0;
 }
@@ -93,12 +99,12 @@ VB_EXPORT int fstatat(int directory, const char *name, struct stat *status, int 
 {
 	struct vb_path path;
 
-	if (vb_path_is_ours(&path, directory, name))
+	if (vb_path_at_is_ours(&path, directory, name, flags))
 		return describe(path.name, status);
 	if (NEXT(fstatat)(directory, path.name, status, flags))
 		return -1;
 	if (flags & AT_EMPTY_PATH && (!path.name || !*path.name))
-		disguise_device_file(directory, status);
+		return fstat(directory, status) && directory != AT_FDCWD ? -1 : 0;
 	return 0;
 }
 ALSO_AS(fstatat, fstatat64);
@@ -134,7 +140,7 @@ VB_EXPORT int statx(int directory, const char *name, int flags, unsigned mask,
 	struct vb_path path;
 	struct stat status;
 
-	if (!vb_path_is_ours(&path, directory, name))
+	if (!vb_path_at_is_ours(&path, directory, name, flags))
 		return NEXT(statx)(directory, path.name, flags, mask, extended);
 	if (describe(path.name, &status))
 		return -1;
@@ -186,23 +192,29 @@ VB_EXPORT int faccessat(int directory, const char *name, int wanted, int flags)
 {
 	struct vb_path path;
 
-	if (vb_path_is_ours(&path, directory, name))
+	if (vb_path_at_is_ours(&path, directory, name, flags))
 		return check_access(path.name, wanted);
 	return NEXT(faccessat)(directory, path.name, wanted, flags);
 }
 
-/* The tree has no links and no extended attributes. */
-static ssize_t refuse_if_present(const char *path, int error)
+static ssize_t read_link(const char *path, char *buffer, size_t size)
 {
-	return check_access(path, F_OK) ? -1 : vb_hook_result(error);
+	struct vb_sysfs_entry entry;
+	int error = vb_sysfs_lookup(path, &entry);
+
+	if (error || !S_ISLNK(entry.mode) || !size)
+		return vb_hook_result(error ? error : -EINVAL);
+	size = VB_MIN(size, entry.length);
+	memcpy(buffer, entry.text, size);
+	return (ssize_t)size;
 }
 
 VB_EXPORT ssize_t readlink(const char *name, char *buffer, size_t size)
 {
 	struct vb_path path;
 
-	if (vb_path_is_ours(&path, AT_FDCWD, name))
-		return refuse_if_present(path.name, -EINVAL);
+	if (vb_path_itself_is_ours(&path, AT_FDCWD, name))
+		return read_link(path.name, buffer, size);
 	return NEXT(readlink)(path.name, buffer, size);
 }
 
@@ -210,9 +222,65 @@ VB_EXPORT ssize_t readlinkat(int directory, const char *name, char *buffer, size
 {
 	struct vb_path path;
 
-	if (vb_path_is_ours(&path, directory, name))
-		return refuse_if_present(path.name, -EINVAL);
+	if (vb_path_itself_is_ours(&path, directory, name))
+		return read_link(path.name, buffer, size);
 	return NEXT(readlinkat)(directory, path.name, buffer, size);
+}
+
+VB_EXPORT ssize_t __readlink_chk(const char *name, char *buffer, size_t size, size_t room)
+{
+	return size <= room ? readlink(name, buffer, size)
+			    : NEXT(__readlink_chk)(name, buffer, size, room);
+}
+
+VB_EXPORT ssize_t __readlinkat_chk(int directory, const char *name, char *buffer, size_t size,
+				   size_t room)
+{
+	return size <= room ? readlinkat(directory, name, buffer, size)
+			    : NEXT(__readlinkat_chk)(directory, name, buffer, size, room);
+}
+
+/* The host's folder that the path is in: /sys, /dev or /proc. */
+static const char *file_system_of(const char *path)
+{
+	return path[1] == 's' ? "/sys" : path[1] == 'd' ? "/dev" : "/proc";
+}
+
+VB_EXPORT int statfs(const char *name, struct statfs *status)
+{
+	struct vb_path path;
+
+	if (!vb_path_is_ours(&path, AT_FDCWD, name))
+		return NEXT(statfs)(path.name, status);
+	return check_access(path.name, F_OK) ? -1 : NEXT(statfs)(file_system_of(path.name), status);
+}
+ALSO_AS(statfs, statfs64);
+
+VB_EXPORT int fstatfs(int fd, struct statfs *status)
+{
+	struct vb_path path;
+
+	if (vb_path_is_ours(&path, fd, "") || vb_attribute_path(fd, path.buffer))
+		return NEXT(statfs)(file_system_of(path.buffer), status);
+	return NEXT(fstatfs)(fd, status);
+}
+ALSO_AS(fstatfs, fstatfs64);
+
+VB_EXPORT int statvfs(const char *name, struct statvfs *status)
+{
+	struct vb_path path;
+
+	if (!vb_path_is_ours(&path, AT_FDCWD, name))
+		return NEXT(statvfs)(path.name, status);
+	return check_access(path.name, F_OK) ? -1
+					     : NEXT(statvfs)(file_system_of(path.name), status);
+}
+ALSO_AS(statvfs, statvfs64);
+
+/* The tree has no extended attributes. */
+static ssize_t refuse_if_present(const char *path, int error)
+{
+	return check_access(path, F_OK) ? -1 : vb_hook_result(error);
 }
 
 VB_EXPORT ssize_t getxattr(const char *name, const char *attribute, void *value, size_t size)
@@ -263,7 +331,13 @@ VB_EXPORT char *realpath(const char *name, char *resolved)
 		return memcpy(resolved, path.name, strlen(path.name) + 1);
 	}
 	/* dlsym may find the oldest version of realpath, which cannot allocate its result. */
-	return resolved ? NEXT(realpath)(path.name, resolved) : canonicalize_file_name(path.name);
+	return resolved ? NEXT(realpath)(path.name, resolved)
+			: NEXT(canonicalize_file_name)(path.name);
+}
+
+VB_EXPORT char *canonicalize_file_name(const char *name)
+{
+	return realpath(name, NULL);
 }
 
 VB_EXPORT char *__realpath_chk(const char *name, char *resolved, size_t size)

@@ -164,6 +164,16 @@ static const struct vb_topology_port *find_host(const char *name, uint64_t defau
 	return topo;
 }
 
+static const struct vb_topology_port *port_of(const struct vb_topology_node *node, unsigned number,
+					      struct vb_topology_error *error)
+{
+	if (number <= node->port_count)
+		return &node->ports[number];
+	vb_topology_fail(error, 0, "\"%s\" has no port %u on this fabric, only %u",
+			 node->description, number, node->port_count);
+	return NULL;
+}
+
 /* Once only, so that `verbatim link` has the last word. */
 static void plug_in_spare(const struct vb_topology_port *topo)
 {
@@ -192,6 +202,8 @@ const struct vb_topology_port *vb_hub_subnet_acquire(const struct vb_subnet_requ
 	if (topo && request->adapter && topo->guid != request->port_guid)
 		topo = vb_topology_find_sibling(&vb_hub_subnet.topology, topo, request->adapter,
 						error);
+	if (topo && (request->port || vb_topology_is_on_host(topo->node, request->node)))
+		topo = port_of(topo->node, VB_MAX(request->port, 1), error);
 	if (!topo) {
 		vb_hub_subnet_release();
 		return NULL;

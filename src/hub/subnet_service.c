@@ -44,6 +44,7 @@ struct question {
 struct host {
 	struct vb_list link;
 	struct vb_hub_member *member;
+	const struct vb_topology_node *node;
 	struct vb_subnet_port *port;
 	struct vb_subnet_port_status told;
 	struct vb_subnet_shared *shared;
@@ -117,7 +118,8 @@ static int judge(const struct host *host, const struct vb_subnet_reach *destinat
 	/* A peer that is gone, or not yet back at a new hub, is the link's business. */
 	if (!peer || (!host_of(peer) && vb_hub_is_recovering()))
 		return 0;
-	return host_of(peer) && host_of(peer)->port == port ? 0 : -EHOSTUNREACH;
+	/* An adapter's QPs are all with the member on its first port. */
+	return host_of(peer) && host_of(peer)->node == vb_subnet_node_of(port) ? 0 : -EHOSTUNREACH;
 }
 
 /* Returns false if the member has no room for it, and must be told later. */
@@ -293,14 +295,20 @@ static enum vb_subnet_obstacle obstacle_for(const struct host *host,
 }
 
 static void send_port_info(struct host *host, const struct vb_subnet_request *request,
-			   const struct vb_topology_node *node, int shared_fd)
+			   int shared_fd)
 {
+	const struct vb_topology_node *node = host->node;
+	bool is_whole = vb_topology_is_on_host(node, request->node);
 	struct vb_subnet_port_info body = {
 		.status = host->told,
 		.node_guid = node->guid,
 		.system_guid = node->system_guid,
 		.unmanaged = !vb_subnet_is_self_managed(vb_hub_subnet.subnet),
 		.has_file = vb_hub_subnet.file_fd >= 0,
+		.port_count = is_whole ? node->port_count : 1,
+		.adapter_count = is_whole && vb_hub_subnet.file_fd >= 0
+					 ? vb_topology_count_siblings(&vb_hub_subnet.topology, node)
+					 : 1,
 		.obstacle = obstacle_for(host, request),
 	};
 
@@ -348,6 +356,7 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	detach(member);
 	member->state[VB_SERVICE_SUBNET] = host;
 	host->member = member;
+	host->node = topo->node;
 	host->port = vb_subnet_port(vb_hub_subnet.subnet, topo);
 	vb_subnet_port_status(host->port, &host->told);
 	vb_list_append(&service.hosts, &host->link);
@@ -355,7 +364,7 @@ static int attach(struct vb_hub_member *member, const struct vb_message *message
 	for (struct vb_hash_node *node = vb_hash_find(&service.questions_by_peer, member->id); node;
 	     node = vb_hash_find_next(node))
 		reconsider(vb_container_of(node, struct question, by_peer));
-	send_port_info(host, message->body, topo->node, shared_fd);
+	send_port_info(host, message->body, shared_fd);
 	vb_close(&shared_fd);
 	return 0;
 }

@@ -157,6 +157,7 @@ static void count_silence(struct vb_ib_qp *qp)
 		if (stalled)
 			return;
 		req->cautious = true;
+		qp->base.counters->timeouts++;
 		retry(qp);
 	} else if (vb_ib_windowed(qp)) {
 		req->probe_interval = VB_MIN(2 * req->timer_interval, VB_SECOND);
@@ -366,6 +367,7 @@ static void take_acknowledgement(struct vb_ib_qp *qp, const struct vb_ib_headers
 
 	if (!vb_ib_sending(qp))
 		return;
+	qp->base.counters->sequence_naks += ack->syndrome == VB_NAK_SEQUENCE;
 	if (kind == VB_AETH_NAK && ack->syndrome != VB_NAK_SEQUENCE)
 		request_refused(qp, ack);
 	else if (!in_order || kind == VB_AETH_NAK)

@@ -20,7 +20,7 @@ struct membership {
 VB_INLINE bool is_aimed_at(const struct vb_ib_qp *qp, const struct vb_send *send)
 {
 	const struct ibv_ah_attr *address = &send->ud.address;
-	const union ibv_gid *own = &qp->base.device->port.gids[address->grh.sgid_index].gid;
+	const union ibv_gid *own = &qp->base.port_device->port.gids[address->grh.sgid_index].gid;
 
 	return qp->route.link && send->ud.qpn == qp->dest_qpn &&
 	       !memcmp((const uint8_t *)address, qp->last.destination, sizeof(*address)) &&
@@ -47,7 +47,7 @@ VB_INLINE int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send, uin
 {
 	if (vb_unlikely(send->status != IBV_WC_SUCCESS))
 		return send->status;
-	if (vb_unlikely(send->length > vb_mtu_bytes(qp->base.device->port.attr.active_mtu)))
+	if (vb_unlikely(send->length > vb_mtu_bytes(qp->base.port_device->port.attr.active_mtu)))
 		return IBV_WC_LOC_LEN_ERR;
 	if (vb_unlikely(!is_aimed_at(qp, send))) {
 		int err = aim(qp, send);
@@ -117,7 +117,7 @@ static uint8_t roce_packet_type(const struct vb_ib_path *path)
 /* `size` is the packet's, with the path enclosed. */
 static void note_path(struct vb_ib_qp *qp, const struct vb_ib_path *path, size_t size)
 {
-	const struct vb_device *device = qp->base.device;
+	const struct vb_device *device = qp->base.port_device;
 	struct vb_last_datagrams *last = &qp->last;
 
 	vb_ib_path_encode(last->path, path);
@@ -160,7 +160,8 @@ static bool deliver(struct vb_qp *base, const struct vb_inbound *packet,
 	if (!vb_ib_admits(qp, &packet->headers))
 		return false;
 	if (packet->headers.qkey != base->attr.qkey) {
-		__atomic_fetch_add(&base->device->port.attr.qkey_viol_cntr, 1, __ATOMIC_RELAXED);
+		__atomic_fetch_add(&base->port_device->port.attr.qkey_viol_cntr, 1,
+				   __ATOMIC_RELAXED);
 		return false;
 	}
 
@@ -204,7 +205,7 @@ VB_INLINE bool deliver_plainly(struct vb_ib_qp *qp, uint8_t opcode, const uint8_
 
 	size_t len = size - vb_ib_opcodes[opcode].headers_len - VB_IB_PATH_LEN - headers.pad;
 
-	if (vb_unlikely(len > vb_mtu_bytes(base->device->port.attr.max_mtu) ||
+	if (vb_unlikely(len > vb_mtu_bytes(base->port_device->port.attr.max_mtu) ||
 			!vb_recv_is_ready(base)))
 		return false;
 
@@ -296,7 +297,7 @@ static struct membership *find_member(struct vb_ib_port *port, const struct vb_q
 
 int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	struct vb_ib_port *port = vb_ib_port_of(vb_ib_qp_of(qp));
+	struct vb_ib_port *port = vb_ib_own_port(vb_ib_qp_of(qp));
 	struct membership *member = vb_alloc(sizeof(*member));
 
 	if (!member)
@@ -316,9 +317,9 @@ int vb_datagram_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 	return 0;
 }
 
-void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
+static void detach(struct vb_ib_port *port, const struct vb_qp *qp, const union ibv_gid *gid,
+		   uint16_t lid)
 {
-	struct vb_ib_port *port = vb_ib_port_of(vb_ib_qp_of(qp));
 	struct membership *member = find_member(port, qp, gid, lid);
 
 	if (!member)
@@ -327,4 +328,11 @@ void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid
 	vb_free(member);
 	if (port->ops->leave_group && !find_member(port, NULL, gid, lid))
 		port->ops->leave_group(port, gid->raw, lid);
+}
+
+/* The QP may have changed its port since. */
+void vb_datagram_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	vb_device_for_each_port(port, qp->device)
+		detach(vb_container_of(port, struct vb_ib_port, device), qp, gid, lid);
 }

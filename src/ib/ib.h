@@ -71,6 +71,11 @@ struct vb_ib_port {
 	uint32_t proxies; /* for other processes' XRC targets */
 };
 
+static inline struct vb_ib_port *vb_ib_head(const struct vb_ib_port *port)
+{
+	return vb_container_of(port->device.head, struct vb_ib_port, device);
+}
+
 static inline uint32_t vb_mtu_bytes(enum ibv_mtu mtu)
 {
 	return 128U << mtu;

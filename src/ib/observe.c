@@ -50,11 +50,11 @@ static bool resend(const struct vb_observed_packet *packet)
 
 static bool show_leaving(struct vb_ib_qp *qp, uint8_t *data, size_t len)
 {
-	const struct destination destination = { vb_ib_port_of(qp), qp->dest_qpn, vb_ib_pkey(qp),
+	const struct destination destination = { vb_ib_own_port(qp), qp->dest_qpn, vb_ib_pkey(qp),
 						 qp->route.acknowledged };
 	bool encloses_path = qp->service == VB_IB_UD && !qp->route.link->addressed;
 	struct vb_observed_packet packet = {
-		.device = qp->base.device,
+		.device = qp->base.port_device,
 		.path = qp->route.path,
 		.data = data,
 		.len = len,
@@ -99,6 +99,8 @@ bool vb_ib_lab_lets_in(struct vb_ib_port *port, const struct vb_packet *from,
 					     .len = len };
 	struct vb_qp *qp = vb_qp_find(&port->device, inbound->headers.dest_qpn);
 
+	if (qp)
+		packet.device = qp->port_device;
 	if (from->path) {
 		packet.path = *from->path;
 	} else if (inbound->traits & VB_HAS_DETH && inbound->len >= VB_IB_PATH_LEN) {

@@ -138,11 +138,11 @@ static void qp_changed(struct vb_qp *base, enum ibv_qp_state from, int mask)
 	vb_ib_doubt(qp);
 	if (base->state != from)
 		enter(qp, from);
-	if (mask & IBV_QP_PKEY_INDEX) {
+	if (mask & (IBV_QP_PKEY_INDEX | IBV_QP_PORT)) {
 		vb_ib_route_forget(qp);
 		vb_ib_forget_remembered_routes(qp);
 	}
-	if (mask & (IBV_QP_AV | IBV_QP_PKEY_INDEX) && qp->service != VB_IB_UD &&
+	if (mask & (IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PORT) && qp->service != VB_IB_UD &&
 	    vb_ib_receiving(qp))
 		aim(qp);
 	withdraw_grants(qp);

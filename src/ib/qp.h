@@ -196,6 +196,12 @@ static inline struct vb_ib_port *vb_ib_port_of(const struct vb_ib_qp *qp)
 	return vb_container_of(qp->base.device, struct vb_ib_port, device);
 }
 
+/* The port that it is on, where vb_ib_port_of gives its device's first. */
+static inline struct vb_ib_port *vb_ib_own_port(const struct vb_ib_qp *qp)
+{
+	return vb_container_of(qp->base.port_device, struct vb_ib_port, device);
+}
+
 static inline void vb_ib_doubt(struct vb_ib_qp *qp)
 {
 	qp->unhindered = false;
@@ -220,7 +226,7 @@ static inline bool vb_ib_is_from_peer(const struct vb_ib_qp *qp, const struct vb
 
 static inline uint16_t vb_ib_pkey(const struct vb_ib_qp *qp)
 {
-	return qp->base.device->port.pkeys[qp->base.attr.pkey_index];
+	return qp->base.port_device->port.pkeys[qp->base.attr.pkey_index];
 }
 
 static inline bool vb_ib_reliable(const struct vb_ib_qp *qp)

@@ -44,6 +44,6 @@ void vb_receipt_read(struct vb_link_sink *sink, struct vb_link *link, uint64_t w
 			     .syndrome = VB_AETH_ACK },
 	};
 
-	if (!shard->device->lab.port_down && vb_ib_admits(qp, &ack.headers))
+	if (!base->port_device->lab.port_down && vb_ib_admits(qp, &ack.headers))
 		vb_completer_receive(qp, &ack);
 }

@@ -16,7 +16,8 @@ bool vb_ib_admits(struct vb_ib_qp *qp, const struct vb_ib_headers *headers)
 		return false;
 	if ((own ^ headers->pkey) & PKEY_PARTITION || !(own & PKEY_PARTITION) ||
 	    !((own | headers->pkey) & PKEY_FULL_MEMBER)) {
-		__atomic_fetch_add(&qp->base.device->port.attr.bad_pkey_cntr, 1, __ATOMIC_RELAXED);
+		__atomic_fetch_add(&qp->base.port_device->port.attr.bad_pkey_cntr, 1,
+				   __ATOMIC_RELAXED);
 		vb_lab_explain(
 			"QP %#x drops a packet with P_Key 0x%04x: its own, 0x%04x, is of another "
 			"partition, or both are limited members",
@@ -140,6 +141,7 @@ static size_t receive_one(struct vb_shard *shard, const struct vb_packet *from, 
 
 	if (vb_unlikely(vb_inbound_parse(&packet, from->data + offset, len))) {
 		shard->counters->received_packets++;
+		shard->counters->received_bytes += len;
 		shard->counters->dropped_packets++;
 		return len;
 	}
@@ -153,10 +155,14 @@ static size_t receive_one(struct vb_shard *shard, const struct vb_packet *from, 
 		qp = find_stray(shard, from, &packet);
 	if (packet.traits == ACK_TRAITS && !offset && from->link && from->link->payload_size)
 		len = VB_ACK_LEN;
-	shard->counters->received_packets++;
+
+	struct vb_counters *counters = base ? base->counters : shard->counters;
+
+	counters->received_packets++;
+	counters->received_bytes += len;
 	if ((vb_unlikely(vb_lab.packets) && !vb_ib_lab_lets_in(port, from, &packet, offset, len)) ||
 	    !dispatch(port, from, qp, &packet))
-		shard->counters->dropped_packets++;
+		counters->dropped_packets++;
 	return len;
 }
 
@@ -170,7 +176,6 @@ bool vb_ib_receive(struct vb_link_sink *sink, const struct vb_packet *packet)
 		taken = receive_one(shard, packet, offset);
 		offset += taken;
 	} while (taken && offset < packet->len);
-	shard->counters->received_bytes += offset;
 	return offset == packet->len;
 }
 

@@ -257,10 +257,12 @@ static void receive_reliably(struct vb_ib_qp *qp, struct vb_inbound *packet)
 	if (resp->refusal)
 		return;
 	if (ahead >= VB_PSN_HALF) {
+		qp->base.counters->duplicate_requests++;
 		take_duplicate(qp, packet);
 		return;
 	}
 	if (ahead) {
+		qp->base.counters->early_requests++;
 		if (!resp->nak_standing)
 			vb_reply_nak(qp, VB_NAK_SEQUENCE);
 		return;

@@ -39,7 +39,7 @@ void vb_ib_route_set(struct vb_ib_qp *qp, const struct ibv_ah_attr *address, uin
 {
 	struct vb_ib_path path;
 
-	path_from_address(&path, &qp->base.device->port, address);
+	path_from_address(&path, &qp->base.port_device->port, address);
 	if (dest_qpn != qp->dest_qpn || !vb_ib_same_ends(&path, &qp->route.path)) {
 		vb_ib_route_forget(qp);
 		vb_ib_forget_old_link(qp);
@@ -87,7 +87,7 @@ static int find_in_shard(struct vb_ib_qp *qp)
 
 int vb_ib_route_find(struct vb_ib_qp *qp)
 {
-	struct vb_ib_port *port = vb_ib_port_of(qp);
+	struct vb_ib_port *port = vb_ib_own_port(qp);
 	struct vb_link *link;
 
 	if (!vb_in_control())
@@ -234,7 +234,7 @@ static void resume(struct vb_ib_qp *qp)
 
 void vb_ib_links_settled(struct vb_ib_port *port)
 {
-	for (struct vb_list *node; (node = vb_list_pop(&port->unlinked));) {
+	for (struct vb_list *node; (node = vb_list_pop(&vb_ib_head(port)->unlinked));) {
 		struct vb_ib_qp *qp = vb_container_of(node, struct vb_ib_qp, unlinked);
 
 		vb_placement_claim(&qp->base.placement);
@@ -252,7 +252,7 @@ static bool uses(const struct vb_ib_qp *qp, const struct vb_link *link)
 /* Those that use `lost`, or with NULL all. */
 static void reroute_qps(struct vb_ib_port *port, const struct vb_link *lost)
 {
-	const struct vb_hash *qps = &port->device.qps;
+	const struct vb_hash *qps = &port->device.head->qps;
 
 	vb_claim_all();
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(qps, node));) {

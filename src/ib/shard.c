@@ -71,7 +71,7 @@ void vb_ib_forget_traffic(struct vb_ib_port *port)
 
 struct vb_lid_traffic *vb_ib_traffic_for(struct vb_ib_qp *qp)
 {
-	struct vb_ib_port *port = vb_ib_port_of(qp);
+	struct vb_ib_port *port = vb_ib_own_port(qp);
 	uint64_t key = (uint64_t)vb_qp_loop(&qp->base)->index << 16 | qp->route.path.dlid;
 	struct vb_hash_node *node = vb_hash_find(&port->traffic_shares, key);
 	struct traffic_share *share;

@@ -71,7 +71,7 @@ static struct proxy *create(struct vb_ib_port *port, uint64_t key,
 
 	base->ibv.qp_type = IBV_QPT_XRC_RECV;
 	base->ibv.qp_num = context->target_qpn;
-	base->device = device;
+	base->device = base->port_device = device;
 	base->state = IBV_QPS_RTR;
 	base->xrcd = &proxy->xrcd;
 	base->generation = vb_fork_generation;

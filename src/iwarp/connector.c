@@ -339,7 +339,7 @@ static int mpa_qp_attr(struct vb_conn *base, struct ibv_qp_attr *attr, int *mask
 	if (attr->qp_state != IBV_QPS_INIT && attr->qp_state != IBV_QPS_RTR)
 		return -EINVAL;
 	attr->qp_access_flags = VB_REMOTE_RIGHTS;
-	attr->port_num = VB_PORT;
+	attr->port_num = base->connector->device->port_num;
 	*mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/settings.h"
 #include "iwarp/conn.h"
+#include "verbs/likeness.h"
 
 enum {
 	MAX_QPN = 0xffffff
@@ -150,6 +151,8 @@ static void describe_port(struct vb_device *device)
 	port->attr.gid_tbl_len = 1;
 	port->gids[0].type = IBV_GID_TYPE_IB;
 	port->gids[0].gid.global.subnet_prefix = device->attr.node_guid;
+	port->gids[0].gid.raw[5] += device->port_num - 1;
+	vb_port_imitate(device);
 }
 
 int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_device **created)
@@ -165,6 +168,7 @@ int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_devi
 		vb_free(device);
 		return err;
 	}
+	device->base.port_num = VB_MAX(config->port, 1);
 	describe_port(&device->base);
 	vb_list_init(&device->callers);
 	vb_list_init(&device->lingering);

@@ -9,6 +9,7 @@
 #include "base/settings.h"
 #include "lab/capture/capture.h"
 #include "lab/check/check.h"
+#include "lab/control/ledger.h"
 #include "lab/control/server.h"
 #include "lab/explain/explain.h"
 #include "lab/faults/faults.h"
@@ -54,6 +55,10 @@ void vb_lab_follow_cluster(void)
 {
 	uint64_t cut_off = vb_cluster_cut_off();
 
+	vb_lab_for_each_device(device) {
+		device->lab.is_cut = vb_cluster_cuts_port(device->ibv.name, device->port_num);
+		vb_lab_follow_port(device);
+	}
 	if (cut_off == vb_lab_process.cut_off)
 		return;
 	vb_lab_process.cut_off = cut_off;
@@ -138,6 +143,7 @@ static void choose_observers(void)
 static void after_fork(struct vb_fork_hook *hook)
 {
 	vb_faults_forked();
+	vb_ledger_forked();
 }
 
 int vb_lab_start(void)
@@ -179,6 +185,7 @@ static void closing(struct vb_device *device)
 {
 	vb_held_packets_flush(device);
 	vb_work_run(true);
+	vb_ledger_deposit();
 	vb_lab_rest();
 }
 
@@ -191,12 +198,16 @@ void vb_lab_attach(struct vb_device *device)
 	if (vb_lab_process.packets_only)
 		set_direct_copies(device);
 	device->carrier_changed = vb_lab_follow_port;
+	device->lab.refresh = vb_in_cluster() ? vb_lab_follow_cluster : NULL;
 	vb_lab_follow_port(device);
 }
 
+/* In a cluster, it must hear of a port that the keeper takes down. */
 void vb_lab_use_device(struct vb_device *device)
 {
-	if (vb_list_linked(&device->lab.node))
+	if (device->lab.refresh)
+		vb_lab_serve(device);
+	else if (vb_list_linked(&device->lab.node))
 		vb_faults_use_device(device);
 }
 

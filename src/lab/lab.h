@@ -42,7 +42,7 @@ void vb_lab_rest(void);
 
 /* Brings the flags of vb_lab in line, after a change of rules or of a port. */
 void vb_lab_refresh(void);
-/* Takes in a change of the cluster's partitions. */
+/* Takes in a change of the cluster's partitions and ports. */
 void vb_lab_follow_cluster(void);
 
 /* Which process of the run this is, from 1, in the order of their first RDMA calls. */

@@ -31,7 +31,7 @@
 	VB_LOCKED(vb_unlikely(vb_context_of(context)->closed) ? -EBADF : (call))
 /* The same for a call that creates, changes or queries, and that `fail call=` cannot name. */
 #define VB_ON_DEVICE(context, call) VB_ON(context, VB_IF_PRESENT(context, call))
-#define VB_IF_PRESENT(context, call) (vb_context_of(context)->device->is_removed ? -EIO : (call))
+#define VB_IF_PRESENT(context, call) (vb_context_of(context)->is_removed ? -EIO : (call))
 /* Refuses a call on `owner` while its destroyer waits for acknowledgements. */
 #define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
 /* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
@@ -41,14 +41,15 @@
 
 /* The same for the calls that `fail call=` can name. */
 #define VB_CALL(name, context, call)                                                               \
-	VB_ON(context, VB_UNLESS(VB_FAULT(name, vb_context_of(context)->device), call))
+	VB_ON_DEVICE(context, VB_UNLESS(VB_FAULT(name, vb_context_of(context)->device), call))
 #define VB_CLAIMED(owner, call) (vb_placement_claim(&(owner)->placement), VB_IF_ALIVE(owner, call))
 #define VB_CALL_ON(name, owner, call) VB_CALL(name, (owner)->ibv.context, VB_CLAIMED(owner, call))
 #define VB_DESTROY(name, owner, destroy)                                                           \
 	VB_ENDING(owner, VB_UNLESS(VB_FAULT(name, (owner)->object.context->device), destroy(owner)))
 #define VB_QP_FAULT(name, qp)                                                                      \
 	VB_OBSERVE_CALL(VB_CALL_##name, vb_qp_of(qp)->device, vb_qp_of(qp), NULL)
-#define VB_QP_CALL(name, qp, call)                                                                 \
+#define VB_QP_CALL(name, qp, call) VB_QP_TEARDOWN(name, qp, VB_IF_PRESENT((qp)->context, call))
+#define VB_QP_TEARDOWN(name, qp, call)                                                             \
 	VB_ON((qp)->context, VB_CLAIMED(vb_qp_of(qp), VB_UNLESS(VB_QP_FAULT(name, qp), call)))
 
 /*

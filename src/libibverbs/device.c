@@ -16,8 +16,8 @@ static int list_devices(struct ibv_device **list, int *count)
 	if (!err)
 		err = VB_UNLESS(VB_FAULT(ibv_get_device_list, NULL), 0);
 	for (unsigned i = 0; !err && i < devices.count; i++)
-		if (!devices.at[i]->is_removed)
-			list[(*count)++] = &devices.at[i]->ibv;
+		if (vb_device_is_head(devices.at[i]) && !devices.at[i]->is_removed)
+			list[(*count)++] = &devices.at[i]->listing->ibv;
 	return err;
 }
 
@@ -52,15 +52,17 @@ VB_EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
 	return vb_device_of(device)->attr.node_guid;
 }
 
-/* "The kernel does not support indexes", so librdmacm tells devices apart by their GUIDs. */
 VB_EXPORT int ibv_get_device_index(struct ibv_device *device)
 {
-	return -1;
+	return (int)vb_container_of(device, struct vb_listing, ibv)->index;
 }
 
-static int open_device(struct vb_device *device, struct vb_context **context)
+static int open_device(struct ibv_device *listed, struct vb_context **context)
 {
-	int err = vb_context_open(device, context);
+	struct vb_device *device = vb_device_of(listed);
+	int err = device->is_removed || listed != &device->listing->ibv
+			  ? -EIO
+			  : vb_context_open(device, context);
 
 	if (!err)
 		vb_lab_use_device(device);
@@ -72,7 +74,7 @@ VB_EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct vb_context *context = NULL;
 
 	if (vb_failed(VB_LOCKED(VB_UNLESS(VB_FAULT(ibv_open_device, vb_device_of(device)),
-					  open_device(vb_device_of(device), &context)))))
+					  open_device(device, &context)))))
 		return NULL;
 	vb_install_cq_calls(&context->verbs);
 	vb_install_memory_calls(&context->verbs);

@@ -153,7 +153,7 @@ VB_EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint
 VB_EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	return vb_errno_value(
-		VB_QP_CALL(ibv_detach_mcast, qp, vb_qp_detach(vb_qp_of(qp), gid, lid)));
+		VB_QP_TEARDOWN(ibv_detach_mcast, qp, vb_qp_detach(vb_qp_of(qp), gid, lid)));
 }
 
 VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -167,9 +167,9 @@ VB_EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 				  struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
-	const struct vb_port *port = &vb_context_of(context)->device->port;
+	const struct vb_device *port = vb_device_port(vb_context_of(context)->device, port_num);
 
-	if (port_num != VB_PORT)
+	if (!port)
 		return vb_minus_one(-EINVAL);
 	return vb_minus_one(VB_LOCKED(vb_ah_attr_for_reply(port, wc, grh, ah_attr)));
 }

@@ -61,13 +61,17 @@ static int query_device_ex(struct ibv_context *context,
 		.xrc_odp_caps = if_offered(device, IBV_QPT_XRC_RECV, ODP_RELIABLE),
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = CLOCK_KHZ,
-		.max_dm_size = VB_MAX_DEVICE_MEMORY,
-		.phys_port_cnt_ex = 1,
+		.max_dm_size = device->max_device_memory,
+		.phys_port_cnt_ex = device->attr.phys_port_cnt,
 	};
 	int err;
 
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
 		return vb_errno_value(-EINVAL);
+	if (!device->has_on_demand_paging) {
+		all.odp_caps = (struct ibv_odp_caps){ 0 };
+		all.xrc_odp_caps = 0;
+	}
 	err = ibv_query_device(context, &all.orig_attr);
 	all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
 	if (!err)
@@ -89,10 +93,13 @@ static int copy_port_attr(const struct vb_device *device, uint32_t port, void *a
 {
 	const size_t speed_ex_at =
 		offsetof(struct ibv_port_attr, port_cap_flags2) + sizeof(uint32_t);
+
+	device = vb_device_port(device, port);
+	if (!device)
+		return -EINVAL;
+
 	const uint32_t *speed_ex = &device->port.active_speed_ex;
 
-	if (port != VB_PORT)
-		return -EINVAL;
 	copy_sized(attr, size, &device->port.attr, sizeof(device->port.attr));
 	if (size >= speed_ex_at + sizeof(*speed_ex))
 		memcpy((char *)attr + speed_ex_at, speed_ex, sizeof(*speed_ex));
@@ -119,7 +126,8 @@ static int copy_gid(const struct vb_device *device, uint32_t port, uint32_t inde
 {
 	const struct vb_gid *gid;
 
-	if (port != VB_PORT || index >= (uint32_t)device->port.attr.gid_tbl_len)
+	device = vb_device_port(device, port);
+	if (!device || index >= (uint32_t)device->port.attr.gid_tbl_len)
 		return -EINVAL;
 	gid = &device->port.gids[index];
 	*entry = (struct ibv_gid_entry){ gid->gid, index, port, gid->type, gid->interface_index };
@@ -173,12 +181,16 @@ static int copy_gid_table(const struct vb_device *device, uint8_t *entries, size
 	struct ibv_gid_entry found;
 	size_t count = 0;
 
-	for (int index = 0; index < device->port.attr.gid_tbl_len; index++) {
-		if (copy_gid(device, VB_PORT, (uint32_t)index, &found))
-			continue;
-		if (count == capacity)
-			return -EINVAL;
-		copy_sized(entries + count++ * entry_size, entry_size, &found, sizeof(found));
+	vb_device_for_each_port(port, device)
+	{
+		for (int index = 0; index < port->port.attr.gid_tbl_len; index++) {
+			if (copy_gid(device, port->port_num, (uint32_t)index, &found))
+				continue;
+			if (count == capacity)
+				return -EINVAL;
+			copy_sized(entries + count++ * entry_size, entry_size, &found,
+				   sizeof(found));
+		}
 	}
 	return (int)count;
 }
@@ -195,7 +207,8 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 
 static int copy_pkey(const struct vb_device *device, uint8_t port, int index, __be16 *pkey)
 {
-	if (port != VB_PORT || index < 0 || index >= device->port.attr.pkey_tbl_len)
+	device = vb_device_port(device, port);
+	if (!device || index < 0 || index >= device->port.attr.pkey_tbl_len)
 		return -EINVAL;
 	*pkey = htobe16(device->port.pkeys[index]);
 	return 0;
@@ -209,11 +222,10 @@ VB_EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int 
 
 VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	int index = port_num == VB_PORT
-			    ? VB_LOCKED(VB_IF_PRESENT(
-				      context,
-				      vb_port_find_pkey(&device_of(context)->port, be16toh(pkey))))
-			    : -EINVAL;
+	const struct vb_device *port = vb_device_port(device_of(context), port_num);
+	int index = port ? VB_LOCKED(VB_IF_PRESENT(context,
+						   vb_port_find_pkey(&port->port, be16toh(pkey))))
+			 : -EINVAL;
 
 	return index < 0 ? vb_minus_one(index) : index;
 }

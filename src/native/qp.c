@@ -21,7 +21,7 @@ bool vb_native_has_qp(const struct verbatim_endpoint *endpoint)
 static int initialise(struct vb_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
-				    .port_num = VB_PORT,
+				    .port_num = qp->port_device->port_num,
 				    .qkey = VB_CM_UDP_QKEY };
 	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	int error;

@@ -24,12 +24,12 @@ VB_EXPORT int verbatim_mad_open(struct ibv_context *context, struct verbatim_mad
 	if (!opened)
 		return -ENOMEM;
 	vb_lock();
-	vb_device_hold(device);
+	vb_device_hold_ports(device);
 	err = vb_loop_await_thread();
 	if (!err)
 		err = vb_cm_mad_port(device, &port);
 	if (err)
-		vb_device_release(device);
+		vb_device_release_ports(device);
 	vb_unlock();
 	if (err) {
 		vb_free(opened);
@@ -54,7 +54,7 @@ static int add_agent(struct verbatim_mad *mad, const struct verbatim_mad_agent *
 {
 	struct vb_native_agent *agent;
 	struct vb_mad_port *port;
-	int err = vb_cm_mad_port(mad->device, &port);
+	int err = vb_cm_mad_port(vb_device_port(mad->device, wanted->port), &port);
 
 	if (err)
 		return err;
@@ -76,6 +76,7 @@ static int add_agent(struct verbatim_mad *mad, const struct verbatim_mad_agent *
 		return err;
 	}
 	agent->mad = mad;
+	agent->port = &vb_device_port(mad->device, wanted->port)->port;
 	vb_list_init(&agent->sends);
 	vb_list_append(&mad->agents, &agent->link);
 	*id = agent->core.id;
@@ -92,7 +93,7 @@ VB_EXPORT int verbatim_mad_register(struct verbatim_mad *mad,
 		return -EINVAL;
 	vb_lock();
 	vb_turn_take(&mad->registering);
-	if (agent->port != 1 ||
+	if (!vb_device_port(mad->device, agent->port) ||
 	    (agent->device_guid && agent->device_guid != mad->device->attr.node_guid))
 		err = -ENODEV;
 	else
@@ -153,7 +154,7 @@ VB_EXPORT void verbatim_mad_close(struct verbatim_mad *mad)
 	vb_list_for_each_safe(agent, &mad->agents, struct vb_native_agent, link)
 		remove_agent(agent);
 	vb_native_cancel_receives(mad, NULL);
-	vb_device_release(mad->device);
+	vb_device_release_ports(mad->device);
 	vb_unlock();
 	vb_free(mad);
 }

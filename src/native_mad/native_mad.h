@@ -22,6 +22,7 @@ struct verbatim_mad {
 struct vb_native_agent {
 	struct vb_mad_agent core;
 	struct verbatim_mad *mad;
+	const struct vb_port *port;
 	struct vb_list link;
 	struct vb_list sends; /* pending requests */
 	uint32_t last_tid;

@@ -104,7 +104,7 @@ static int start(struct verbatim_mad *mad, const struct verbatim_mad_outgoing *m
 		return -ENOENT;
 	if (!message->data || message->length < VB_MAD_HEADER_LEN ||
 	    !vb_all_zero(message->reserved, VB_COUNT(message->reserved)) ||
-	    !is_valid(&message->to, &mad->device->port) ||
+	    !is_valid(&message->to, agent->port) ||
 	    (response && (!message->timeout_ms || (response->capacity && !response->data))))
 		return -EINVAL;
 	if (message->length > VERBATIM_MAD_MAX_SIZE)

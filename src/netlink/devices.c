@@ -34,7 +34,7 @@ static int describe_port(struct vb_netlink_reply *reply, const struct vb_device_
 	const struct ibv_port_attr *port = &view->port;
 	size_t message = vb_netlink_message_about(reply, view);
 
-	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, VB_PORT);
+	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, view->device->port_num);
 	if (is_infiniband(view)) {
 		VB_ATTRIBUTE(reply, CAP_FLAGS, uint64_t,
 			     (uint64_t)port->port_cap_flags2 << 32 | port->port_cap_flags);
@@ -78,7 +78,7 @@ static int view_devices(struct vb_device_view views[VB_MAX_DEVICES], int *count)
 		if (device->is_removed)
 			continue;
 		views[*count] = (struct vb_device_view){
-			index, device, device->port.attr,
+			device->head->listing->index, device, device->port.attr,
 			be64toh(device->port.gids[0].gid.global.subnet_prefix)
 		};
 		vb_device_interface(device, &views[(*count)++].interface);
@@ -89,27 +89,28 @@ static int view_devices(struct vb_device_view views[VB_MAX_DEVICES], int *count)
 
 typedef int answer_for_device(struct vb_netlink_reply *reply, const struct vb_device_view *view);
 
-/* A dump that names no device is of all. */
-static int answer_for_devices(struct vb_netlink_reply *reply, answer_for_device *answer)
+/* A dump that names no device is of all. With `by_port`, the same holds for a device's ports. */
+static int answer_for_devices(struct vb_netlink_reply *reply, answer_for_device *answer,
+			      bool by_port)
 {
 	struct vb_device_view views[VB_MAX_DEVICES];
-	uint32_t index, port = VB_PORT;
-	bool is_named = vb_request_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, &index);
+	uint32_t index, port = 1;
+	bool is_named = vb_request_u32(reply, RDMA_NLDEV_ATTR_DEV_INDEX, &index),
+	     is_found = !is_named;
+	bool is_one = !by_port || vb_request_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, &port) ||
+		      !vb_is_dump(reply);
 	int count = 0, err = view_devices(views, &count);
 
-	vb_request_u32(reply, RDMA_NLDEV_ATTR_PORT_INDEX, &port);
-	if (err)
-		return err;
-	if (port != VB_PORT)
+	if (!is_named && !vb_is_dump(reply))
 		return -EINVAL;
-	for (int i = 0; is_named && i < count; i++)
-		if (views[i].index == index)
-			return answer(reply, &views[i]);
-	if (is_named || !vb_is_dump(reply))
-		return -EINVAL;
-	for (int i = 0; !err && i < count; i++)
+	for (int i = 0; !err && i < count; i++) {
+		if ((is_named && views[i].index != index) ||
+		    (is_one && views[i].device->port_num != port))
+			continue;
+		is_found = true;
 		err = answer(reply, &views[i]);
-	return err;
+	}
+	return err || is_found ? err : -EINVAL;
 }
 
 int vb_netlink_answer(struct vb_netlink_reply *reply)
@@ -120,15 +121,15 @@ int vb_netlink_answer(struct vb_netlink_reply *reply)
 		return -EINVAL;
 	switch (RDMA_NL_GET_OP(type)) {
 	case RDMA_NLDEV_CMD_GET:
-		return answer_for_devices(reply, describe_device);
+		return answer_for_devices(reply, describe_device, false);
 	case RDMA_NLDEV_CMD_PORT_GET:
-		return answer_for_devices(reply, describe_port);
+		return answer_for_devices(reply, describe_port, true);
 	case RDMA_NLDEV_CMD_SYS_GET:
 		return describe_system(reply);
 	case RDMA_NLDEV_CMD_RES_GET:
-		return answer_for_devices(reply, vb_netlink_summary);
+		return answer_for_devices(reply, vb_netlink_summary, false);
 	case RDMA_NLDEV_CMD_STAT_GET:
-		return answer_for_devices(reply, vb_netlink_statistics);
+		return answer_for_devices(reply, vb_netlink_statistics, true);
 	case RDMA_NLDEV_CMD_RES_PD_GET:
 	case RDMA_NLDEV_CMD_RES_CQ_GET:
 	case RDMA_NLDEV_CMD_RES_QP_GET:
@@ -136,7 +137,7 @@ int vb_netlink_answer(struct vb_netlink_reply *reply)
 	case RDMA_NLDEV_CMD_RES_MR_GET:
 	case RDMA_NLDEV_CMD_RES_CTX_GET:
 	case RDMA_NLDEV_CMD_RES_SRQ_GET:
-		return answer_for_devices(reply, vb_netlink_resources);
+		return answer_for_devices(reply, vb_netlink_resources, false);
 	default:
 		/* Nothing can be changed. Refused its device file, librdmacm looks in sysfs. */
 		return -EOPNOTSUPP;

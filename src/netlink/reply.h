@@ -38,10 +38,10 @@ void vb_attribute_text(struct vb_netlink_reply *reply, uint16_t type, const char
 #define VB_ATTRIBUTE(reply, name, type, value)                                                     \
 	vb_attribute(reply, RDMA_NLDEV_ATTR_##name, &(type){ (type)(value) }, sizeof(type))
 
-/* A device as it was when the request came. */
+/* A port as it was when the request came. */
 struct vb_device_view {
 	uint32_t index;
-	const struct vb_device *device; /* for what never changes */
+	struct vb_device *device; /* for what never changes */
 	struct ibv_port_attr port;
 	uint64_t subnet_prefix;
 	struct vb_host_address interface;

@@ -2,7 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "lab/control/client.h"
+#include "lab/control/ledger.h"
 #include "lab/control/resources.h"
 #include "netlink/reply.h"
 
@@ -31,7 +33,6 @@ struct survey {
 	void (*visit)(struct survey *survey, const struct vb_resource *resource);
 
 	uint64_t counts[VB_RESOURCE_KINDS];
-	struct vb_counters counters;
 	enum vb_resource_kind wanted;
 };
 
@@ -62,8 +63,6 @@ static int take_survey(struct survey *survey)
 static void count(struct survey *survey, const struct vb_resource *resource)
 {
 	survey->counts[resource->kind]++;
-	if (resource->kind == VB_RESOURCE_NONE)
-		vb_counters_add(&survey->counters, &resource->counters);
 }
 
 int vb_netlink_summary(struct vb_netlink_reply *reply, const struct vb_device_view *view)
@@ -98,15 +97,17 @@ static void put_counter(struct vb_netlink_reply *reply, const char *name, uint64
 	vb_nest_end(reply, entry);
 }
 
-static void put_counters(struct vb_netlink_reply *reply, const struct vb_counters *counters)
+static void put_counters(struct vb_netlink_reply *reply, struct vb_device *device)
 {
 	size_t table = vb_nest_begin(reply, RDMA_NLDEV_ATTR_STAT_HWCOUNTERS);
+	union vb_counter_list counters;
 
-	put_counter(reply, "sent_pkts", counters->sent_packets);
-	put_counter(reply, "rcvd_pkts", counters->received_packets);
-	put_counter(reply, "retransmissions", counters->retransmissions);
-	put_counter(reply, "rnr_naks", counters->rnr_naks);
-	put_counter(reply, "dropped_packets", counters->dropped_packets);
+	vb_ledger_collect();
+	vb_lock();
+	vb_ledger_read(device, &counters);
+	vb_unlock();
+	for (const struct vb_counter_name *at = vb_hardware_counters; at->name; at++)
+		put_counter(reply, at->name, counters.at[at->index]);
 	vb_nest_end(reply, table);
 }
 
@@ -114,17 +115,15 @@ static void put_counters(struct vb_netlink_reply *reply, const struct vb_counter
 int vb_netlink_statistics(struct vb_netlink_reply *reply, const struct vb_device_view *view)
 {
 	bool of_port = !vb_request_u32(reply, RDMA_NLDEV_ATTR_STAT_RES, &(uint32_t){ 0 });
-	struct survey survey = { view, reply, count };
-	int err = of_port ? take_survey(&survey) : 0;
 
-	if (err || (!of_port && vb_is_dump(reply)))
-		return err;
+	if (!of_port && vb_is_dump(reply))
+		return 0;
 
 	size_t message = vb_netlink_message_about(reply, view);
 
-	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, VB_PORT);
+	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, view->device->port_num);
 	if (of_port)
-		put_counters(reply, &survey.counters);
+		put_counters(reply, view->device);
 	else
 		VB_ATTRIBUTE(reply, STAT_MODE, uint32_t, RDMA_COUNTER_MODE_NONE);
 	vb_netlink_message_end(reply, message);
@@ -148,7 +147,7 @@ static void put_qp(struct vb_netlink_reply *reply, const struct vb_resource *res
 	uint32_t type = resource->qp.type;
 
 	if (resource->qp.state != IBV_QPS_RESET)
-		VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, VB_PORT);
+		VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, resource->port);
 	if (type == IBV_QPT_RC || type == IBV_QPT_UC) {
 		VB_ATTRIBUTE(reply, RES_RQPN, uint32_t, resource->qp.peer);
 		VB_ATTRIBUTE(reply, RES_RQ_PSN, uint32_t, resource->qp.receive_psn);
@@ -172,7 +171,7 @@ static void put_address(struct vb_netlink_reply *reply, uint16_t type,
 
 static void put_cm_id(struct vb_netlink_reply *reply, const struct vb_resource *resource)
 {
-	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, VB_PORT);
+	VB_ATTRIBUTE(reply, PORT_INDEX, uint32_t, resource->port);
 	if (resource->cm_id.qpn) {
 		VB_ATTRIBUTE(reply, RES_LQPN, uint32_t, resource->cm_id.qpn);
 		VB_ATTRIBUTE(reply, RES_TYPE, uint8_t, resource->cm_id.qp_type);

@@ -18,11 +18,13 @@ struct vb_fault_target {
 
 struct vb_device_lab {
 	struct vb_list node;
+	bool is_cut;				     /* by a rule of the cluster */
 	bool in_outage;				     /* by a rule */
 	bool port_down;				     /* by that, or for lack of carrier */
 	uint8_t hidden_state, hidden_physical_state; /* what the port has when it is up again */
 	uint64_t dropped; /* packets, by a rule or while the port was down */
-	struct vb_timer outage;
+	struct vb_timer outage, absence;
+	void (*refresh)(void); /* takes in the rules that hold for the whole cluster */
 	struct vb_fault_target target;
 };
 

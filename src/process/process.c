@@ -8,8 +8,11 @@
 #include "base/loop.h"
 #include "base/settings.h"
 #include "iwarp/iwarp.h"
+#include "lab/control/ledger.h"
+#include "lab/faults/faults.h"
 #include "lab/lab.h"
 #include "verbs/await.h"
+#include "verbs/likeness.h"
 
 struct vb_process vb_process;
 
@@ -31,11 +34,24 @@ static int read_settings(struct vb_process *process)
 	return vb_lab_start();
 }
 
-static void name_uverbs_file(struct ibv_device *device, unsigned number)
+static void number_head(struct vb_device *device, unsigned number)
 {
-	snprintf(device->dev_name, sizeof(device->dev_name), "uverbs%u", number);
-	snprintf(device->dev_path, sizeof(device->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+	struct ibv_device *ibv = &device->ibv;
+
+	device->listing->index = number;
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", number);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
 		 number);
+}
+
+static void add_rest_of_host(struct vb_process *process, struct vb_device *device)
+{
+	unsigned ports, adapters;
+
+	vb_ib_device_host(device, &ports, &adapters);
+	if (!vb_device_configs_grow(&process->configs, process->device_count, ports, adapters))
+		vb_warn("--node %s: only the first %d of its ports are there",
+			vb_setting_text(VB_SET_NODE), VB_MAX_DEVICES);
 }
 
 static int create_next(struct vb_process *process)
@@ -46,8 +62,14 @@ static int create_next(struct vb_process *process)
 
 	if (err)
 		return err;
-	name_uverbs_file(&device->ibv, process->device_count);
+	if (config->port > 1)
+		vb_device_add_port(process->devices[process->device_count - 1]->head, device);
+	else
+		number_head(device, process->head_count++);
+	if (config->kind == VB_DEVICE_IB)
+		add_rest_of_host(process, device);
 	process->devices[process->device_count++] = device;
+	vb_device_imitate(device);
 	vb_lab_attach(device);
 	/* Creating it may have taken descriptors, and it is not open yet. */
 	vb_device_hold(device);
@@ -75,6 +97,7 @@ int vb_process_devices(struct vb_devices *devices)
 
 	vb_turn_take(&vb_process.creation);
 	err = create_missing(&vb_process);
+	vb_absences_review();
 	vb_turn_end(&vb_process.creation);
 	*devices = (struct vb_devices){ vb_process.devices, err ? 0 : vb_process.device_count };
 	return err;
@@ -85,6 +108,7 @@ __attribute__((destructor)) void vb_process_finish(void)
 	if (vb_fds_are_current() && vb_lock_for_exit()) {
 		for (unsigned i = 0; i < vb_process.device_count; i++)
 			vb_device_await_sends(vb_process.devices[i]);
+		vb_ledger_deposit();
 		vb_unlock();
 	}
 	vb_work_finish();

@@ -11,7 +11,7 @@ struct vb_process {
 	/* For process.c. */
 	struct vb_device_configs configs;
 	struct vb_device *devices[VB_MAX_DEVICES];
-	unsigned device_count;
+	unsigned device_count, head_count;
 	struct vb_turn creation;
 
 	/* For rdma_cm/, since librdmacm has one table of handles for all channels and devices. */
@@ -27,9 +27,9 @@ struct vb_process {
 extern struct vb_process vb_process;
 
 /*
- * Creates the devices that the settings name on the first call; they live as long as the process.
- * Hold the lock, which that call may release for a while. A bad setting is reported, and gives
- * -EINVAL.
+ * Creates the devices that the settings name, one for each port, on the first call; they live as
+ * long as the process. Hold the lock, which that call may release for a while. A bad setting is
+ * reported, and gives -EINVAL.
  */
 int vb_process_devices(struct vb_devices *devices);
 

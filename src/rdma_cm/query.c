@@ -93,7 +93,8 @@ int vb_ucm_query_route(struct vb_ucm_command *command)
 	reply.num_paths = has_path(endpoint);
 	if (has_device(endpoint)) {
 		reply.node_guid = endpoint->device->attr.node_guid;
-		reply.port_num = VB_PORT;
+		reply.ibdev_index = endpoint->device->head->listing->index;
+		reply.port_num = endpoint->device->port_num;
 	}
 	return vb_ucm_reply(command, command->query.response, &reply, sizeof(reply));
 }
@@ -141,7 +142,8 @@ static int query_addresses(struct vb_ucm_command *command, bool as_gids)
 	}
 	if (has_device(endpoint)) {
 		reply.node_guid = endpoint->device->attr.node_guid;
-		reply.port_num = VB_PORT;
+		reply.ibdev_index = endpoint->device->head->listing->index;
+		reply.port_num = endpoint->device->port_num;
 		reply.pkey = htobe16(path.pkey);
 	}
 	return vb_ucm_reply(command, command->query.response, &reply, sizeof(reply));

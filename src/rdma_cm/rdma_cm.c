@@ -93,10 +93,24 @@ static void lose_device(struct vb_ucm_id *id, struct vb_device *device)
 	}
 }
 
-static void report_removal(struct vb_device *device)
+static void hear(struct vb_ucm_id *id, struct vb_device *device, enum vb_device_news news,
+		 uint32_t interface)
+{
+	struct vb_endpoint *endpoint = id->endpoint;
+
+	if (news == VB_DEVICE_REMOVED)
+		lose_device(id, device);
+	else if (news == VB_DEVICE_RETURNED && !endpoint->device && !vb_turn_is_taken(&id->command))
+		vb_endpoint_regain_device(endpoint, device);
+	else if (news == VB_DEVICE_FAILED_OVER && endpoint->device == device && endpoint->conn &&
+		 vb_address_interface(&endpoint->conn->local) == interface)
+		vb_ucm_raise(id, VB_EVENT_ADDR_CHANGE, 0);
+}
+
+static void tell_ids(struct vb_device *device, enum vb_device_news news, uint32_t interface)
 {
 	for (struct vb_hash_node *node = NULL; (node = vb_hash_next(&vb_process.cm.ids, node));)
-		lose_device(vb_container_of(node, struct vb_ucm_id, by_handle), device);
+		hear(vb_container_of(node, struct vb_ucm_id, by_handle), device, news, interface);
 }
 
 /* As on Linux, an ID takes one command at a time, so this may release the lock. */
@@ -394,7 +408,7 @@ static int channel_open(struct vb_file *file, int flags)
 	if (error)
 		return error;
 	for (unsigned i = 0; i < file->devices.count; i++)
-		file->devices.at[i]->removed = report_removal;
+		file->devices.at[i]->tell = tell_ids;
 	vb_nofault_install(); /* a bad pointer in a command is EFAULT */
 	channel_of(file)->opener = pthread_self();
 	vb_list_init(&channel_of(file)->ids);

@@ -38,8 +38,8 @@ struct vb_subnet_request {
 	uint8_t unmanaged;
 	uint8_t keep; /* for a while after its last user, so that a script's next run can join it */
 	uint8_t rejoining; /* after a restart of the hub: take the subnet as it is */
-	uint8_t reserved;
-	uint16_t adapter; /* 0 for the node itself, or which other adapter of the node's host */
+	uint8_t port;	   /* 0 for the one that the name leads to */
+	uint16_t adapter;  /* 0 for the node itself, or which other adapter of the node's host */
 };
 
 /* What others have done to the subnet, that a newcomer would not expect. */
@@ -57,7 +57,8 @@ struct vb_subnet_port_info {
 	uint64_t system_guid;
 	uint16_t unmanaged;
 	uint16_t has_file;
-	uint32_t obstacle; /* enum vb_subnet_obstacle */
+	uint16_t port_count, adapter_count; /* both 1, unless the request names a host */
+	uint32_t obstacle;		    /* enum vb_subnet_obstacle */
 	char description[VB_TOPOLOGY_NAME_LEN];
 };
 

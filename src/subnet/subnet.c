@@ -156,6 +156,11 @@ struct vb_subnet_port *vb_subnet_port(struct vb_subnet *subnet, const struct vb_
 	return &subnet->nodes[topo->node->index]->ports[topo->number];
 }
 
+const struct vb_topology_node *vb_subnet_node_of(const struct vb_subnet_port *port)
+{
+	return port->topo->node;
+}
+
 struct vb_subnet_port *vb_subnet_find_guid(struct vb_subnet *subnet, uint64_t guid)
 {
 	struct vb_hash_node *found = vb_hash_find(&subnet->ports_by_guid, guid);

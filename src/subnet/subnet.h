@@ -57,6 +57,7 @@ void vb_subnet_destroy(struct vb_subnet *subnet);
 
 struct vb_subnet_port *vb_subnet_port(struct vb_subnet *subnet,
 				      const struct vb_topology_port *topo);
+const struct vb_topology_node *vb_subnet_node_of(const struct vb_subnet_port *port);
 struct vb_subnet_port *vb_subnet_find_guid(struct vb_subnet *subnet, uint64_t guid);
 void vb_subnet_port_status(const struct vb_subnet_port *port, struct vb_subnet_port_status *status);
 

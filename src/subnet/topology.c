@@ -241,6 +241,54 @@ static const struct vb_topology_port *default_host(const struct vb_topology *top
 	return port;
 }
 
+static bool has_first_word(const struct vb_topology_node *node, const char *text)
+{
+	size_t len = strcspn(text, " ");
+
+	return node->type == VB_NODE_ADAPTER && strcspn(node->description, " ") == len &&
+	       !strncmp(node->description, text, len);
+}
+
+bool vb_topology_is_on_host(const struct vb_topology_node *node, const char *host)
+{
+	return *host && !strchr(host, ' ') && has_first_word(node, host);
+}
+
+static int compare_adapters(const struct vb_topology_node *a, const struct vb_topology_node *b)
+{
+	int order = strverscmp(a->description, b->description);
+
+	return order ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+/* Of the host whose name `text` begins with. NULL gives the first. */
+static const struct vb_topology_node *next_adapter(const struct vb_topology *topology,
+						   const char *text,
+						   const struct vb_topology_node *after)
+{
+	const struct vb_topology_node *next = NULL;
+
+	for (uint32_t i = 0; i < topology->node_count; i++) {
+		const struct vb_topology_node *node = topology->nodes[i];
+
+		if (has_first_word(node, text) && (!after || compare_adapters(node, after) > 0) &&
+		    (!next || compare_adapters(node, next) < 0))
+			next = node;
+	}
+	return next;
+}
+
+/* Adapters with the very same description are on hosts that have yet to get their names. */
+static const struct vb_topology_node *first_of_host(const struct vb_topology *topology,
+						    const char *name)
+{
+	const struct vb_topology_node *first =
+		strchr(name, ' ') ? NULL : next_adapter(topology, name, NULL);
+	const struct vb_topology_node *second = first ? next_adapter(topology, name, first) : NULL;
+
+	return second && strcmp(first->description, second->description) != 0 ? first : NULL;
+}
+
 const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *topology,
 						     const char *name,
 						     struct vb_topology_error *error)
@@ -250,6 +298,8 @@ const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *t
 
 	const struct vb_topology_node *node = vb_topology_find_node(topology, name, error);
 
+	if (!node)
+		node = first_of_host(topology, name);
 	if (!node)
 		return NULL;
 	if (node->type != VB_NODE_ADAPTER) {
@@ -271,18 +321,24 @@ const struct vb_topology_port *vb_topology_find_sibling(const struct vb_topology
 	size_t len = strcspn(host, " ");
 	unsigned int count = 1;
 
-	for (uint32_t i = 0; i < topology->node_count; i++) {
-		const struct vb_topology_node *node = topology->nodes[i];
-
-		if (node->type == VB_NODE_ADAPTER && node != first->node &&
-		    strcspn(node->description, " ") == len &&
-		    !strncmp(node->description, host, len) && count++ == index)
+	for (const struct vb_topology_node *node = NULL;
+	     (node = next_adapter(topology, host, node));)
+		if (node != first->node && count++ == index)
 			return first_cabled_port(node);
-	}
 	vb_topology_fail(
 		error, 0,
 		"vb_ib%u needs another adapter whose description starts with \"%.*s\", and "
 		"the topology has only %u",
 		index, (int)len, host, count);
 	return NULL;
+}
+
+uint16_t vb_topology_count_siblings(const struct vb_topology *topology,
+				    const struct vb_topology_node *node)
+{
+	uint16_t count = 0;
+
+	for (uint32_t i = 0; i < topology->node_count; i++)
+		count += has_first_word(topology->nodes[i], node->description);
+	return count;
 }

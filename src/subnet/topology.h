@@ -80,8 +80,8 @@ const struct vb_topology_port *vb_topology_find_port(const struct vb_topology *t
 						     uint64_t guid);
 
 /*
- * The port that a program on adapter `name` uses. An empty name means the dump's origin, or else
- * the first adapter of a host.
+ * The port that a program on adapter or host `name` uses. An empty name means the dump's origin, or
+ * else the first adapter of a host.
  */
 const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *topology,
 						     const char *name,
@@ -89,12 +89,18 @@ const struct vb_topology_port *vb_topology_find_host(const struct vb_topology *t
 
 /*
  * The port of the `index`th other adapter, counted from 1, on the host that has `first`. A host's
- * adapters share the first word of their descriptions.
+ * adapters share the first word of their descriptions, and are in the order of those.
  */
 const struct vb_topology_port *vb_topology_find_sibling(const struct vb_topology *topology,
 							const struct vb_topology_port *first,
 							unsigned int index,
 							struct vb_topology_error *error);
+
+/* Itself included. */
+uint16_t vb_topology_count_siblings(const struct vb_topology *topology,
+				    const struct vb_topology_node *node);
+
+bool vb_topology_is_on_host(const struct vb_topology_node *node, const char *host);
 
 /* Whether it is a host's adapter. */
 bool vb_topology_is_hosts(const struct vb_topology_node *node);

@@ -1,50 +1,55 @@
-/* The tree's entries, in the formats of Linux's sysfs-class-infiniband ABI. */
+/* The tree, as the kernel lays it out: each device is a PCI function, on a bus of its own. */
 #include "sysfs/tree.h"
 
-#include <stdio.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/bytes.h"
 #include "base/lines.h"
+#include "base/sys.h"
 #include "device_file/device_file.h"
 #include "endpoint/endpoint.h"
 
 #define INFINIBAND_MAJOR 231
 #define MISC_MAJOR 10
-
-#define DIRECTORY(...) .children = ((const struct vb_sysfs_row[]){ __VA_ARGS__, { 0 } })
+#define FIRST_ISSM 64
+#define FIRST_UVERBS 192
+#define RDMA_CM_MINOR 58
+#define PCI_VENDOR 0x7662 /* nobody's */
+#define PCI_HEADER_SIZE 64
+#define DRIVER "rdma_verbatim"
 
 #define TEXT_OF(number) #number
 #define DIGITS_OF(constant) TEXT_OF(constant)
 
-/* Defines show_NAME, whose format arguments may use `device`, `port` and `index`. */
-#define SHOW(name, ...)                                                                            \
-	static void show_##name(const struct vb_sysfs_scope *scope, char *text)                    \
-	{                                                                                          \
-		const struct vb_device *device = vb_sysfs_device(scope);                           \
-		__attribute__((unused)) const struct ibv_port_attr *port = &device->port.attr;     \
-		__attribute__((unused)) unsigned index = scope->index;                             \
-		snprintf(text, VB_SYSFS_TEXT_MAX - 1, __VA_ARGS__);                                \
-	}
+#define BUS VB_PCI_DOMAIN ":%02x"
+#define FUNCTION BUS ":00.0"
+#define HOME "devices/pci" BUS "/" FUNCTION
+#define AT_HOME bus_of(device), bus_of(device)
 
-#define WORD_FOR(value, ...)                                                                       \
-	word_for(value, (const char *const[]){ __VA_ARGS__ },                                      \
-		 VB_COUNT(((const char *const[]){ __VA_ARGS__ })))
-
-static const char *word_for(unsigned value, const char *const *words, size_t count)
+static unsigned uverbs_number(const struct vb_device *device)
 {
-	return value < count ? words[value] : "<unknown>";
+	return device->head->first_listing.index;
 }
 
-static bool is_infiniband(const struct vb_device *device)
+static unsigned bus_of(const struct vb_device *device)
 {
-	return device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
+	return uverbs_number(device) + 1;
+}
+
+static unsigned mad_number(const struct vb_sysfs_scope *scope)
+{
+	unsigned number = 0;
+
+	for (struct vb_device *const *at = scope->devices.at; at < scope->chosen; at++)
+		number += vb_device_is_infiniband(*at);
+	return number;
 }
 
 static bool has_infiniband(const struct vb_sysfs_scope *scope)
 {
 	for (unsigned i = 0; i < scope->devices.count; i++)
-		if (is_infiniband(scope->devices.at[i]))
+		if (vb_device_is_infiniband(scope->devices.at[i]))
 			return true;
 	return false;
 }
@@ -54,82 +59,60 @@ static bool lacks_infiniband(const struct vb_sysfs_scope *scope)
 	return !has_infiniband(scope);
 }
 
-SHOW(name, "%s", device->ibv.name)
-SHOW(description, "%s", device->description)
-SHOW(firmware, "%s", device->attr.fw_ver)
-SHOW(hardware, "%x", device->attr.hw_ver)
-SHOW(node_type, "%d: %s", device->ibv.node_type,
-     WORD_FOR(device->ibv.node_type, "<unknown>", "CA", "switch", "router", "RNIC"))
-SHOW(cpu_list, "0-%d", vb_cpu_count() - 1)
-
-SHOW(lid, "0x%x", port->lid)
-SHOW(lmc, "%u", port->lmc)
-SHOW(sm_lid, "0x%x", port->sm_lid)
-SHOW(sm_sl, "%u", port->sm_sl)
-SHOW(capabilities, "0x%08x", port->port_cap_flags)
-SHOW(link_layer, "%s", is_infiniband(device) ? "InfiniBand" : "Ethernet")
-SHOW(state, "%d: %s", port->state,
-     WORD_FOR(port->state, "NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"))
-SHOW(physical_state, "%u: %s", port->phys_state,
-     WORD_FOR(port->phys_state, "<unknown>", "Sleep", "Polling", "Disabled",
-	      "PortConfigurationTraining", "LinkUp", "LinkErrorRecovery", "Phy Test"))
-SHOW(pkey, "0x%04x", device->port.pkeys[index])
-SHOW(gid_type, "%s",
-     device->port.gids[index].type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1")
-SHOW(gid_interface, "%s", device->port.gids[index].interface)
-
-/* Data is counted in four-byte words. */
-SHOW(sent_data, "%lu", vb_device_counters(device).sent_bytes / 4)
-SHOW(received_data, "%lu", vb_device_counters(device).received_bytes / 4)
-SHOW(sent_packets, "%lu", vb_device_counters(device).sent_packets)
-SHOW(received_packets, "%lu", vb_device_counters(device).received_packets)
-SHOW(dropped_packets, "%lu", vb_device_counters(device).dropped_packets)
-SHOW(retransmissions, "%lu", vb_device_counters(device).retransmissions)
-SHOW(rnr_naks, "%lu", vb_device_counters(device).rnr_naks)
-
-static void show_groups(char *text, const void *bytes, size_t size)
+static bool is_infiniband(const struct vb_sysfs_scope *scope)
 {
-	for (size_t at = 0; at < size; at += 2)
-		text += snprintf(text, sizeof(":ffff"), "%s%04x", at ? ":" : "",
-				 vb_be16((const uint8_t *)bytes + at));
+	return vb_device_is_infiniband(*scope->chosen);
 }
+
+static uint32_t pci_class(const struct vb_device *device)
+{
+	return vb_device_is_infiniband(device) ? 0x020700 : 0x020000;
+}
+
+/* Every processor is as near as any other, which names a node only if there is just one. */
+static int numa_node(void)
+{
+	return vb_sys(SYS_faccessat, AT_FDCWD, "/sys/devices/system/node/node1", 0) ? 0 : -1;
+}
+
+VB_SHOW(name, "%s", device->ibv.name)
+VB_SHOW(description, "%s", device->description)
+VB_SHOW(firmware, "%s", device->attr.fw_ver)
+VB_SHOW(hardware, "%x", device->attr.hw_ver)
+VB_SHOW(node_type, "%d: %s", device->ibv.node_type,
+	VB_WORD_FOR(device->ibv.node_type, "<unknown>", "CA", "switch", "router", "RNIC"))
+VB_SHOW(cpu_list, "0-%d", vb_cpu_count() - 1)
+
+VB_SHOW(numa_node, "%d", numa_node())
+VB_SHOW(class, "0x%06x", pci_class(device))
+VB_SHOW(port_number, "%u", device->port_num)
+VB_SHOW(interface_port, "%u", device->port_num - 1)
+VB_SHOW(uverbs_numbers, "%d:%u", INFINIBAND_MAJOR, FIRST_UVERBS + uverbs_number(device))
+VB_SHOW(umad_numbers, "%d:%u", INFINIBAND_MAJOR, index)
+VB_SHOW(issm_numbers, "%d:%u", INFINIBAND_MAJOR, FIRST_ISSM + index)
+VB_SHOW(pci_event, "DRIVER=" DRIVER "\nPCI_CLASS=%X\nPCI_ID=%X:0001\nPCI_SLOT_NAME=" FUNCTION,
+	pci_class(device), PCI_VENDOR, bus_of(device))
+
+VB_SHOW(to_parent, "../../../" FUNCTION, bus_of(device))
+VB_SHOW(to_device, "../../" HOME "/infiniband/%s", AT_HOME, device->ibv.name)
+VB_SHOW(to_uverbs, "../../" HOME "/infiniband_verbs/uverbs%u", AT_HOME, index)
+VB_SHOW(to_umad, "../../" HOME "/infiniband_mad/umad%u", AT_HOME, index)
+VB_SHOW(to_issm, "../../" HOME "/infiniband_mad/issm%u", AT_HOME, index)
+VB_SHOW(to_bus, "../../devices/pci" BUS "/pci_bus/" BUS, AT_HOME)
+VB_SHOW(to_function, "../../../" HOME, AT_HOME)
+VB_SHOW(to_driven, "../../../../" HOME, AT_HOME)
 
 static void show_node_guid(const struct vb_sysfs_scope *scope, char *text)
 {
-	show_groups(text, &vb_sysfs_device(scope)->attr.node_guid, sizeof(__be64));
+	vb_sysfs_show_groups(text, &(*scope->chosen)->attr.node_guid, sizeof(__be64));
 }
 
 static void show_system_guid(const struct vb_sysfs_scope *scope, char *text)
 {
-	show_groups(text, &vb_sysfs_device(scope)->attr.sys_image_guid, sizeof(__be64));
+	vb_sysfs_show_groups(text, &(*scope->chosen)->attr.sys_image_guid, sizeof(__be64));
 }
 
-static void show_gid(const struct vb_sysfs_scope *scope, char *text)
-{
-	show_groups(text, &vb_sysfs_device(scope)->port.gids[scope->index].gid, VB_GID_LEN);
-}
-
-/* Width and speed each have one bit set. */
-static void show_rate(const struct vb_sysfs_scope *scope, char *text)
-{
-	static const unsigned widths[8] = { 1, 4, 8, 12, 2 };
-	static const struct {
-		unsigned tenths; /* of a Gb/s, for one lane */
-		const char *name;
-	} speeds[] = { { 25, "SDR" },	 { 50, "DDR" },	  { 100, "QDR" },
-		       { 100, "FDR10" }, { 140, "FDR" },  { 250, "EDR" },
-		       { 500, "HDR" },	 { 1000, "NDR" }, { 2000, "XDR" } };
-	const struct ibv_port_attr *port = &vb_sysfs_device(scope)->port.attr;
-	unsigned width = widths[port->active_width ? __builtin_ctz(port->active_width) : 0];
-	unsigned code = VB_MAX(port->active_speed, vb_sysfs_device(scope)->port.active_speed_ex);
-	unsigned speed = code ? __builtin_ctz(code) : 0;
-	unsigned tenths = width * speeds[speed].tenths;
-
-	snprintf(text, VB_SYSFS_TEXT_MAX - 1, "%u%s Gb/sec (%uX %s)", tenths / 10,
-		 tenths % 10 ? ".5" : "", width, speeds[speed].name);
-}
-
-/* Every processor is as near as any other: a mask in 32-bit words, the highest first. */
+/* A mask in 32-bit words, the highest first. */
 static void show_cpu_mask(const struct vb_sysfs_scope *scope, char *text)
 {
 	const size_t word_size = sizeof(",ffffffff");
@@ -141,140 +124,247 @@ static void show_cpu_mask(const struct vb_sysfs_scope *scope, char *text)
 		text += snprintf(text, word_size, ",ffffffff");
 }
 
-/* Chooses the device at the scope's index, counting only those that `counts` approves, if given. */
-static bool choose_device(struct vb_sysfs_scope *scope, bool (*counts)(const struct vb_device *))
+static void show_pci_header(const struct vb_sysfs_scope *scope, char *text)
 {
-	for (unsigned i = 0, index = 0; i < scope->devices.count; i++) {
-		if ((counts && !counts(scope->devices.at[i])) || index++ != scope->index)
-			continue;
-		scope->devices = (struct vb_devices){ &scope->devices.at[i], 1 };
-		scope->is_gone = vb_sysfs_device(scope)->is_removed;
-		return true;
-	}
-	return false;
+	const uint32_t identity = htole32(1 << 16 | PCI_VENDOR);
+	const uint32_t words[PCI_HEADER_SIZE / sizeof(uint32_t)] = {
+		identity, [2] = htole32(pci_class(*scope->chosen) << 8), [11] = identity
+	};
+
+	memcpy(text, words, sizeof(words));
 }
 
-static bool device_at(struct vb_sysfs_scope *scope, char *name)
+/* Chooses the port with the scope's index. Below a device, only its own are there. */
+static bool choose(struct vb_sysfs_scope *scope, bool (*suits)(const struct vb_device *))
 {
-	if (!choose_device(scope, NULL))
+	if (scope->index >= scope->devices.count)
 		return false;
-	snprintf(name, VB_SYSFS_NAME_MAX, "%s", vb_sysfs_device(scope)->ibv.name);
+
+	const struct vb_device *device = scope->devices.at[scope->index];
+
+	scope->is_absent = device->is_removed || (suits && !suits(device)) ||
+			   (scope->chosen && (*scope->chosen)->head != device->head);
+	scope->chosen = &scope->devices.at[scope->index];
 	return true;
 }
 
-static bool uverbs_at(struct vb_sysfs_scope *scope, char *name)
+/* Defines NAME_at, for the ports that suit. `number` becomes their index. */
+#define EACH(name, suits, number, ...)                                                             \
+	static bool name##_at(struct vb_sysfs_scope *scope, char *text)                            \
+	{                                                                                          \
+		if (!choose(scope, suits))                                                         \
+			return false;                                                              \
+		const struct vb_device *device = *scope->chosen;                                   \
+		scope->index = number;                                                             \
+		snprintf(text, VB_SYSFS_NAME_MAX, __VA_ARGS__);                                    \
+		return device;                                                                     \
+	}
+
+EACH(device, vb_device_is_head, 0, "%s", device->ibv.name)
+EACH(root_bus, vb_device_is_head, 0, "pci" BUS, bus_of(device))
+EACH(bus, vb_device_is_head, 0, BUS, bus_of(device))
+EACH(function, vb_device_is_head, 0, FUNCTION, bus_of(device))
+EACH(uverbs, vb_device_is_head, uverbs_number(device), "uverbs%u", scope->index)
+EACH(umad, vb_device_is_infiniband, mad_number(scope), "umad%u", scope->index)
+EACH(issm, vb_device_is_infiniband, mad_number(scope), "issm%u", scope->index)
+
+static bool port_at(struct vb_sysfs_scope *scope, char *name)
 {
-	snprintf(name, VB_SYSFS_NAME_MAX, "uverbs%u", scope->index);
-	return choose_device(scope, NULL);
+	if (!choose(scope, NULL))
+		return false;
+	scope->is_port = true;
+	snprintf(name, VB_SYSFS_NAME_MAX, "%u", (*scope->chosen)->port_num);
+	return true;
 }
 
-static bool umad_at(struct vb_sysfs_scope *scope, char *name)
-{
-	snprintf(name, VB_SYSFS_NAME_MAX, "umad%u", scope->index);
-	return choose_device(scope, is_infiniband);
-}
-
-static bool issm_at(struct vb_sysfs_scope *scope, char *name)
-{
-	snprintf(name, VB_SYSFS_NAME_MAX, "issm%u", scope->index);
-	return choose_device(scope, is_infiniband);
-}
-
-static bool gid_at(struct vb_sysfs_scope *scope, char *name)
-{
-	snprintf(name, VB_SYSFS_NAME_MAX, "%u", scope->index);
-	return (int)scope->index < vb_sysfs_device(scope)->port.attr.gid_tbl_len;
-}
-
-static bool pkey_at(struct vb_sysfs_scope *scope, char *name)
-{
-	snprintf(name, VB_SYSFS_NAME_MAX, "%u", scope->index);
-	return scope->index < vb_sysfs_device(scope)->port.attr.pkey_tbl_len;
-}
-
+/* Ports that have no interface to themselves all have the host's first. */
 static bool interface_at(struct vb_sysfs_scope *scope, char *name)
 {
 	struct vb_host_address first;
 
-	if (scope->index)
+	if (!choose(scope, NULL))
 		return false;
-	vb_device_interface(vb_sysfs_device(scope), &first);
+	scope->is_absent |= !vb_device_is_head(*scope->chosen) && !(*scope->chosen)->rail;
+	if (scope->is_absent)
+		return true;
+	vb_device_interface(*scope->chosen, &first);
 	snprintf(name, VB_SYSFS_NAME_MAX, "%s", first.interface);
 	return true;
 }
 
-static const struct vb_sysfs_row port_rows[] = {
-	{ "cap_mask", .show = show_capabilities },
-	{ "counters", DIRECTORY({ "port_rcv_data", .show = show_received_data },
-				{ "port_rcv_packets", .show = show_received_packets },
-				{ "port_xmit_data", .show = show_sent_data },
-				{ "port_xmit_packets", .show = show_sent_packets }) },
-	{ "gid_attrs",
-	  DIRECTORY({ "ndevs", .present = lacks_infiniband,
-		      DIRECTORY({ .name_at = gid_at, .show = show_gid_interface }) },
-		    { "types", DIRECTORY({ .name_at = gid_at, .show = show_gid_type }) }) },
-	{ "gids", DIRECTORY({ .name_at = gid_at, .show = show_gid }) },
-	{ "hw_counters", DIRECTORY({ "dropped_packets", .show = show_dropped_packets },
-				   { "rcvd_pkts", .show = show_received_packets },
-				   { "retransmissions", .show = show_retransmissions },
-				   { "rnr_naks", .show = show_rnr_naks },
-				   { "sent_pkts", .show = show_sent_packets }) },
-	{ "lid", .show = show_lid },
-	{ "lid_mask_count", .show = show_lmc },
-	{ "link_layer", .show = show_link_layer },
-	{ "phys_state", .show = show_physical_state },
-	{ "pkeys", DIRECTORY({ .name_at = pkey_at, .show = show_pkey }) },
-	{ "rate", .show = show_rate },
-	{ "sm_lid", .show = show_sm_lid },
-	{ "sm_sl", .show = show_sm_sl },
-	{ "state", .show = show_state },
-	{ 0 },
-};
+#define LINK(name, ...)                                                                            \
+	{                                                                                          \
+		name, .is_link = true, __VA_ARGS__                                                 \
+	}
+#define LINKS(which, target)                                                                       \
+	{                                                                                          \
+		.name_at = which##_at, .is_link = true, .show = show_##target                      \
+	}
+#define OF_CLASS(class)                                                                            \
+	LINK("device", .show = show_to_parent),                                                    \
+		LINK("subsystem", .text = "../../../../../class/" class)
+#define OF_MAD_FILE                                                                                \
+	OF_CLASS("infiniband_mad"), { "ibdev", .show = show_name },                                \
+	{                                                                                          \
+		"port", .show = show_port_number                                                   \
+	}
 
 static const struct vb_sysfs_row device_rows[] = {
-	{ "device", DIRECTORY({ "local_cpulist", .show = show_cpu_list },
-			      { "local_cpus", .show = show_cpu_mask },
-			      { "net", DIRECTORY({ .name_at = interface_at,
-						   DIRECTORY({ "dev_port", .text = "0" }) }) },
-			      { "numa_node", .text = "-1" }) },
+	OF_CLASS("infiniband"),
+	{ "board_id", .text = "verbatim" },
 	{ "fw_ver", .show = show_firmware },
 	{ "hca_type", .text = "verbatim" },
 	{ "hw_rev", .show = show_hardware },
 	{ "node_desc", .show = show_description },
 	{ "node_guid", .show = show_node_guid },
 	{ "node_type", .show = show_node_type },
-	{ "ports", DIRECTORY({ DIGITS_OF(VB_PORT), .children = port_rows }) },
+	{ "ports", VB_DIRECTORY({ .name_at = port_at, .children = vb_sysfs_port_rows }) },
 	{ "sys_image_guid", .show = show_system_guid },
 	{ 0 },
 };
 
-static const struct vb_sysfs_row mad_file_rows[] = {
+static const struct vb_sysfs_row uverbs_rows[] = {
+	OF_CLASS("infiniband_verbs"),
+	{ "abi_version", .text = "1" },
+	{ "dev", .show = show_uverbs_numbers },
 	{ "ibdev", .show = show_name },
-	{ "port", .text = DIGITS_OF(VB_PORT) },
 	{ 0 },
 };
 
-const struct vb_sysfs_row vb_sysfs_roots[] = {
-	{ "/sys/class/infiniband", DIRECTORY({ .name_at = device_at, .children = device_rows }) },
-	{ "/sys/class/infiniband_verbs", DIRECTORY({ "abi_version", .text = "6" },
-						   { .name_at = uverbs_at,
-						     DIRECTORY({ "abi_version", .text = "1" },
-							       { "ibdev", .show = show_name }) }) },
-	/* libibumad reads the version as it opens a port. */
-	{ "/sys/class/infiniband_mad",
-	  DIRECTORY({ "abi_version", .present = has_infiniband, .text = "5" },
-		    { "abi_version", .present = lacks_infiniband, .text = "5",
-		      .warning = "libibumad needs the InfiniBand subnet: run with --device ib" },
-		    { .name_at = issm_at, .children = mad_file_rows },
-		    { .name_at = umad_at, .children = mad_file_rows }) },
-	{ "/sys/class/misc/rdma_cm", DIRECTORY({ "abi_version", .text = "4" }) },
-	{ "/proc/sys/net/rdma_ucm",
-	  DIRECTORY({ "max_backlog", .text = DIGITS_OF(VB_DEFAULT_BACKLOG) }) },
-	/* uverbsN is only there to be seen: UCX skips a device that has none. */
-	{ "/dev/infiniband",
-	  DIRECTORY({ .name_at = issm_at, .file = { INFINIBAND_MAJOR, 64, &vb_issm_file } },
-		    { "rdma_cm", .file = { MISC_MAJOR, 58, &vb_rdma_cm_file } },
-		    { .name_at = umad_at, .file = { INFINIBAND_MAJOR, 0, &vb_umad_file } },
-		    { .name_at = uverbs_at, .file = { INFINIBAND_MAJOR, 192 } }) },
+static const struct vb_sysfs_row mad_rows[] = {
+	{ .name_at = issm_at, VB_DIRECTORY(OF_MAD_FILE, { "dev", .show = show_issm_numbers }) },
+	{ .name_at = umad_at, VB_DIRECTORY(OF_MAD_FILE, { "dev", .show = show_umad_numbers }) },
 	{ 0 },
 };
+
+static const struct vb_sysfs_row function_rows[] = {
+	{ "class", .show = show_class },
+	{ "config", .show = show_pci_header, .binary_size = PCI_HEADER_SIZE },
+	{ "current_link_speed", .text = "32.0 GT/s PCIe" },
+	{ "current_link_width", .text = "16" },
+	{ "device", .text = "0x0001" },
+	LINK("driver", .text = "../../../bus/pci/drivers/" DRIVER),
+	{ "infiniband", VB_DIRECTORY({ .name_at = device_at, .children = device_rows }) },
+	{ "infiniband_mad", .present = is_infiniband, .children = mad_rows },
+	{ "infiniband_verbs", VB_DIRECTORY({ .name_at = uverbs_at, .children = uverbs_rows }) },
+	{ "irq", .text = "0" },
+	{ "local_cpulist", .show = show_cpu_list },
+	{ "local_cpus", .show = show_cpu_mask },
+	{ "max_link_speed", .text = "32.0 GT/s PCIe" },
+	{ "max_link_width", .text = "16" },
+	{ "net", VB_DIRECTORY({ .name_at = interface_at,
+				VB_DIRECTORY({ "dev_port", .show = show_interface_port }) }) },
+	{ "numa_node", .show = show_numa_node },
+	{ "resource", .text = "0x0000000000000000 0x0000000000000000 0x0000000000000000" },
+	{ "revision", .text = "0x00" },
+	LINK("subsystem", .text = "../../../bus/pci"),
+	{ "subsystem_device", .text = "0x0001" },
+	{ "subsystem_vendor", .text = DIGITS_OF(PCI_VENDOR) },
+	{ "uevent", .show = show_pci_event },
+	{ "vendor", .text = DIGITS_OF(PCI_VENDOR) },
+	{ 0 },
+};
+
+static const struct vb_sysfs_row root_bus_rows[] = {
+	{ .name_at = function_at, .children = function_rows },
+	{ "pci_bus", VB_DIRECTORY({ .name_at = bus_at,
+				    VB_DIRECTORY({ "cpuaffinity", .show = show_cpu_mask },
+						 { "cpulistaffinity", .show = show_cpu_list }) }) },
+	{ 0 },
+};
+
+static const struct vb_sysfs_row class_rows[] = {
+	{ "infiniband", VB_DIRECTORY(LINKS(device, to_device)) },
+	/* libibumad reads the version as it opens a port. */
+	{ "infiniband_mad",
+	  VB_DIRECTORY({ "abi_version", .present = has_infiniband, .text = "5" },
+		       { "abi_version", .present = lacks_infiniband, .text = "5",
+			 .warning = "libibumad needs the InfiniBand subnet: run with --device ib" },
+		       LINKS(issm, to_issm), LINKS(umad, to_umad)) },
+	{ "infiniband_verbs",
+	  VB_DIRECTORY({ "abi_version", .text = "6" }, LINKS(uverbs, to_uverbs)) },
+	{ "misc", VB_DIRECTORY({ "rdma_cm", VB_DIRECTORY({ "abi_version", .text = "4" }) }) },
+	{ "pci_bus", VB_DIRECTORY(LINKS(bus, to_bus)) },
+	{ 0 },
+};
+
+static const struct vb_sysfs_row pci_rows[] = {
+	{ "devices", VB_DIRECTORY(LINKS(function, to_function)) },
+	{ "drivers", VB_DIRECTORY({ DRIVER, VB_DIRECTORY(LINKS(function, to_driven)) }) },
+	{ 0 },
+};
+
+static const struct vb_sysfs_row sys_rows[] = {
+	{ "bus", VB_DIRECTORY({ "pci", .children = pci_rows }) },
+	{ "class", .children = class_rows },
+	{ "devices", VB_DIRECTORY({ .name_at = root_bus_at, .children = root_bus_rows }) },
+	{ 0 },
+};
+
+/* uverbsN is only there to be seen: UCX skips a device that has none. */
+static const struct vb_sysfs_row device_file_rows[] = {
+	{ .name_at = issm_at, .file = { INFINIBAND_MAJOR, FIRST_ISSM, &vb_issm_file } },
+	{ "rdma_cm", .file = { MISC_MAJOR, RDMA_CM_MINOR, &vb_rdma_cm_file } },
+	{ .name_at = umad_at, .file = { INFINIBAND_MAJOR, 0, &vb_umad_file } },
+	{ .name_at = uverbs_at, .file = { INFINIBAND_MAJOR, FIRST_UVERBS } },
+	{ 0 },
+};
+
+static const struct vb_sysfs_row sysctl_rows[] = {
+	{ "net",
+	  VB_DIRECTORY({ "rdma_ucm", VB_DIRECTORY({ "max_backlog",
+						    .text = DIGITS_OF(VB_DEFAULT_BACKLOG) }) }) },
+	{ 0 },
+};
+
+const struct vb_sysfs_row vb_sysfs_root = {
+	"", VB_DIRECTORY({ "dev", VB_DIRECTORY({ "infiniband", .children = device_file_rows }) },
+			 { "proc", VB_DIRECTORY({ "sys", .children = sysctl_rows }) },
+			 { "sys", .children = sys_rows })
+};
+
+static bool starts_with(const char *path, const char *start)
+{
+	return !strncmp(path, start, strlen(start));
+}
+
+bool vb_sysfs_owns(const char *path)
+{
+	/* The first covers the host's infiniband_cm and the like, as well as the classes that we
+	 * have. */
+	static const char *const starts[] = { "/sys/class/infiniband",
+					      "/sys/class/pci_bus/" VB_PCI_DOMAIN ":",
+					      "/sys/devices/pci" VB_PCI_DOMAIN ":",
+					      "/sys/bus/pci/devices/" VB_PCI_DOMAIN ":" };
+	static const char *const folders[] = { "/dev/infiniband", "/sys/class/misc/rdma_cm",
+					       ("/sys/bus/pci/drivers/" DRIVER),
+					       "/proc/sys/net/rdma_ucm" };
+
+	for (size_t i = 0; i < VB_COUNT(starts); i++)
+		if (starts_with(path, starts[i]))
+			return true;
+	for (size_t i = 0; i < VB_COUNT(folders); i++)
+		if (starts_with(path, folders[i]) && !strcspn(path + strlen(folders[i]), "/"))
+			return true;
+	return false;
+}
+
+bool vb_sysfs_shares(const char *path)
+{
+	static const char *const shared[] = { "/dev",
+					      "/proc/sys/net",
+					      "/sys",
+					      "/sys/bus",
+					      "/sys/bus/pci",
+					      "/sys/bus/pci/devices",
+					      "/sys/bus/pci/drivers",
+					      "/sys/class",
+					      "/sys/class/misc",
+					      "/sys/class/pci_bus",
+					      "/sys/devices" };
+
+	for (size_t i = 0; i < VB_COUNT(shared); i++)
+		if (!strcmp(path, shared[i]))
+			return true;
+	return false;
+}

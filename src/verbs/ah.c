@@ -41,7 +41,7 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah 
 
 	if (vb_device_is_iwarp(device))
 		return -EOPNOTSUPP;
-	err = vb_port_check_address(&device->port, attr);
+	err = vb_device_check_address(device, attr);
 	if (!err)
 		err = VB_LIMIT_COUNT(device, max_ah, device->in_use.ahs);
 	if (err)
@@ -92,9 +92,10 @@ static void ipv4_gid(uint32_t ip, union ibv_gid *gid)
 	vb_address_to_gid(&address, gid->raw);
 }
 
-int vb_ah_attr_for_reply(const struct vb_port *port, const struct ibv_wc *wc,
+int vb_ah_attr_for_reply(const struct vb_device *device, const struct ibv_wc *wc,
 			 const struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
+	const struct vb_port *port = &device->port;
 	union ibv_gid ours;
 	struct iphdr ip;
 	int index;
@@ -102,7 +103,7 @@ int vb_ah_attr_for_reply(const struct vb_port *port, const struct ibv_wc *wc,
 	*attr = (struct ibv_ah_attr){ .dlid = wc->slid,
 				      .sl = wc->sl,
 				      .src_path_bits = wc->dlid_path_bits,
-				      .port_num = VB_PORT };
+				      .port_num = device->port_num };
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 	if (port->attr.link_layer == IBV_LINK_LAYER_ETHERNET && holds_ipv4(grh, &ip)) {

@@ -67,7 +67,7 @@ int vb_qp_attach_and_wait(struct vb_qp *qp, const union ibv_gid *gid, uint16_t l
 	int err = vb_qp_attach(qp, gid, lid);
 
 	if (err || !device->transport->fence_attachments ||
-	    !device->transport->fence_attachments(device, &awaited.fence))
+	    !device->transport->fence_attachments(qp->port_device, &awaited.fence))
 		return err;
 	while (!awaited.passed)
 		vb_wait_uninterruptibly(&awaited.condition, VB_NEVER);

@@ -63,6 +63,12 @@ static void add_failure(struct vb_qp *qp, struct vb_cq *cq, struct vb_queue *que
 			enum ibv_wc_status status)
 {
 	struct ibv_wc *wc = vb_completion_add(qp, cq, queue, wr_id, true);
+	struct vb_counters *counters = qp->counters;
+	bool is_send = queue == &qp->sq;
+
+	++*(is_send ? &counters->failed_sends : &counters->failed_receives);
+	if (status == IBV_WC_WR_FLUSH_ERR)
+		++*(is_send ? &counters->flushed_sends : &counters->flushed_receives);
 
 	if (wc)
 		wc->status = status;
@@ -76,6 +82,7 @@ struct vb_recv *vb_recv_take(struct vb_qp *qp)
 		qp->receiving = vb_queue_at(&qp->rq, qp->rq.done);
 	else if (qp->srq && vb_srq_take(qp->srq, qp->shared_recv))
 		qp->receiving = qp->shared_recv;
+	qp->counters->missing_receives += !qp->receiving && qp->state != IBV_QPS_ERR;
 	VB_OBSERVE(receive_wanted, qp);
 	return qp->receiving;
 }

@@ -10,7 +10,7 @@
 
 static int open_context(struct vb_device *device, struct vb_context **context)
 {
-	int err = device->transport->open ? device->transport->open(device) : 0;
+	int err = vb_device_reopen(device);
 	struct vb_context *opened;
 
 	if (err)
@@ -26,7 +26,7 @@ static int open_context(struct vb_device *device, struct vb_context **context)
 	opened->device = device;
 	opened->verbs.sz = sizeof(opened->verbs);
 	opened->verbs.context = (struct ibv_context){
-		.device = &device->ibv,
+		.device = &device->listing->ibv,
 		.cmd_fd = opened->event_notifier.fd, /* takes no commands, but programs dup it */
 		.async_fd = opened->event_notifier.fd,
 		/* One thread serves them all; programs expect as many as a soft device has. */
@@ -46,10 +46,10 @@ int vb_context_open(struct vb_device *device, struct vb_context **context)
 {
 	int err;
 
-	vb_device_hold(device);
+	vb_device_hold_ports(device);
 	err = open_context(device, context);
 	if (err)
-		vb_device_release(device);
+		vb_device_release_ports(device);
 	return err;
 }
 
@@ -111,7 +111,7 @@ int vb_context_close(struct vb_context *context)
 	vb_list_remove(&context->node);
 	vb_list_append(&device->closed_contexts, &context->node);
 	free_if_unused(context);
-	vb_device_release(device);
+	vb_device_release_ports(device);
 	return 0;
 }
 

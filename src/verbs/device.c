@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "base/alloc.h"
 #include "base/loop.h"
 #include "base/random.h"
 #include "verbs/transport.h"
@@ -109,9 +110,16 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 {
 	struct ibv_device *ibv = &device->ibv;
 
-	*device = (struct vb_device){ .transport = transport,
+	*device = (struct vb_device){ .first_listing.device = device,
+				      .listing = &device->first_listing,
+				      .head = device,
+				      .ports = { device },
+				      .port_num = 1,
+				      .transport = transport,
 				      .attr = common_attr,
-				      .max_inline_data = VB_MAX_INLINE };
+				      .max_inline_data = VB_MAX_INLINE,
+				      .max_device_memory = VB_MAX_DEVICE_MEMORY,
+				      .has_on_demand_paging = true };
 	int err = vb_keys_init(&device->keys);
 
 	if (err)
@@ -135,11 +143,34 @@ int vb_device_init(struct vb_device *device, const char *name, enum ibv_transpor
 	return 0;
 }
 
+void vb_device_add_port(struct vb_device *head, struct vb_device *port)
+{
+	head->ports[head->attr.phys_port_cnt++] = port;
+	port->head = head;
+	port->port_num = head->attr.phys_port_cnt;
+}
+
+/* librdmacm knows a new device by both the address and the index. */
+int vb_device_list_anew(struct vb_device *head)
+{
+	struct vb_listing *listing = vb_alloc(sizeof(*listing));
+
+	if (!listing)
+		return -ENOMEM;
+	*listing = *head->listing;
+	listing->index += VB_MAX_DEVICES;
+	listing->previous = head->listing;
+	head->listing = listing;
+	return 0;
+}
+
 /* An InfiniBand port's state is its subnet's, of which a device that is not open hears nothing. */
 void vb_device_refresh(struct vb_device *device)
 {
 	if (device->transport->refresh)
 		device->transport->refresh(device);
+	if (device->lab.refresh)
+		device->lab.refresh();
 	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
 	    vb_now() < device->refreshed + PORT_STATE_LIFE)
 		return;
@@ -182,6 +213,16 @@ void vb_device_release(struct vb_device *device)
 	vb_shards_free(device);
 	vb_control_loop.users--;
 	vb_loop_stop();
+}
+
+void vb_device_hold_ports(struct vb_device *device)
+{
+	vb_device_for_each_port(port, device) vb_device_hold(port);
+}
+
+void vb_device_release_ports(struct vb_device *device)
+{
+	vb_device_for_each_port(port, device) vb_device_release(port);
 }
 
 void vb_device_fini(struct vb_device *device)

@@ -19,10 +19,12 @@ int vb_dm_create(struct vb_context *context, const struct ibv_alloc_dm_attr *att
 	struct vb_dm *created;
 	uintptr_t alignment;
 
-	if (attr->comp_mask || !attr->length || attr->length > VB_MAX_DEVICE_MEMORY ||
+	if (!device->max_device_memory)
+		return -EOPNOTSUPP;
+	if (attr->comp_mask || !attr->length || attr->length > device->max_device_memory ||
 	    attr->log_align_req > GREATEST_ALIGNMENT_LOG)
 		return -EINVAL;
-	if (attr->length > VB_MAX_DEVICE_MEMORY - device->memory_in_use)
+	if (attr->length > device->max_device_memory - device->memory_in_use)
 		return -ENOMEM;
 	alignment = VB_MAX((uintptr_t)1 << attr->log_align_req, LEAST_ALIGNMENT);
 	created = vb_alloc(sizeof(*created) + alignment + attr->length);

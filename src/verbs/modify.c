@@ -41,14 +41,19 @@ static const struct {
 static int bad_values(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	const struct vb_device *device = qp->device;
-	const struct ibv_port_attr *port = &device->port.attr;
+	const struct vb_device *port_device = vb_qp_next_port(qp, attr, mask);
 	int bad = 0;
+
+	if (!port_device)
+		return IBV_QP_PORT;
+
+	const struct ibv_port_attr *port = &port_device->port.attr;
 
 #define REFUSE(bit, condition) (bad |= mask & (bit) && (condition) ? (bit) : 0)
 	REFUSE(IBV_QP_CUR_STATE, attr->cur_qp_state != qp->state);
 	REFUSE(IBV_QP_PKEY_INDEX, attr->pkey_index >= port->pkey_tbl_len);
-	REFUSE(IBV_QP_PORT, attr->port_num != VB_PORT);
-	REFUSE(IBV_QP_AV, vb_port_check_address(&device->port, &attr->ah_attr));
+	REFUSE(IBV_QP_AV, attr->ah_attr.port_num != port_device->port_num ||
+				  vb_device_check_address(device, &attr->ah_attr));
 	REFUSE(IBV_QP_PATH_MTU, attr->path_mtu < IBV_MTU_256 || attr->path_mtu > port->max_mtu);
 	REFUSE(IBV_QP_TIMEOUT, attr->timeout > LONGEST_TIMER);
 	REFUSE(IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer > LONGEST_TIMER);
@@ -117,6 +122,8 @@ int vb_qp_modify(struct vb_qp *handle, const struct ibv_qp_attr *attr, int mask)
 			       (const uint8_t *)attr + fields[i].offset, fields[i].size);
 	qp->attr.rq_psn &= PSN_MASK;
 	qp->attr.sq_psn &= PSN_MASK;
+	if (mask & IBV_QP_PORT)
+		vb_qp_set_port(qp, vb_qp_next_port(qp, attr, mask));
 	vb_qp_change(qp, to, mask);
 	if (mask & IBV_QP_STATE)
 		handle->ibv.state = to;

@@ -49,7 +49,7 @@ int vb_td_destroy(struct vb_td *td);
 int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah **ah);
 int vb_ah_destroy(struct vb_ah *ah);
 /* The address that answers a received datagram. */
-int vb_ah_attr_for_reply(const struct vb_port *port, const struct ibv_wc *wc,
+int vb_ah_attr_for_reply(const struct vb_device *device, const struct ibv_wc *wc,
 			 const struct ibv_grh *grh, struct ibv_ah_attr *attr);
 
 /* A queue's memory, which a parent domain's own allocator may supply. */

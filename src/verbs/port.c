@@ -5,21 +5,29 @@
 
 void vb_port_changed(struct vb_device *device, enum ibv_event_type event)
 {
-	struct ibv_async_event raised = { .element.port_num = VB_PORT, .event_type = event };
+	struct ibv_async_event raised = { .element.port_num = device->port_num,
+					  .event_type = event };
 
 	vb_list_for_each_safe(observer, &device->port_observers, struct vb_port_observer, node)
 		observer->changed(observer, event);
-	vb_list_for_each(context, &device->contexts, struct vb_context, node)
-		vb_event_raise(context, NULL, &raised);
+	vb_list_for_each(context, &device->head->contexts, struct vb_context, node)
+		if (!context->is_removed)
+			vb_event_raise(context, NULL, &raised);
 }
 
 int vb_port_find_gid(const struct vb_port *port, const union ibv_gid *gid)
 {
-	for (int i = 0; i < port->attr.gid_tbl_len; i++)
-		if (vb_gid_in_use(&port->gids[i]) &&
-		    memcmp(port->gids[i].gid.raw, gid->raw, VB_GID_LEN) == 0)
+	int found = -ENOENT;
+
+	for (int i = 0; i < port->attr.gid_tbl_len; i++) {
+		if (!vb_gid_in_use(&port->gids[i]) ||
+		    memcmp(port->gids[i].gid.raw, gid->raw, VB_GID_LEN) != 0)
+			continue;
+		if (port->gids[i].type != IBV_GID_TYPE_ROCE_V1)
 			return i;
-	return -ENOENT;
+		found = i;
+	}
+	return found;
 }
 
 int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey)
@@ -30,11 +38,13 @@ int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey)
 	return -ENOENT;
 }
 
-int vb_port_check_address(const struct vb_port *port, const struct ibv_ah_attr *address)
+int vb_device_check_address(const struct vb_device *device, const struct ibv_ah_attr *address)
 {
+	const struct vb_device *owner = vb_device_port(device, address->port_num);
+	const struct vb_port *port = owner ? &owner->port : NULL;
 	uint8_t source = address->grh.sgid_index;
 
-	if (address->port_num != VB_PORT || address->sl > 15)
+	if (!port || address->sl > 15)
 		return -EINVAL;
 	if (!address->is_global)
 		return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? -EINVAL : 0;

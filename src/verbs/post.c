@@ -1,6 +1,5 @@
 #include "verbs/post.h"
 
-#define ATOMIC_OPCODES (VB_OPCODE(ATOMIC_CMP_AND_SWP) | VB_OPCODE(ATOMIC_FETCH_AND_ADD))
 #define ATOMIC_LENGTH 8
 
 bool vb_send_set_bind(struct vb_send *send, const struct ibv_mw *mw, enum ibv_mw_type type,
@@ -28,7 +27,7 @@ bool vb_send_finish(const struct vb_qp *qp, struct vb_send *send)
 		send->length = send->num_sge = 0;
 		return true;
 	}
-	if (vb_opcode_is_in(ATOMIC_OPCODES, send->opcode)) {
+	if (vb_opcode_is_in(VB_ATOMIC_OPCODES, send->opcode)) {
 		if (send->length < ATOMIC_LENGTH)
 			send->status = IBV_WC_LOC_LEN_ERR;
 		else
@@ -46,7 +45,7 @@ static bool copy_send(const struct vb_qp *qp, struct vb_send *send, const struct
 		return wr->opcode != IBV_WR_BIND_MW ||
 		       vb_send_set_bind(send, wr->bind_mw.mw, IBV_MW_TYPE_2, wr->bind_mw.rkey,
 					&wr->bind_mw.bind_info);
-	if (vb_opcode_is_in(ATOMIC_OPCODES, wr->opcode)) {
+	if (vb_opcode_is_in(VB_ATOMIC_OPCODES, wr->opcode)) {
 		send->remote.rkey = wr->wr.atomic.rkey;
 		send->remote.compare_add = wr->wr.atomic.compare_add;
 		send->remote.swap = wr->wr.atomic.swap;

@@ -14,8 +14,7 @@
 	(DATAGRAM_OPCODES | VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM) |               \
 	 VB_OPCODE(LOCAL_INV) | VB_OPCODE(BIND_MW))
 #define RELIABLE_OPCODES                                                                           \
-	(UNRELIABLE_OPCODES | VB_OPCODE(SEND_WITH_INV) | VB_OPCODE(RDMA_READ) |                    \
-	 VB_OPCODE(ATOMIC_CMP_AND_SWP) | VB_OPCODE(ATOMIC_FETCH_AND_ADD))
+	(UNRELIABLE_OPCODES | VB_OPCODE(SEND_WITH_INV) | VB_OPCODE(RDMA_READ) | VB_ATOMIC_OPCODES)
 #define KNOWN_FIELDS                                                                               \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
 	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
@@ -41,7 +40,8 @@ static uint32_t opcodes_of(const struct vb_device *device, enum ibv_qp_type type
 	case IBV_QPT_XRC_RECV:
 		return 0;
 	default:
-		return RELIABLE_OPCODES & ~device->transport->missing_opcodes;
+		return RELIABLE_OPCODES & ~device->transport->missing_opcodes &
+		       ~(device->attr.atomic_cap ? 0 : VB_ATOMIC_OPCODES);
 	}
 }
 
@@ -52,6 +52,7 @@ static int check_features(const struct vb_device *device, const struct ibv_qp_in
 	if (type != IBV_QPT_DRIVER && (type < IBV_QPT_RC || type > IBV_QPT_XRC_RECV))
 		return -EINVAL;
 	if (type == IBV_QPT_DRIVER || !(device->transport->qp_types & 1U << type) ||
+	    (type >= IBV_QPT_XRC_SEND && !(device->attr.device_cap_flags & IBV_DEVICE_XRC)) ||
 	    init->comp_mask & ~(uint32_t)KNOWN_FIELDS ||
 	    (init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && init->create_flags))
 		return -EOPNOTSUPP;
@@ -194,7 +195,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	created->ibv.context = &context->verbs.context;
 	created->ibv.qp_context = init->qp_context;
 	created->ibv.qp_type = init->qp_type;
-	created->device = device;
+	created->device = created->port_device = device;
 	created->attr.cap = cap;
 	created->opcodes = opcodes_of(device, init->qp_type);
 	created->plain_opcodes = created->opcodes & VB_DATA_OPCODES;
@@ -248,7 +249,7 @@ int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, 
 		.state = target->state,
 		.qp_type = IBV_QPT_XRC_RECV,
 	};
-	handle->device = context->device;
+	handle->device = handle->port_device = context->device;
 	vb_qp_choose_shard(handle);
 	handle->xrcd = vb_xrcd_of(attr->xrcd);
 	handle->target = target;

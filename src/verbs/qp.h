@@ -98,7 +98,8 @@ struct vb_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	struct vb_device *device;
+	struct vb_device *device;      /* a head */
+	struct vb_device *port_device; /* the port that it is on */
 	struct vb_placement placement;
 	struct vb_counters *counters; /* its shard's */
 	uint64_t loop_bit;	      /* of its shard's loop */
@@ -149,7 +150,7 @@ static inline bool vb_qp_inherited(const struct vb_qp *qp)
 /* Under the control lock; it claims nothing. NULL for an unknown number or an inherited QP. */
 static inline struct vb_qp *vb_qp_find(const struct vb_device *device, uint32_t qpn)
 {
-	struct vb_hash_node *node = vb_hash_find(&device->qps, qpn);
+	struct vb_hash_node *node = vb_hash_find(&device->head->qps, qpn);
 
 	return node ? vb_container_of(node, struct vb_qp, by_number) : NULL;
 }
@@ -160,6 +161,13 @@ static inline struct vb_qp *vb_shard_find_qp(const struct vb_shard *shard, uint3
 	struct vb_hash_node *node = vb_hash_find(&shard->qps, qpn);
 
 	return node ? vb_container_of(node, struct vb_qp, in_shard) : NULL;
+}
+
+/* The port that it has after this modify; NULL if there is no such port. */
+static inline struct vb_device *vb_qp_next_port(const struct vb_qp *qp,
+						const struct ibv_qp_attr *attr, int mask)
+{
+	return mask & IBV_QP_PORT ? vb_device_port(qp->device, attr->port_num) : qp->port_device;
 }
 
 static inline struct vb_loop *vb_qp_loop(const struct vb_qp *qp)

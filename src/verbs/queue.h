@@ -6,6 +6,7 @@
 
 /* An opcode's bit in qp->opcodes. */
 #define VB_OPCODE(name) (1U << IBV_WR_##name)
+#define VB_ATOMIC_OPCODES (VB_OPCODE(ATOMIC_CMP_AND_SWP) | VB_OPCODE(ATOMIC_FETCH_AND_ADD))
 #define VB_DATA_OPCODES                                                                            \
 	(VB_OPCODE(SEND) | VB_OPCODE(SEND_WITH_IMM) | VB_OPCODE(SEND_WITH_INV) |                   \
 	 VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM))

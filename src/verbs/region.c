@@ -44,6 +44,8 @@ static int check_size(const struct vb_device *device, const struct vb_extent *ex
 {
 	uint64_t locked = vb_lab.locked - freed;
 
+	if (extent->access & IBV_ACCESS_ON_DEMAND && !device->has_on_demand_paging)
+		return -EOPNOTSUPP;
 	if (!extent->unpinned && VB_LIMIT_SIZE(device, max_mr_size, extent->length))
 		return -EINVAL;
 	if (locked_size(extent) <= vb_lab.lockable - locked)

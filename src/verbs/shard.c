@@ -61,13 +61,11 @@ static struct vb_shard *shard_for_thread(struct vb_device *device)
 
 void vb_counters_add(struct vb_counters *sum, const struct vb_counters *part)
 {
-	sum->sent_packets += part->sent_packets;
-	sum->sent_bytes += part->sent_bytes;
-	sum->received_packets += part->received_packets;
-	sum->received_bytes += part->received_bytes;
-	sum->retransmissions += part->retransmissions;
-	sum->rnr_naks += part->rnr_naks;
-	sum->dropped_packets += part->dropped_packets;
+	union vb_counter_list total = { *sum }, more = { *part };
+
+	for (size_t i = 0; i < VB_COUNTER_COUNT; i++)
+		total.at[i] += more.at[i];
+	*sum = total.named;
 }
 
 struct vb_counters vb_device_counters(const struct vb_device *device)
@@ -136,7 +134,7 @@ static void place_queue(struct vb_placement *queue, struct vb_shard *shard)
 static void place_qp(struct vb_qp *qp, struct vb_shard *shard)
 {
 	place(&qp->placement, shard);
-	qp->counters = shard->counters;
+	qp->counters = vb_shard_is_home(shard) ? &qp->port_device->counters : shard->counters;
 	qp->loop_bit = shard->loop->bit;
 	vb_qp_forget_regions(qp);
 	vb_work_move(&qp->overrun, shard->loop);
@@ -192,6 +190,8 @@ static int prepare_group(const struct vb_list *group, struct vb_shard *to)
 					  ? transport->qp_prepare_move(tie->qp, to)
 					  : 0;
 
+			if (!vb_device_is_head(tie->qp->port_device))
+				return -EPERM;
 			if (err && err != -EINPROGRESS)
 				return err;
 			outcome = err ? err : outcome;
@@ -246,6 +246,15 @@ void vb_qp_go_home(struct vb_qp *qp)
 {
 	if (qp->ties[0].queue)
 		vb_placement_go_home(qp->ties[0].queue);
+}
+
+void vb_qp_set_port(struct vb_qp *qp, struct vb_device *port_device)
+{
+	if (port_device == qp->port_device)
+		return;
+	vb_qp_go_home(qp);
+	qp->port_device = port_device;
+	qp->counters = &port_device->counters;
 }
 
 void vb_shards_evacuate(struct vb_device *device)

@@ -21,6 +21,17 @@ struct vb_counters {
 	uint64_t retransmissions;
 	uint64_t rnr_naks;
 	uint64_t dropped_packets;
+	uint64_t missing_receives, early_requests, duplicate_requests; /* of the responder */
+	uint64_t sequence_naks, timeouts;			       /* of the requester */
+	uint64_t failed_sends, flushed_sends, failed_receives, flushed_receives;
+};
+
+#define VB_COUNTER_COUNT (sizeof(struct vb_counters) / sizeof(uint64_t))
+#define VB_COUNTER(name) (offsetof(struct vb_counters, name) / sizeof(uint64_t))
+
+union vb_counter_list {
+	struct vb_counters named;
+	uint64_t at[VB_COUNTER_COUNT];
 };
 
 void vb_counters_add(struct vb_counters *sum, const struct vb_counters *part);
@@ -123,5 +134,7 @@ void vb_qp_choose_shard(struct vb_qp *qp);
 void vb_qp_enlist(struct vb_qp *qp, uint64_t key);
 void vb_qp_delist(struct vb_qp *qp);
 void vb_qp_go_home(struct vb_qp *qp);
+/* On any port but the first, it stays at home. */
+void vb_qp_set_port(struct vb_qp *qp, struct vb_device *port_device);
 
 #endif

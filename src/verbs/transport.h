@@ -102,7 +102,11 @@ struct vb_transport {
 /* A forked child opens the device for itself, before it makes something that has a number. */
 static inline int vb_device_reopen(struct vb_device *device)
 {
-	return device->transport->open ? device->transport->open(device) : 0;
+	int err = 0;
+
+	vb_device_for_each_port(port, device) if (!err && port->transport->open) err =
+		port->transport->open(port);
+	return err;
 }
 
 bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,

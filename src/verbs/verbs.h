@@ -13,8 +13,6 @@
 
 #include "base/base.h"
 
-#define VB_PORT 1 /* every device has this one port */
-
 #define VB_MAX_QP 262144
 #define VB_MAX_CQ 262144
 #define VB_MAX_SRQ 65536

@@ -16,8 +16,6 @@ use_conda() {
 ucx_tests() {
 	local test program=(ucx_perftest)
 	export UCX_TLS=rc_verbs,ud_verbs
-	# Where UCX has this setting, its default fence needs a key that only an mlx5 has.
-	! ucx_info -c | grep '^UCX_FENCE_MODE=' >/dev/null || export UCX_FENCE_MODE=weak
 	[[ $(ucx_perftest -h 2>&1) != *'enable MPI mode'* ]] || program+=(-P 0)
 	for test in tag_lat 'tag_bw -s 300000' ucp_put_lat 'ucp_put_bw -s 65536' 'ucp_get -s 65536' \
 		ucp_add ucp_fadd ucp_swap ucp_cswap ucp_am_lat stream_bw; do

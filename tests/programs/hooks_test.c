@@ -69,8 +69,8 @@ static void directories_behave(void **state)
 	seekdir(directory, position);
 	assert_string_equal(readdir(directory)->d_name, "..");
 
-	assert_done(fstatat(dirfd(directory), list[0]->d_name, &status, 0));
-	assert_true(S_ISDIR(status.st_mode));
+	assert_done(fstatat(dirfd(directory), list[0]->d_name, &status, AT_SYMLINK_NOFOLLOW));
+	assert_true(S_ISLNK(status.st_mode));
 	assert_int_equal(status.st_ino, list[0]->d_ino);
 	assert_done(faccessat(dirfd(directory), "../net", R_OK, 0));
 	assert_non_null(realpath(CLASS "/.//", path));

@@ -1,8 +1,11 @@
 /* A correct program that uses every device, for the lab's tests with several. */
+#include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "programs/support/cm.h"
 #include "programs/support/joined.h"
 #include "programs/support/scene.h"
 
@@ -160,10 +163,69 @@ static void removal(char **words)
 	assert_int_equal(ibv_free_dm(dm) || ibv_destroy_srq(srq), 0);
 }
 
+/* The device is removed and returns. A wildcard listener hears on it again, in a new context. */
+static void replug(char **words)
+{
+	struct cm_pair pair = { 0 };
+	struct ibv_async_event event;
+	struct ibv_device **devices;
+	int count = 0;
+
+	assert_int_equal(open_all(), 1);
+	cm_listen(&pair.listener, RDMA_PS_TCP, "0.0.0.0", 0);
+	assert_int_equal(ibv_get_async_event(contexts[0], &event), 0);
+	assert_int_equal(event.event_type, IBV_EVENT_DEVICE_FATAL);
+	ibv_ack_async_event(&event);
+	for (; !count; usleep(1000)) {
+		devices = ibv_get_device_list(&count);
+		ibv_free_device_list(devices);
+	}
+	assert_true(is_in_sysfs("infiniband", name_of(contexts[0])));
+	assert_fails(!ibv_alloc_pd(contexts[0]));
+	assert_fails(!ibv_open_device(contexts[0]->device));
+	cm_dial(&pair.client, cm_port(pair.listener.id), NULL);
+	cm_take(&pair);
+	cm_establish(&pair);
+	cm_exchange(&pair.client, &pair.server, "again");
+}
+
+/* Says what the kernel does when the bond INTERFACE changes its active slave. */
+static void announce_failover(const char *interface)
+{
+	const struct {
+		struct nlmsghdr header;
+		struct ifinfomsg link;
+		struct rtattr attribute;
+		uint32_t event;
+	} news = { { sizeof(news), RTM_NEWLINK },
+		   { .ifi_index = (int)if_nametoindex(interface) },
+		   { RTA_LENGTH(sizeof(uint32_t)), IFLA_EVENT },
+		   IFLA_EVENT_BONDING_FAILOVER };
+	const struct sockaddr_nl to = { AF_NETLINK, .nl_groups = RTMGRP_LINK };
+	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+
+	assert_int_equal(sendto(fd, &news, sizeof(news), 0, (const void *)&to, sizeof(to)),
+			 sizeof(news));
+	close(fd);
+}
+
+/* On a host with two rails: only the ID on the bond hears of it. */
+static void failover(char **words)
+{
+	struct cm_side first = { 0 }, second = { 0 };
+
+	cm_listen(&first, RDMA_PS_TCP, "10.0.0.1", 0);
+	cm_listen(&second, RDMA_PS_TCP, "10.1.0.1", 0);
+	announce_failover("eth1");
+	cm_expect(second.channel, RDMA_CM_EVENT_ADDR_CHANGE);
+	cm_expect_silence(first.channel);
+}
+
 int main(int argc, char **argv)
 {
-	static const struct scene scenes[] = { SCENE(ports), SCENE(regions), SCENE(traffic),
-					       SCENE(crowd), SCENE(removal), { 0 } };
+	static const struct scene scenes[] = { SCENE(ports),	SCENE(regions), SCENE(traffic),
+					       SCENE(crowd),	SCENE(removal), SCENE(replug),
+					       SCENE(failover), { 0 } };
 
 	return scene_play(scenes, argv);
 }

@@ -117,6 +117,42 @@ a_rule_selects_a_host() {
 	refuses 'both are host1' fault add partition host=host1 from=HOST1
 }
 
+a_bond_fails_over() {
+	lab_devices failover
+}
+
+a_port_is_a_rail() {
+	stream second host2 host2-eth1 7001
+	[[ $(verbatim on host2 rdma resource show qp) == 'link vb_roce0/2 '* ]]
+	verbatim fault add port-down host=host2 port=1
+	[[ $(verbatim on host2 rdma link | cut -d' ' -f2,4 | xargs) == 'vb_roce0/1 DOWN vb_roce0/2 ACTIVE' ]]
+	flows second
+}
+
+any_device_goes_down() {
+	local device
+	device=$(ls /sys/class/infiniband)
+	verbatim on host2 -- stdbuf -oL ibv_asyncwatch >events.log &
+	eventually grep -q 'async event FD' events.log
+	verbatim fault add port-down host=host2
+	port_is host2 "$device" DOWN
+	port_is host1 "$device" ACTIVE
+	eventually grep -q PORT_ERR events.log
+	verbatim fault clear
+	stream mended host2 host2 7001
+}
+
+infiniband_is_partitioned() {
+	local size
+	stream spared host3 host3 7001
+	stream hit host2 host2 7002
+	verbatim fault add partition host=host2 from=host1
+	flows spared
+	size=$(stat --format=%s hit.log)
+	flows spared
+	! has_grown hit "$size" || fail "RDMA crosses the partition"
+}
+
 is_down() {
 	! verbatim on "$1" -- true
 }
@@ -128,7 +164,10 @@ rules_have_their_times() {
 }
 
 scenes 3 --device roce,count=2 -- an_address_leads_to_its_rail a_cable_fails_one_rail \
-	a_partition_is_between_two nobody_hears_of_a_power_cut a_rule_selects_a_host
+	a_partition_is_between_two nobody_hears_of_a_power_cut a_rule_selects_a_host a_bond_fails_over
+scenes 2 --device roce,ports=2 -- a_port_is_a_rail
+scenes 2 --device iwarp -- any_device_goes_down
+scenes 3 --device ib -- any_device_goes_down infiniband_is_partitioned
 scenes 3 --fault 'port-down host=host1; port-down host=host2 for=200ms' \
 	--fault 'host-down host=host3 after=300ms' -- rules_have_their_times
 expect rules_have_their_times 'fired 1 time: host-down'

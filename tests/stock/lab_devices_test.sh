@@ -26,6 +26,10 @@ await_output removed ready
 verbatim fault add 'device-removal device=vb_roce0'
 finish removed
 
+for kind in roce iwarp ib; do
+	run replugged --device $kind --fault 'device-removal after=50ms for=50ms' -- lab_devices replug
+done
+
 run one_fails --fault 'fail call=ibv_reg_mr device=vb_roce1 errno=EPERM' -- lab_devices regions
 expect one_fails '^vb_roce1: Operation not permitted'
 counts one_fails 5 registered

@@ -37,7 +37,7 @@ for _ in {1..8}; do many+=(--device roce --device ib --device roce --device iwar
 run many "${many[@]}" -- ibv_devices
 (($(awk '/vb_/ { print $2 }' many.log | sort -u | wc -l) == 32)) || fail "32 GUIDs were expected"
 run_failing too_many "${many[@]}" --device roce -- true
-expect too_many '--device names too many devices: a process can have 32$'
+expect too_many '--device names too many devices: a process can have 32, counting each port$'
 
 run info ibv_devinfo -v
 names info vb_roce0 vb_roce1 vb_iwarp0 vb_ib0 vb_iwarp1 vb_ib1

@@ -84,8 +84,8 @@ static void the_thirty_third_is_one_too_many(void **state)
 	vb_text_add(&text, "roce");
 	setenv("VERBATIM_DEVICE", text.chars, true);
 	assert_false(vb_settings_check_environment(complaint, sizeof(complaint)));
-	assert_string_equal(complaint,
-			    "VERBATIM_DEVICE names too many devices: a process can have 32");
+	assert_string_equal(complaint, "VERBATIM_DEVICE names too many devices: a process can have "
+				       "32, counting each port");
 }
 
 int main(void)

@@ -28,7 +28,9 @@
 	} while (0)
 
 static struct vb_mad_port *const port = &cm_sim.nodes[0].port;
-static struct vb_device device;
+static struct vb_device device = {
+	.head = &device, .ports = { &device }, .port_num = 1, .attr.phys_port_cnt = 1
+};
 static const uint8_t message[VB_MAD_LEN] = { 1, CLASS, 1, VB_MAD_SEND };
 
 static int start(void **state)

@@ -162,7 +162,7 @@ static void remove_device(struct vb_device *device)
 {
 	vb_lock();
 	device->is_removed = true;
-	device->removed(device);
+	device->tell(device, VB_DEVICE_REMOVED, 0);
 	vb_unlock();
 }
 

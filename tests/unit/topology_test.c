@@ -337,7 +337,8 @@ static void finds_hosts_by_any_name(void **state)
 					     "H-0002c903000a0000",
 					     "0x2c903000a0000",
 					     "0002:C903:000a:0002" };
-	static const char twins[] = "Ca 1 \"a\" # \"x 1\"\nCa 1 \"b\" # \"x 2\"";
+	static const char twins[] = "Ca 1 \"a\" # \"x 1\"\nCa 1 \"b\" # \"x 1\"";
+	static const char host[] = "Ca 1 \"a\" # \"x 10\"\nCa 1 \"b\" # \"x 2\"";
 	struct vb_topology topology = parse(dump, strlen(dump));
 
 	for (size_t i = 0; i < VB_COUNT(names); i++)
@@ -352,6 +353,10 @@ static void finds_hosts_by_any_name(void **state)
 	topology = parse(twins, strlen(twins));
 	assert_null(vb_topology_find_host(&topology, "x", &error));
 	assert_non_null(strstr(error.cause, "several"));
+	vb_topology_free(&topology);
+
+	topology = parse(host, strlen(host));
+	assert_ptr_equal(vb_topology_find_host(&topology, "x", &error)->node, topology.nodes[1]);
 	vb_topology_free(&topology);
 }
 

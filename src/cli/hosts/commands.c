@@ -11,6 +11,7 @@
 #define ON_USAGE "verbatim on HOST [OPTIONS] -- PROGRAM [ARGS...]"
 
 /* Open MPI 4's names, then 5's. Left to itself, it would bind every host's first rank to one core.
+ * The empty lists undo Debian's configuration, which leaves UCX out.
  */
 static bool prepare_mpi(void)
 {
@@ -21,6 +22,8 @@ static bool prepare_mpi(void)
 	       vb_set_variable("OMPI_MCA_hwloc_base_binding_policy", "none", false) &&
 	       vb_set_variable("PRTE_MCA_plm_ssh_agent", shell, false) &&
 	       vb_set_variable("PRTE_MCA_hwloc_default_binding_policy", "none", false) &&
+	       vb_set_variable("OMPI_MCA_pml", "", false) &&
+	       vb_set_variable("OMPI_MCA_osc", "", false) &&
 	       vb_set_variable("OMPI_MCA_mpi_yield_when_idle", "1", false) &&
 	       vb_set_variable("OMPI_MCA_opal_common_ucx_devices", "any", false);
 }
@@ -78,7 +81,9 @@ int vb_command_hosts(int count, char **words)
 	    (vb_plan_needs_launcher(plan) && !(run = vb_plan_share(plan, &(int){ 0 }))) ||
 	    !vb_site_build(&site) || !vb_keeper_start(&site, plan, run))
 		return VB_EXIT_FAILURE;
-	status = vb_host_enter(site.cluster, 0, directory) ? vb_prepare_run() : VB_EXIT_FAILURE;
+	status = vb_mirrors_start(site.cluster) && vb_host_enter(site.cluster, 0, directory)
+			 ? vb_prepare_run()
+			 : VB_EXIT_FAILURE;
 	if (!status)
 		status = vb_supervise(plan, run, words + 1, vb_keeper_stop);
 	vb_keeper_stop();

@@ -13,7 +13,7 @@ static uint32_t all_rails(const struct vb_cluster *cluster)
 	return (uint32_t)(VB_BIT(cluster->rail_count) - 1);
 }
 
-/* The rails of the devices that the rule names; none unless each of those has a rail. */
+/* The rails of the devices that the rule names. */
 static uint32_t rails_of(const struct vb_cluster *cluster, const struct vb_rule *rule)
 {
 	struct vb_device_configs devices;
@@ -22,13 +22,25 @@ static uint32_t rails_of(const struct vb_cluster *cluster, const struct vb_rule 
 	vb_setting_devices(&devices);
 	for (const struct vb_device_config *at = devices.at; at < devices.at + devices.count;
 	     at++) {
-		if (*rule->device && !vb_word_is(at->name, rule->device))
-			continue;
-		if (!at->is_rail)
-			return 0;
-		rails |= 1U << at->index;
+		if (at->is_rail && (!*rule->device || vb_word_is(at->name, rule->device)) &&
+		    (!rule->port || rule->port == at->port))
+			rails |= 1U << at->index;
 	}
 	return rails & all_rails(cluster);
+}
+
+/* The processes judge a rule for a device that the settings lack, and say if it never fires. */
+static bool may_be_there(const struct vb_rule *rule)
+{
+	struct vb_device_configs devices;
+
+	vb_setting_devices(&devices);
+	for (const struct vb_device_config *at = devices.at; at < devices.at + devices.count; at++)
+		if (((!*rule->device || vb_word_is(at->name, rule->device)) &&
+		     (!rule->port || rule->port == at->port)) ||
+		    (at->kind == VB_DEVICE_IB && at->is_plain && !at->has_port_count))
+			return true;
+	return false;
 }
 
 bool vb_failures_claim(const struct vb_cluster *cluster, struct vb_rule *rule)
@@ -36,12 +48,10 @@ bool vb_failures_claim(const struct vb_cluster *cluster, struct vb_rule *rule)
 	if ((*rule->host && vb_host_find(cluster, rule->host) < 0) ||
 	    (*rule->other_host && vb_host_find(cluster, rule->other_host) < 0))
 		return false;
-	if (rule->action == VB_ACTION_PARTITION && vb_setting_has_device(VB_DEVICE_IB))
-		return vb_complain(false, "a partition is of Ethernet: on InfiniBand, pull cables "
-					  "with `verbatim link`");
 	if (rule->action == VB_ACTION_PORT_DOWN)
-		rule->is_keepers = (*rule->host || *rule->device) && !*rule->variable &&
-				   !*rule->program && !rule->process && rails_of(cluster, rule);
+		rule->is_keepers = (*rule->host || *rule->device || rule->port) &&
+				   !*rule->variable && !*rule->program && !rule->process &&
+				   may_be_there(rule);
 	return true;
 }
 
@@ -115,18 +125,12 @@ static void move_cables(struct vb_failures *failures, uint32_t host, uint32_t un
 	failures->unplugged[host] = unplugged;
 }
 
-static int ignore_answer(void *argument, pid_t pid, void *answer, size_t size)
-{
-	free(answer);
-	return 0;
-}
-
-/* Any request has a process look at the partitions. */
+/* Any request has a process look at the partitions and cuts. */
 static void tell_processes(const struct vb_site *site, uint32_t host)
 {
 	if (!setns(site->cluster->hosts[host].namespaces[VB_NAMESPACE_NET], CLONE_NEWNET))
-		vb_control_ask_all(&(struct vb_control_request){ .type = VB_CONTROL_LIST }, 0,
-				   ignore_answer, NULL);
+		vb_control_ask_all(&(struct vb_control_request){ .type = VB_CONTROL_LIST }, 0, NULL,
+				   NULL);
 	setns(site->switch_network, CLONE_NEWNET);
 }
 
@@ -168,6 +172,31 @@ static void apply_to_host(struct vb_failures *failures, uint32_t host, uint64_t 
 	partition(failures->site, host, wish.cut_off, cables_move);
 }
 
+/* A rail follows its interface anyway. */
+static void publish_cuts(const struct vb_failures *failures, uint64_t now)
+{
+	struct vb_cluster *cluster = failures->site->cluster;
+	uint64_t changed = 0;
+
+	_Static_assert(VB_MAX_CUTS == VB_MAX_RULES, "each rule has a place");
+	for (uint32_t i = 0; i < VB_MAX_CUTS; i++) {
+		const struct vb_failure *at = &failures->at[i];
+		struct vb_cut *cut = &cluster->cuts[i];
+		bool in_force = i < failures->count && at->rule.action == VB_ACTION_PORT_DOWN &&
+				at->begin <= now && now < at->end;
+		uint64_t hosts = in_force ? at->hosts : 0;
+
+		if (hosts && !cut->hosts) {
+			memcpy(cut->device, at->rule.device, sizeof(cut->device));
+			cut->port = (uint32_t)at->rule.port;
+		}
+		changed |= atomic_exchange(&cut->hosts, hosts) ^ hosts;
+	}
+	for (uint32_t host = 0; host < cluster->host_count; host++)
+		if (changed & VB_BIT(host))
+			tell_processes(failures->site, host);
+}
+
 uint64_t vb_failures_apply(struct vb_failures *failures)
 {
 	uint64_t now = vb_now(), next = VB_NEVER;
@@ -185,5 +214,6 @@ uint64_t vb_failures_apply(struct vb_failures *failures)
 	}
 	for (uint32_t host = 0; host < failures->site->cluster->host_count; host++)
 		apply_to_host(failures, host, now);
+	publish_cuts(failures, now);
 	return next;
 }

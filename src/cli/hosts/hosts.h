@@ -48,6 +48,8 @@ int vb_network_hide(const struct vb_site *site, uint32_t from, uint32_t to, bool
 /* keeper.c. The keeper lives until the caller has ended, or calls vb_keeper_stop. */
 bool vb_keeper_start(struct vb_site *site, const struct vb_plan *plan, struct vb_run *run);
 void vb_keeper_stop(void);
+/* For a child of the launcher, which must not keep it alive. */
+void vb_keeper_disown(void);
 /* Prints the answer, and returns an exit status. */
 int vb_keeper_ask(const struct vb_control_request *request);
 
@@ -73,6 +75,13 @@ bool vb_failures_add(struct vb_failures *failures, const struct vb_rule *rule,
 		     _Atomic uint64_t *run_total);
 /* Makes the cluster as the rules have it now, and returns when that changes next. */
 uint64_t vb_failures_apply(struct vb_failures *failures);
+
+/*
+ * mirror.c: the devices' part of /sys as real files, for programs that our hooks cannot reach.
+ * Making room is for a host's new /sys, and sets errno. Starting leaves a process on each host.
+ */
+int vb_mirror_make_room(void);
+bool vb_mirrors_start(struct vb_cluster *cluster);
 
 /* power.c: kills the processes of these hosts, but for the launcher, and waits until they are gone.
  */

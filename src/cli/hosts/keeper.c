@@ -134,6 +134,11 @@ void vb_keeper_stop(void)
 	vb_close(&lifeline);
 }
 
+void vb_keeper_disown(void)
+{
+	vb_close(&lifeline);
+}
+
 int vb_keeper_ask(const struct vb_control_request *request)
 {
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), status = EOF;

@@ -2,7 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "adapter/own_topology.h"
 #include "base/settings.h"
+#include "base/storage.h"
+#include "base/sys.h"
 #include "cli/hosts/hosts.h"
 #include "subnet/topology.h"
 
@@ -29,41 +32,31 @@ int vb_host_find(const struct vb_cluster *cluster, const char *name)
 	return vb_complain(-1, "there is no host '%s': the hosts are%s", name, names.chars);
 }
 
-static bool make_up_topology(struct vb_site *site, uint32_t adapters)
-{
-	const struct vb_cluster *cluster = site->cluster;
-	uint32_t ports = cluster->host_count * adapters;
-	FILE *out;
-
-	if (ports > SWITCH_PORTS)
-		return vb_complain(false,
-				   "one switch has room for %d adapters, not %u: give a --topology",
-				   SWITCH_PORTS, ports);
-	out = open_memstream(&site->topology, &site->topology_size);
-	if (!out)
-		return vb_complain(false, "out of memory");
-	fprintf(out, "Switch %u \"switch\"\n", ports);
-	for (uint32_t i = 0; i < ports; i++)
-		fprintf(out, "\nHca 1 \"%s HCA-%u\"\n[1] \"switch\"[%u]\n",
-			cluster->hosts[i / adapters].name, i % adapters + 1, i + 1);
-	return !fclose(out) || vb_complain(false, "out of memory");
-}
-
 /* A byte past the limit is enough for the parser to refuse it. */
 static bool read_topology(struct vb_site *site, const char *path)
 {
-	FILE *file = fopen(path, "re");
-	bool done = false;
+	site->topology = vb_read_file(path, VB_TOPOLOGY_MAX_BYTES + 1, &site->topology_size);
+	return site->topology ||
+	       vb_complain(false, "cannot read the topology %s: %s", path, strerror(errno));
+}
 
-	site->topology = file ? malloc(VB_TOPOLOGY_MAX_BYTES + 1) : NULL;
-	if (site->topology) {
-		site->topology_size = fread(site->topology, 1, VB_TOPOLOGY_MAX_BYTES + 1, file);
-		done = !ferror(file);
-	}
-	if (!done)
-		vb_complain(0, "cannot read the topology %s: %s", path, strerror(errno));
-	if (file)
-		fclose(file);
+static bool make_up_topology(struct vb_site *site, uint32_t ports_a_host)
+{
+	uint32_t ports = site->cluster->host_count * ports_a_host;
+	char path[32];
+	bool done;
+	int file;
+
+	if (ports > SWITCH_PORTS)
+		return vb_complain(false,
+				   "one switch has room for %d ports, not %u: give a --topology",
+				   SWITCH_PORTS, ports);
+	file = vb_memory_file("verbatim-topology", 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
+	done = file >= 0 && !vb_own_topology_write(file, site->cluster->host_count)
+		       ? read_topology(site, path)
+		       : vb_complain(false, "cannot write the hosts' topology");
+	vb_close(&file);
 	return done;
 }
 
@@ -77,7 +70,6 @@ static void take_name(struct vb_cluster *cluster, const struct vb_topology_node 
 	    strspn(node->description, NAME_LETTERS) != length)
 		return;
 	snprintf(name, VB_HOST_NAME_SIZE, "%.*s", (int)length, node->description);
-	cluster->hosts[cluster->host_count].adapter = node->guid;
 	cluster->host_count += number_of(cluster, name) < 0;
 }
 
@@ -110,5 +102,5 @@ bool vb_site_name_hosts(struct vb_site *site)
 		return read_topology(site, path) && take_names(site, path);
 	for (uint32_t host = 0; host < site->cluster->host_count; host++)
 		snprintf(site->cluster->hosts[host].name, VB_HOST_NAME_SIZE, "host%u", host + 1);
-	return !adapters || (make_up_topology(site, adapters) && take_names(site, "the topology"));
+	return !adapters || make_up_topology(site, adapters);
 }

@@ -185,7 +185,7 @@ static bool mount_own_folders(void)
 
 	if (done)
 		uncover(cgroups, CGROUPS);
-	return done;
+	return done && did(vb_mirror_make_room(), "make room in /sys");
 }
 
 /* Libraries take processes with one boot ID for neighbours, whatever else differs. */
@@ -253,7 +253,6 @@ int vb_host_enter_one(const struct vb_cluster *cluster, uint32_t host, enum vb_n
 bool vb_host_enter(const struct vb_cluster *cluster, uint32_t host, const char *directory)
 {
 	const char *name = cluster->hosts[host].name;
-	char node[SHORT_PATH];
 
 	for (enum vb_namespace kind = 0; kind < VB_NAMESPACE_COUNT; kind++) {
 		int err = vb_host_enter_one(cluster, host, kind);
@@ -264,8 +263,7 @@ bool vb_host_enter(const struct vb_cluster *cluster, uint32_t host, const char *
 	if (chdir(directory))
 		return vb_complain(false, "%s cannot use the folder %s: %s", name, directory,
 				   strerror(errno));
-	snprintf(node, sizeof(node), "0x%016" PRIx64, cluster->hosts[host].adapter);
 	return vb_set_variable("HOSTNAME", name, true) &&
-	       (!cluster->hosts[host].adapter ||
-		vb_set_variable(vb_settings[VB_SET_NODE].variable, node, true));
+	       (!vb_setting_has_device(VB_DEVICE_IB) ||
+		vb_set_variable(vb_settings[VB_SET_NODE].variable, name, true));
 }

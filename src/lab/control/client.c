@@ -10,6 +10,8 @@
 #include "base/sys.h"
 
 #define PATIENCE_MS 2000
+/* A program may read a hundred counters, while another is stopped. */
+#define DEPOSIT_PATIENCE_MS 200
 #define LARGEST_ANSWER (64 << 20)
 
 enum outcome {
@@ -22,6 +24,7 @@ static enum outcome converse(int socket, int file, const char *name,
 			     struct vb_control_request request)
 {
 	struct vb_control_message message = { &request, sizeof(request), file };
+	int patience = request.type == VB_CONTROL_DEPOSIT ? DEPOSIT_PATIENCE_MS : PATIENCE_MS;
 	struct pollfd answered = { socket, POLLIN };
 	int err;
 
@@ -31,7 +34,7 @@ static enum outcome converse(int socket, int file, const char *name,
 		err = vb_control_send(socket, &message);
 	if (err)
 		return err == -EAGAIN ? SILENT : ABSENT;
-	while ((err = poll(&answered, 1, PATIENCE_MS)) < 0 && errno == EINTR)
+	while ((err = poll(&answered, 1, patience)) < 0 && errno == EINTR)
 		continue;
 	if (err < 1)
 		return vb_sys(SYS_connect, socket, &message.peer, message.peer_len) ? ABSENT
@@ -66,7 +69,10 @@ static int ask(const char *name, pid_t pid, const struct vb_control_request *req
 
 	vb_close(&socket);
 	vb_close(&file);
-	return outcome == ABSENT ? err : listen(argument, pid, answer, size);
+	if (outcome != ABSENT && listen)
+		return listen(argument, pid, answer, size);
+	free(answer);
+	return err;
 }
 
 /* What follows the prefix is "USER/PROCESS/...". Returns 0 for another user's. */

@@ -12,7 +12,8 @@
  */
 typedef int vb_control_listener(void *argument, pid_t pid, void *answer, size_t size);
 
-/* Asks only the process `only`, unless that is 0. It waits, so call it without a lock. */
+/* Asks only the process `only`, unless that is 0. `listen` may be NULL. It waits, so call it
+ * without a lock. */
 int vb_control_ask_all(const struct vb_control_request *request, pid_t only,
 		       vb_control_listener *listen, void *argument);
 

@@ -19,6 +19,7 @@ enum vb_control_type {
 	VB_CONTROL_LIST,
 	VB_CONTROL_ADD,
 	VB_CONTROL_CLEAR,
+	VB_CONTROL_DEPOSIT,   /* its counters, in the ledger */
 	VB_CONTROL_RESOURCES, /* a struct vb_process_status, and then resources.h's records */
 };
 

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "adapter/adapter.h"
 #include "lab/faults/faults.h"
 #include "verbs/memory.h"
 #include "verbs/srq.h"
@@ -15,6 +14,7 @@ void vb_resource_add(struct vb_resource_list *list, const struct vb_device *devi
 {
 	snprintf(resource->device, sizeof(resource->device), "%.*s", VB_DEVICE_NAME_SIZE - 1,
 		 device->ibv.name);
+	resource->port = resource->port ? resource->port : device->port_num;
 	list->add(list, resource);
 }
 
@@ -28,6 +28,7 @@ static bool describe_qp(struct vb_resource *resource, struct vb_qp *qp)
 	if (qp->device->transport->qp_query)
 		qp->device->transport->qp_query(qp, &attr);
 	resource->id = qp->ibv.handle;
+	resource->port = qp->port_device->port_num;
 	resource->pd = qp->xrcd ? 0 : qp->pd;
 	resource->qp.number = qp->ibv.qp_num;
 	resource->qp.peer = attr.dest_qp_num;
@@ -93,10 +94,6 @@ void vb_resources_list(struct vb_resource_list *list)
 {
 	vb_claim_all();
 	vb_lab_for_each_device(device) {
-		if (device->users && !vb_device_is_iwarp(device))
-			vb_adapter_catch_up(vb_adapter_of(device));
-		vb_resource_add(list, device,
-				&(struct vb_resource){ .counters = vb_device_counters(device) });
 		vb_list_for_each(context, &device->contexts, struct vb_context, node)
 			list_context(list, context);
 	}

@@ -5,7 +5,6 @@
 #include "base/device_config.h"
 #include "verbs/object.h"
 
-/* One of kind VB_RESOURCE_NONE has the process's counters for the device. */
 struct vb_resource {
 	char device[VB_DEVICE_NAME_SIZE];
 	pid_t pid; /* for the asker to fill in */
@@ -13,8 +12,8 @@ struct vb_resource {
 	/* Each is unique among those of its kind, process and device. */
 	uint32_t id, pd, context;
 	uint32_t users;
+	uint32_t port; /* of a QP or an ID */
 	union {
-		struct vb_counters counters;
 		uint32_t cq_entries;
 		uint64_t region_length;
 		uint32_t srq_type;

@@ -11,6 +11,7 @@
 #include "base/random.h"
 #include "base/sys.h"
 #include "cm/cm.h"
+#include "lab/control/ledger.h"
 #include "lab/control/protocol.h"
 #include "lab/control/resources.h"
 #include "lab/faults/faults.h"
@@ -110,7 +111,9 @@ static void describe_device(struct vb_device_status *status, struct vb_device *d
 
 	const struct vb_counters counters = vb_device_counters(device);
 
-	snprintf(status->name, sizeof(status->name), "%s", device->ibv.name);
+	snprintf(status->name, sizeof(status->name),
+		 vb_device_is_head(device) ? "%.32s" : "%.32s/%u", device->ibv.name,
+		 device->port_num);
 	status->port_state = device->port.attr.state;
 	status->sent_packets = counters.sent_packets;
 	status->sent_bytes = counters.sent_bytes;
@@ -158,6 +161,14 @@ static void add_rule(struct vb_control_request *request, struct vb_process_statu
 	status->rules_changed = added > 0;
 }
 
+static void deposit(void)
+{
+	vb_lab_for_each_device(device)
+		if (device->users && !vb_device_is_iwarp(device))
+			vb_adapter_catch_up(vb_adapter_of(device));
+	vb_ledger_deposit();
+}
+
 static void answer_request(struct vb_control_request *request, int fd)
 {
 	struct answer answer = { .resources.add = put_resource,
@@ -167,6 +178,8 @@ static void answer_request(struct vb_control_request *request, int fd)
 	vb_lab_follow_cluster();
 	if (request->type == VB_CONTROL_ADD)
 		add_rule(request, &answer.status);
+	if (request->type == VB_CONTROL_DEPOSIT)
+		deposit();
 	if (request->type == VB_CONTROL_CLEAR)
 		answer.status.rules_changed = vb_faults_clear();
 	snprintf(answer.status.program, sizeof(answer.status.program), "%s",

@@ -92,10 +92,10 @@ static void add_length_cause(struct vb_text *text, const struct vb_qp *qp,
 		vb_text_add(text, "an atomic needs 8 bytes for its result, not %u", send->length);
 	else if (qp->ibv.qp_type == IBV_QPT_UD && send->length)
 		vb_text_add(text, "a datagram of %u bytes does not fit the port's MTU of %u",
-			    send->length, 128U << qp->device->port.attr.active_mtu);
+			    send->length, 128U << qp->port_device->port.attr.active_mtu);
 	else
 		vb_text_add(text, "it is longer than the port's max_msg_sz of %u",
-			    qp->device->port.attr.max_msg_sz);
+			    qp->port_device->port.attr.max_msg_sz);
 }
 
 static const char *fixed_cause(const struct vb_qp *qp, enum ibv_wc_status status)

@@ -1,13 +1,10 @@
-/* The fail rule, and calls on a device that was removed. */
+/* The fail rule, and rdma_cm's calls on a device that was removed. */
 #include "lab/faults/faults.h"
 
-/* As with a kernel that has let go of the device, the program can still clean up and poll. */
+/* As with a kernel that has let go of the device, the program can still clean up. */
 static bool works_after_removal(enum vb_call_id call)
 {
-	return vb_call_is_teardown(call) || call == VB_CALL_ibv_get_device_list ||
-	       call == VB_CALL_ibv_poll_cq || call == VB_CALL_ibv_get_cq_event ||
-	       call == VB_CALL_ibv_req_notify_cq || call == VB_CALL_ibv_post_send ||
-	       call == VB_CALL_ibv_post_recv || call == VB_CALL_rdma_get_cm_event ||
+	return call == VB_CALL_rdma_disconnect || call == VB_CALL_rdma_get_cm_event ||
 	       call == VB_CALL_rdma_create_event_channel;
 }
 
@@ -28,8 +25,9 @@ int vb_faults_call(const struct vb_observed_call *call)
 	const struct vb_rule *rule;
 
 	vb_lab_process_number();
-	if (is_removed(call->device) && !works_after_removal(call->id))
-		return call->id >= VB_CALL_rdma_create_event_channel ? -ENODEV : -EIO;
+	if (call->id >= VB_CALL_rdma_create_event_channel && is_removed(call->device) &&
+	    !works_after_removal(call->id))
+		return -ENODEV;
 	if (profile)
 		profile->calls[call->id]++;
 	if (!(vb_faults.actions & VB_BIT(VB_ACTION_FAIL)))

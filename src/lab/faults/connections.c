@@ -17,6 +17,7 @@ void vb_endpoint_identify(const struct vb_endpoint *endpoint, struct vb_match *m
 	const struct vb_conn *conn = endpoint->conn;
 
 	*match = (struct vb_match){ endpoint->device, endpoint->own_qpn, qp ? qp->lab.nth : 0 };
+	match->port = endpoint->device ? endpoint->device->port_num : 0;
 	if (!conn)
 		return;
 	match->peer_lid = conn->path.dlid;

@@ -11,7 +11,7 @@ static void restore_port(struct vb_device *device)
 
 void vb_lab_follow_port(struct vb_device *device)
 {
-	bool down = device->lab.in_outage || device->lacks_carrier;
+	bool down = device->lab.in_outage || device->lab.is_cut || device->lacks_carrier;
 
 	if (down == device->lab.port_down)
 		return;
@@ -49,31 +49,74 @@ static void take_port_down(struct vb_device *device, uint64_t lasting)
 	vb_lab_follow_port(device);
 }
 
+static void set_presence(struct vb_device *device, enum vb_device_news news)
+{
+	vb_device_for_each_port(port, device) port->is_removed = news == VB_DEVICE_REMOVED;
+	vb_lab_refresh();
+}
+
+static void tell_of(struct vb_device *device, enum vb_device_news news)
+{
+	vb_device_for_each_port(port, device) if (port->tell) port->tell(port, news, 0);
+}
+
+static void plug_in(struct vb_timer *timer)
+{
+	struct vb_device *device = vb_container_of(timer, struct vb_device, lab.absence);
+
+	if (vb_device_list_anew(device)) {
+		vb_timer_after(timer, VB_SECOND);
+		return;
+	}
+	set_presence(device, VB_DEVICE_RETURNED);
+	tell_of(device, VB_DEVICE_RETURNED);
+}
+
 void vb_outages_end(void)
 {
 	vb_lab_for_each_device(device) {
 		vb_timer_cancel(&device->lab.outage);
 		bring_port_up(&device->lab.outage);
+		if (!vb_timer_armed(&device->lab.absence))
+			continue;
+		vb_timer_cancel(&device->lab.absence);
+		plug_in(&device->lab.absence);
 	}
 }
 
-static void remove_device(struct vb_device *device)
+void vb_absences_review(void)
+{
+	vb_lab_for_each_device(device) {
+		if (!vb_timer_armed(&device->lab.absence) ||
+		    vb_now() < device->lab.absence.deadline)
+			continue;
+		vb_timer_cancel(&device->lab.absence);
+		plug_in(&device->lab.absence);
+	}
+}
+
+static void remove_device(struct vb_device *device, uint64_t lasting)
 {
 	const struct ibv_async_event event = { .event_type = IBV_EVENT_DEVICE_FATAL };
 
-	device->is_removed = true;
-	vb_lab_refresh();
-	vb_list_for_each(context, &device->contexts, struct vb_context, node)
-		vb_event_raise(context, NULL, &event);
+	set_presence(device, VB_DEVICE_REMOVED);
+	vb_list_for_each(context, &device->contexts, struct vb_context, node) {
+		if (!context->is_removed)
+			vb_event_raise(context, NULL, &event);
+		context->is_removed = true;
+	}
 	for (struct vb_qp *qp = NULL; (qp = vb_qp_next(device, qp));)
 		vb_qp_enter(qp, IBV_QPS_ERR);
-	if (device->removed)
-		device->removed(device);
+	tell_of(device, VB_DEVICE_REMOVED);
+	device->lab.absence.expired = plug_in;
+	if (lasting)
+		vb_timer_after(&device->lab.absence, lasting);
 }
 
 static void identify(struct vb_fault_target *target, struct vb_match *match)
 {
 	match->device = vb_container_of(target, struct vb_device, lab.target);
+	match->port = match->device->port_num;
 }
 
 static void inject(struct vb_fault_target *target, const struct vb_rule *rule)
@@ -83,7 +126,7 @@ static void inject(struct vb_fault_target *target, const struct vb_rule *rule)
 	if (rule->action == VB_ACTION_PORT_DOWN)
 		take_port_down(device, rule->lasting);
 	else if (!device->is_removed)
-		remove_device(device);
+		remove_device(device, rule->lasting);
 }
 
 void vb_faults_use_device(struct vb_device *device)
@@ -92,7 +135,11 @@ void vb_faults_use_device(struct vb_device *device)
 		VB_BIT(VB_ACTION_PORT_DOWN) | VB_BIT(VB_ACTION_DEVICE_REMOVAL), identify, inject
 	};
 
-	vb_fault_target_add(&device->lab.target, &type);
+	static const struct vb_fault_target_type port_type = { VB_BIT(VB_ACTION_PORT_DOWN),
+							       identify, inject };
+
+	vb_device_for_each_port(port, device) vb_fault_target_add(
+		&port->lab.target, vb_device_is_head(port) ? &type : &port_type);
 }
 
 /* The child has no timer to end its parent's outage. */
@@ -100,7 +147,7 @@ void vb_outages_forget(void)
 {
 	vb_lab_for_each_device(device) {
 		device->lab.in_outage = false;
-		if (device->lab.port_down && !device->lacks_carrier)
+		if (device->lab.port_down && !device->lab.is_cut && !device->lacks_carrier)
 			restore_port(device);
 	}
 }

@@ -46,12 +46,19 @@ static bool is_on_host(const char *name)
 	return !uname(&host) && vb_word_is(host.nodename, name);
 }
 
+/* Before the devices are there, a subnet may yet add some. */
+static bool may_have_device(const char *name)
+{
+	vb_lab_for_each_device(device)
+		if (vb_word_is(device->ibv.name, name))
+			return true;
+	return !vb_lab_process.has_devices;
+}
+
 static bool is_meant_for_us(const struct vb_rule *rule)
 {
-	enum vb_device_kind kind;
-
 	return !rule->is_keepers && (!*rule->host || is_on_host(rule->host)) &&
-	       (!*rule->device || vb_rule_device(rule, &kind)) &&
+	       (!*rule->device || may_have_device(rule->device)) &&
 	       (!*rule->variable || has_variable(rule->variable)) &&
 	       (!*rule->program || !strcmp(rule->program, program_invocation_short_name));
 }
@@ -181,6 +188,7 @@ static bool concerns(const struct vb_rule *rule, const struct vb_match *match)
 {
 	return (!*rule->device ||
 		(match->device && vb_word_is(match->device->ibv.name, rule->device))) &&
+	       (!rule->port || rule->port == match->port) &&
 	       (!rule->qpn || rule->qpn == match->qpn) &&
 	       (!rule->nth_qp || rule->nth_qp == match->nth_qp) &&
 	       (!rule->peer_lid || rule->peer_lid == match->peer_lid) &&

@@ -14,6 +14,7 @@ struct vb_match {
 	uint32_t qpn, nth_qp;
 	uint16_t peer_lid;
 	uint8_t peer_gid[VB_GID_LEN];
+	uint8_t port;
 };
 
 /* A rule in force in this process. */
@@ -110,10 +111,14 @@ void vb_faults_endpoint_changed(struct vb_endpoint *endpoint, const struct vb_co
 void vb_faults_use_device(struct vb_device *device);
 /* Takes the port down or up, as its outage and its carrier have it. */
 void vb_lab_follow_port(struct vb_device *device);
+/* Plugs in the devices whose time is up, also while no thread runs our timers. */
+void vb_absences_review(void);
 void vb_outages_end(void);
 void vb_outages_forget(void);
 
 /* limits.c. Applies --limit. With no device, it only checks it. */
 bool vb_limits_apply(struct vb_device *device, struct vb_text *complaint);
+/* The name of a limit, and the most that it can be. NULL past the last. */
+const char *vb_limit_at(size_t index, uint64_t *most);
 
 #endif

@@ -1,4 +1,4 @@
-/* --limit: a device that allows less. */
+/* --limit, and the limits of --like: a device that allows less. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +6,7 @@
 #include "base/quantity.h"
 #include "base/settings.h"
 #include "lab/faults/faults.h"
+#include "verbs/likeness.h"
 
 #define FIELD(name, member, most)                                                                  \
 	{                                                                                          \
@@ -50,6 +51,14 @@ static const struct limit *find(const char *name, struct vb_text *complaint)
 	return NULL;
 }
 
+const char *vb_limit_at(size_t index, uint64_t *most)
+{
+	if (index >= VB_COUNT(limits))
+		return NULL;
+	*most = limits[index].most;
+	return limits[index].name;
+}
+
 /* What a device lacks, as iWARP lacks address handles, stays at 0. */
 static void tighten(void *field, size_t size, uint64_t value)
 {
@@ -91,6 +100,14 @@ bool vb_limits_apply(struct vb_device *device, struct vb_text *complaint)
 			return false;
 	if (!device)
 		return true;
+	for (const struct limit *limit = limits; limit < limits + VB_COUNT(limits); limit++) {
+		uint64_t value;
+
+		if (vb_likeness_number(device->ibv.name, 1, limit->name, &value))
+			tighten((char *)device + limit->offset, limit->size, value);
+	}
+	device->attr.max_res_rd_atom = VB_MIN(device->attr.max_res_rd_atom,
+					      device->attr.max_qp_rd_atom * device->attr.max_qp);
 	device->attr.max_sge_rd = VB_MIN(device->attr.max_sge_rd, device->attr.max_sge);
 	device->attr.max_mcast_qp_attach =
 		VB_MIN(device->attr.max_mcast_qp_attach, device->attr.max_total_mcast_qp_attach);

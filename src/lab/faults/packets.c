@@ -27,10 +27,22 @@ static void forget(struct held *held)
 	vb_free(held);
 }
 
+static bool has_no_way(const struct vb_observed_packet *packet)
+{
+	const struct vb_ib_path *path = &packet->path;
+
+	return packet->device->lab.port_down ||
+	       (vb_lab_process.cut_off &&
+		vb_lab_process.cut_off &
+			(packet->device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND
+				 ? vb_cluster_host_at_lid(path->dlid)
+				 : vb_cluster_host_at(path->dgid)));
+}
+
 /* False if the link is full. */
 static bool send_held(struct held *held)
 {
-	if (held->packet.device->lab.port_down)
+	if (has_no_way(&held->packet))
 		return true;
 	if (held->due && !vb_observe_released(&vb_fault_observer, &held->packet))
 		return true;
@@ -160,13 +172,6 @@ static bool apply(const struct vb_rule *rule, struct vb_observed_packet *packet)
 	}
 }
 
-static bool has_no_way(const struct vb_observed_packet *packet)
-{
-	return packet->device->lab.port_down ||
-	       (vb_lab_process.cut_off &&
-		vb_lab_process.cut_off & vb_cluster_host_at(packet->path.dgid));
-}
-
 bool vb_faults_packet_leaves(struct vb_observed_packet *packet)
 {
 	struct vb_match match = { packet->device, packet->qpn, packet->nth_qp, packet->path.dlid };
@@ -176,6 +181,7 @@ bool vb_faults_packet_leaves(struct vb_observed_packet *packet)
 		packet->device->lab.dropped++;
 		return false;
 	}
+	match.port = packet->device->port_num;
 	memcpy(match.peer_gid, packet->path.dgid, VB_GID_LEN);
 	rule = rule_for(VB_PACKET_ACTIONS, packet->kind, &match);
 	if (rule && !apply(rule, packet))
@@ -199,6 +205,7 @@ void vb_faults_message_leaves(struct vb_observed_message *message)
 
 	if (message->qp)
 		vb_qp_identify(message->qp, &match);
+	match.port = message->device->port_num;
 	if (message->peer)
 		vb_address_to_gid(message->peer, match.peer_gid);
 	rule = rule_for(actions, message->kind, &match);

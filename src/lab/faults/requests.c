@@ -29,6 +29,7 @@ void vb_qp_identify(struct vb_qp *qp, struct vb_match *match)
 	if (transport->qp_peer && !qp->target && !vb_qp_inherited(qp))
 		transport->qp_peer(qp, &peer);
 	*match = (struct vb_match){ qp->device, qp->ibv.qp_num, qp->lab.nth, peer.lid };
+	match->port = qp->port_device->port_num;
 	memcpy(match->peer_gid, peer.gid, VB_GID_LEN);
 }
 

@@ -28,6 +28,7 @@ enum key {
 	NTH_QP,
 	PEER,
 	DEVICE,
+	PORT,
 	HOST,
 	FROM,
 	ENV,
@@ -38,7 +39,7 @@ enum key {
 
 #define K(key) (1U << (key))
 #define OF_PROCESS (K(AFTER) | K(DEVICE) | K(HOST) | K(ENV) | K(PROGRAM) | K(PROCESS))
-#define OF_QP (K(QP) | K(NTH_QP) | K(PEER))
+#define OF_QP (K(PORT) | K(QP) | K(NTH_QP) | K(PEER))
 #define OF_ANY (OF_PROCESS | OF_QP | K(NTH) | K(EVERY) | K(COUNT) | K(RATE))
 #define STATUS_PREFIX "IBV_WC_"
 
@@ -57,8 +58,8 @@ static const struct action {
 	[VB_ACTION_DISCONNECT] = { "disconnect", 0, OF_ANY },
 	[VB_ACTION_QP_FATAL] = { "qp-fatal", 0, OF_ANY },
 	[VB_ACTION_CQ_OVERRUN] = { "cq-overrun", 0, OF_ANY },
-	[VB_ACTION_PORT_DOWN] = { "port-down", 0, OF_PROCESS | K(FOR) },
-	[VB_ACTION_DEVICE_REMOVAL] = { "device-removal", 0, OF_PROCESS },
+	[VB_ACTION_PORT_DOWN] = { "port-down", 0, OF_PROCESS | K(PORT) | K(FOR) },
+	[VB_ACTION_DEVICE_REMOVAL] = { "device-removal", 0, OF_PROCESS | K(FOR) },
 	[VB_ACTION_PARTITION] = { "partition", K(HOST) | K(FROM), K(AFTER) | K(FOR) },
 	[VB_ACTION_HOST_DOWN] = { "host-down", K(HOST), K(AFTER) },
 };
@@ -161,6 +162,11 @@ static bool parse_device(const struct selector *selector, struct vb_rule *rule, 
 	return take_one_name(rule->device, sizeof(rule->device), value);
 }
 
+static bool parse_port(const struct selector *selector, struct vb_rule *rule, char *value)
+{
+	return vb_parse_number(value, &rule->port) && rule->port && rule->port <= VB_MAX_PORTS;
+}
+
 static bool parse_host(const struct selector *selector, struct vb_rule *rule, char *value)
 {
 	return take_one_name((char *)rule + selector->field, VB_HOST_NAME_SIZE, value);
@@ -189,6 +195,7 @@ static const struct selector selectors[KEY_COUNT] = {
 	[NTH_QP] = { "nth-qp", parse_positive, AT(nth_qp), .takes = A_COUNT },
 	[PEER] = { "peer", parse_peer, .takes = "an IP address, a GID or a LID" },
 	[DEVICE] = { "device", parse_device, .takes = "one device's name, such as vb_roce1" },
+	[PORT] = { "port", parse_port, .takes = "the number of a device's port, such as 2" },
 	[HOST] = { "host", parse_host, AT(host), .takes = A_HOST },
 	[FROM] = { "from", parse_host, AT(other_host), .takes = A_HOST },
 	[ENV] = { "env", parse_variable, .takes = "NAME=VALUE, as in env=PMI_RANK=1" },
@@ -355,7 +362,7 @@ static bool tidy(char text[VB_RULE_LEN], const char *line)
 	return !*line;
 }
 
-bool vb_rule_device(const struct vb_rule *rule, enum vb_device_kind *kind)
+static bool find_device(const struct vb_rule *rule, enum vb_device_kind *kind)
 {
 	struct vb_device_configs configs;
 
@@ -391,7 +398,7 @@ bool vb_rule_parse(struct vb_rule *rule, const char *line, bool stream, struct v
 	rule->is_keepers = rule->action >= VB_ACTION_PARTITION;
 	if (rule->nth && !(given & (K(COUNT) | K(EVERY) | K(RATE))))
 		rule->count = 1;
-	if (given & K(DEVICE) && vb_rule_device(rule, &kind))
+	if (given & K(DEVICE) && find_device(rule, &kind))
 		stream = kind == VB_DEVICE_IWARP;
 	return is_complete(rule, given, complaint) && is_possible(rule, given, complaint) &&
 	       (!stream || suits_a_stream(rule, complaint));

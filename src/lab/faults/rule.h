@@ -45,7 +45,7 @@ struct vb_rule {
 	double rate;
 
 	char device[VB_DEVICE_NAME_SIZE];
-	uint64_t qpn, nth_qp;
+	uint64_t port, qpn, nth_qp;
 	uint64_t peer_lid;
 	uint8_t peer_gid[VB_GID_LEN];
 	bool has_peer_gid;
@@ -61,9 +61,6 @@ struct vb_rules {
 	uint32_t count;
 	struct vb_rule at[VB_MAX_RULES];
 };
-
-/* Whether the settings have the device that the rule names. */
-bool vb_rule_device(const struct vb_rule *rule, enum vb_device_kind *kind);
 
 /*
  * Each returns false with a sentence that names the word at fault and the choices. `stream` says
