@@ -36,6 +36,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
+find_library(DW_LIBRARY dw REQUIRED)
 
 # The build tree is laid out as an installation is, so programs find their parts by relative path.
 set(VERBATIM_BIN ${CMAKE_BINARY_DIR}/bin)
@@ -94,7 +95,7 @@ set_target_properties(verbs_alias PROPERTIES OUTPUT_NAME ibverbs
 	BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 
 add_executable(verbatim ${cli_sources})
-target_link_libraries(verbatim PRIVATE core)
+target_link_libraries(verbatim PRIVATE core ${DW_LIBRARY})
 set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_BIN})
 
 add_executable(verbatim-hub ${hub_sources})

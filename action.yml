@@ -2,12 +2,10 @@ name: Set up verbatim
 description: Gives the later steps of a job an RDMA device, with no hardware or kernel module.
 inputs:
   options:
-    description: Options for `verbatim env`, such as `--device iwarp`.
+    description: Options for `verbatim run`, such as `--device iwarp --check`.
     default: ""
 runs:
-  using: composite
-  steps:
-    - shell: bash
-      env:
-        OPTIONS: ${{ inputs.options }}
-      run: '"$GITHUB_ACTION_PATH/scripts/github-action"'
+  # Only this kind of action can have a step at the end of the job.
+  using: node24
+  main: scripts/github-action.js
+  post: scripts/github-action.js

@@ -209,6 +209,7 @@ int vb_adapter_init(struct vb_adapter *adapter, const struct vb_device_config *c
 	adapter->transport.await_sends = await_sends;
 	adapter->transport.fence_attachments = vb_groups_fence;
 	adapter->transport.key_revoked = vb_grants_key_revoked;
+	adapter->transport.resolve = vb_adapter_resolve;
 	adapter->port.device.transport = &adapter->transport;
 	adapter->port.device.attr.max_qp = VB_RANGE_SIZE;
 	vb_member_add_service(&adapter->member, &adapter->service);

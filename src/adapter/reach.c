@@ -9,6 +9,7 @@
 #include "base/cluster.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "observe/observe.h"
 
 #define MOST_ANSWERS 16384
 /* This host may take the address, and a hub that did not answer may have been continued. */
@@ -142,6 +143,26 @@ int vb_adapter_reach(struct vb_adapter *adapter, const uint8_t gid[VB_GID_LEN])
 		return VB_REACH_NETWORK;
 	warn_of(answer);
 	return VB_REACH_NONE;
+}
+
+/* With Linux's errors: no route, or no answer to ARP. A container may yet join a shared fabric. */
+int vb_adapter_resolve(struct vb_device *port, const uint8_t gid[VB_GID_LEN])
+{
+	struct vb_adapter *adapter = vb_adapter_of(port);
+	char text[VB_ADDRESS_TEXT_LEN];
+	union vb_address address, source;
+	int reach = adapter->is_open ? vb_adapter_reach(adapter, gid) : -EINPROGRESS;
+
+	if ((reach != VB_REACH_NONE && reach != VB_REACH_NETWORK) ||
+	    strchr(vb_setting_text(VB_SET_FABRIC), '/'))
+		return 0;
+	vb_address_from_gid(&address, gid);
+	if (vb_address_source_for(&address, &source) == -ENETUNREACH)
+		return vb_refuse(-ENETUNREACH, "there is no route to the dgid %s",
+				 vb_address_text(&address, text));
+	return reach == VB_REACH_NONE ? vb_refuse(-ETIMEDOUT, "nobody answers at the dgid %s",
+						  vb_address_text(&address, text))
+				      : 0;
 }
 
 static struct vb_reach_cache *cache_of(struct vb_fabric_service *service)

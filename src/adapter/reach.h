@@ -13,6 +13,7 @@ enum vb_reach {
 };
 
 struct vb_adapter;
+struct vb_device;
 
 struct vb_reach_cache {
 	struct vb_fabric_service service;
@@ -27,5 +28,7 @@ void vb_reach_init(struct vb_adapter *adapter);
  * lacks the means to find out. Tells the user about --netdev when the answer is VB_REACH_NONE.
  */
 int vb_adapter_reach(struct vb_adapter *adapter, const uint8_t gid[VB_GID_LEN]);
+/* The transport's `resolve`. */
+int vb_adapter_resolve(struct vb_device *port, const uint8_t gid[VB_GID_LEN]);
 
 #endif

@@ -59,16 +59,24 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 			   "inject a fault, such as 'drop packet=data rate=2%'; repeatable" },
 	[VB_SET_FAULTS] = { "faults", "VERBATIM_FAULTS", VB_SETTING_FILE, "FILE", NULL, "",
 			    "inject the faults of a file, one rule a line" },
+	[VB_SET_CHAOS] = { "chaos", "VERBATIM_CHAOS", VB_SETTING_SWITCH, NULL, NULL, "off",
+			   "take every liberty that an adapter has with order and time, often" },
 	[VB_SET_SEED] = { "seed", "VERBATIM_SEED", VB_SETTING_NUMBER, "N", NULL, "",
-			  "make the same random choices of faults as an earlier run" },
+			  "make the same random choices of faults and chaos as an earlier run" },
 	[VB_SET_MEMLOCK] = { "memlock", "VERBATIM_MEMLOCK", VB_SETTING_SIZE, "SIZE", NULL, "",
 			     "let a process register only this much memory" },
 	[VB_SET_LIMIT] = { "limit", "VERBATIM_LIMIT", VB_SETTING_LIST, "NAME=N", NULL, "",
 			   "lower a limit of the device, such as max_qp=64; repeatable" },
 	[VB_SET_EXPLAIN] = { "explain", "VERBATIM_EXPLAIN", VB_SETTING_SWITCH, NULL, NULL, "off",
 			     "say why each request or connection fails" },
-	[VB_SET_CHECK] = { "check", "VERBATIM_CHECK", VB_SETTING_SWITCH, NULL, NULL, "off",
-			   "report misuse that hardware punishes only sometimes, and exit 4" },
+	[VB_SET_CHECK] = { "check", "VERBATIM_CHECK", VB_SETTING_SWITCH, NULL, CHOICES("strict"),
+			   "off",
+			   "report misuse that hardware punishes only sometimes, and exit 4; "
+			   "--check=strict does for warnings and leaks too" },
+	[VB_SET_SUPPRESS] = { "suppress", "VERBATIM_SUPPRESS", VB_SETTING_FILE, "FILE", NULL, "",
+			      "leave out the findings that match a pattern of this file" },
+	[VB_SET_REPORT] = { "report", "VERBATIM_REPORT", VB_SETTING_OUTPUT, "FILE", NULL, "",
+			    "write the results as FILE.json, or for JUnit as FILE.xml" },
 	[VB_SET_PCAP] = { "pcap", "VERBATIM_PCAP", VB_SETTING_OUTPUT, "FILE", NULL, "",
 			  "capture every packet, for Wireshark or `verbatim trace`" },
 	[VB_SET_LOG] = { "log", "VERBATIM_LOG", VB_SETTING_CHOICE, NULL,
@@ -104,7 +112,8 @@ static bool is_valid(const struct vb_setting *setting, const char *value)
 {
 	switch (setting->kind) {
 	case VB_SETTING_SWITCH:
-		return position(switch_words, value) >= 0;
+		return position(switch_words, value) >= 0 ||
+		       (setting->choices && position(setting->choices, value) >= 0);
 	case VB_SETTING_CHOICE:
 		return position(setting->choices, value) >= 0;
 	case VB_SETTING_DEVICES:
@@ -124,7 +133,7 @@ static void describe_values(const struct vb_setting *setting, char *text, size_t
 	size_t used = 0;
 
 	if (setting->kind == VB_SETTING_SWITCH)
-		snprintf(text, size, "on or off");
+		used = (size_t)snprintf(text, size, setting->choices ? "on, off" : "on or off");
 	else if (setting->kind == VB_SETTING_PERCENT)
 		snprintf(text, size, "a percentage from 0 to 100");
 	else if (setting->kind == VB_SETTING_NUMBER)
@@ -192,7 +201,7 @@ const char *vb_setting_text(enum vb_setting_id id)
 
 bool vb_setting_on(enum vb_setting_id id)
 {
-	return position(switch_words, vb_setting_text(id)) % 2 == 1;
+	return position(switch_words, vb_setting_text(id)) % 2 != 0;
 }
 
 int vb_setting_choice(enum vb_setting_id id)

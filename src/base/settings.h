@@ -24,18 +24,22 @@ enum vb_setting_id {
 	VB_SET_SM,
 	VB_SET_FAULT,
 	VB_SET_FAULTS,
+	VB_SET_CHAOS,
 	VB_SET_SEED,
 	VB_SET_MEMLOCK,
 	VB_SET_LIMIT,
 	VB_SET_EXPLAIN,
 	VB_SET_CHECK,
+	VB_SET_SUPPRESS,
+	VB_SET_REPORT,
 	VB_SET_PCAP,
 	VB_SET_LOG,
 	VB_SETTING_COUNT
 };
 
 enum vb_setting_kind {
-	VB_SETTING_SWITCH,  /* --flag, --no-flag, --flag=on or --flag=off */
+	VB_SETTING_SWITCH,  /* --flag, --no-flag, --flag=on or --flag=off; its `choices` are on too
+			     */
 	VB_SETTING_CHOICE,  /* one of `choices` */
 	VB_SETTING_PERCENT, /* 0 to 100, with an optional fraction and % sign */
 	VB_SETTING_NUMBER,

@@ -12,6 +12,7 @@ enum {
 	VB_EXIT_USAGE = 2,
 	VB_EXIT_CANNOT_RUN = 126,
 	VB_EXIT_NOT_FOUND = 127,
+	VB_EXIT_SIGNAL_BASE = 128, /* as a shell reports a signal */
 };
 
 /*

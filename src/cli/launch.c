@@ -62,6 +62,10 @@ int vb_command_env(int count, char **words)
 
 	if (count)
 		return vb_complain(VB_EXIT_USAGE, "env takes only options, not '%s'", words[0]);
+	if (vb_option_is_given(VB_SET_REPORT) || vb_option_is_given(VB_SET_SUPPRESS))
+		return vb_complain(
+			VB_EXIT_USAGE,
+			"--report and --suppress need `verbatim run`, which stays until the end");
 	status = vb_plan_read(false) ? prepare(getppid()) : VB_EXIT_USAGE;
 	if (status)
 		return status;

@@ -28,6 +28,10 @@ static struct vb_own_option fault_options[] = {
 };
 
 static struct vb_own_option explore_options[] = {
+	{ "chaos", "N", "inject no fault, but try N seeds of chaos, from --seed or 1 on" },
+	{ "jobs", "N",
+	  "run N at a time, each in its own fabric (default: one for each processor, if the "
+	  "command allows)" },
 	{ "each", "N|all", "try the first N of each call or message, and the last (default 3)" },
 	{ "timeout", "TIME",
 	  "call a run hung after this long (default 10s, or 30s after a lost "
@@ -69,7 +73,7 @@ static const struct command {
 	  vb_command_fault, SETTING(FABRIC) | SETTING(SEED), fault_options },
 	{ "explore", "[OPTIONS] -- COMMAND [ARGS...]",
 	  "run a test with each RDMA call failing and each connection message lost, in turn",
-	  vb_command_explore, ALL_SETTINGS, explore_options, .program_at = 1 },
+	  vb_command_explore, ALL_SETTINGS & ~SETTING(CHAOS), explore_options, .program_at = 1 },
 	{ "trace", "[--all] FILE", "draw a capture's connections as ladder diagrams",
 	  vb_command_trace, .options = trace_options },
 	{ "link", "down|up NODE PORT [--fabric NAME]",

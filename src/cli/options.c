@@ -196,6 +196,8 @@ static const char *missing_for(enum vb_setting_id id)
 	case VB_SET_MPA_REVISION:
 	case VB_SET_RECV_GRACE:
 		return vb_setting_has_device(VB_DEVICE_IWARP) ? NULL : "--device iwarp";
+	case VB_SET_SUPPRESS:
+		return vb_setting_on(VB_SET_CHECK) ? NULL : "--check";
 	case VB_SET_TOPOLOGY:
 	case VB_SET_NODE:
 	case VB_SET_SM:

@@ -16,8 +16,10 @@ enum {
 struct vb_plan {
 	struct vb_rules rules;
 	uint64_t seed;
-	bool check;
+	bool check, is_strict, chaos, reports;
 	char capture[PATH_MAX];
+	char **suppressions;
+	size_t suppression_count;
 };
 
 /* Reads and checks the settings, and starts the capture. Returns NULL after complaining. */
@@ -32,7 +34,4 @@ struct vb_run *vb_plan_share(const struct vb_plan *plan, int *fd);
  * NULL for a plan that needs none. `ended`, which may be NULL, comes before the report.
  */
 int vb_supervise(const struct vb_plan *plan, struct vb_run *run, char **words, void (*ended)(void));
-/* Prints a finding, with its addresses as file names and lines where addr2line can tell them. */
-void vb_print_finding(const struct vb_text *finding);
-
 #endif

@@ -1,12 +1,17 @@
 /* With faults, checks, a capture or hosts, the launcher stays, to report and clean up at the end.
  */
+#include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/settings.h"
+#include "cli/findings.h"
+#include "cli/results.h"
 #include "cli/run_lab.h"
 #include "cli/witness.h"
 #include "lab/faults/faults.h"
@@ -31,14 +36,13 @@ static pid_t start(char **words, const sigset_t *passed)
 	_exit(getppid() == launcher ? vb_become(words) : VB_EXIT_FAILURE);
 }
 
-/* At the end, one that is not ready never will be: its process died while writing it. */
-static void print_findings(struct vb_run *run, unsigned int *next, bool at_end)
+static void print_findings(struct vb_findings *findings, bool at_end)
 {
-	for (; *next < VB_MIN(atomic_load(&run->finding_count), VB_RUN_FINDINGS); ++*next) {
-		if (atomic_load(&run->findings[*next].ready))
-			vb_print_finding(&run->findings[*next].text);
-		else if (!at_end)
-			return;
+	bool is_error;
+
+	for (char *text; (text = vb_findings_next(findings, at_end, &is_error)); free(text)) {
+		vb_complain(0, "%s", text);
+		vb_results_add("check", text, is_error ? VB_FAILED : VB_WARNED, text);
 	}
 }
 
@@ -100,11 +104,11 @@ static bool has_ended(struct supervision *job, int *status)
 	return changed < 0 || (changed && (WIFEXITED(*status) || WIFSIGNALED(*status)));
 }
 
-static int await(pid_t child, const sigset_t *passed, struct vb_run *run)
+static int await(pid_t child, const sigset_t *passed, struct vb_findings *findings)
 {
 	const struct timespec look = { 0, LOOK_NANOSECONDS };
 	struct supervision job = { child };
-	unsigned int next_finding = 0;
+	struct vb_run *run = findings->run;
 	siginfo_t info;
 	int status = 0;
 
@@ -116,10 +120,10 @@ static int await(pid_t child, const sigset_t *passed, struct vb_run *run)
 			pass_on(&job, &info);
 		if (atomic_exchange(&run->stuck, false))
 			kill(child, SIGTERM);
-		print_findings(run, &next_finding, false);
+		print_findings(findings, false);
 	}
 	vb_witness_stop(&job.witness);
-	print_findings(run, &next_finding, true);
+	print_findings(findings, true);
 	return status;
 }
 
@@ -134,6 +138,8 @@ static bool report_rules(const struct vb_plan *plan, struct vb_run *run)
 
 		vb_fault_describe_count(&line, &plan->rules.at[i], fired);
 		vb_complain(0, "%s", line.chars);
+		vb_results_add("fault", plan->rules.at[i].text, fired ? VB_PASSED : VB_FAILED,
+			       line.chars);
 		all = all && fired;
 	}
 	return all;
@@ -145,7 +151,45 @@ static int die_by(int signal)
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	prctl(PR_SET_DUMPABLE, 0);
 	suffer(signal);
-	return 128 + signal;
+	return VB_EXIT_SIGNAL_BASE + signal;
+}
+
+static void report_ending(const struct vb_plan *plan, struct vb_run *run, const char *program,
+			  int status)
+{
+	struct vb_text ending = { 0 };
+
+	if (WIFSIGNALED(status))
+		vb_text_add(&ending, "ended by %s", strsignal(WTERMSIG(status)));
+	else
+		vb_text_add(&ending, "exit %d", WEXITSTATUS(status));
+	vb_results_add("program", program, status ? VB_FAILED : VB_PASSED, ending.chars);
+	if (!status || !plan->chaos)
+		return;
+	if (vb_setting_on(VB_SET_EXPLAIN)) {
+		vb_chaos_tell_traits(plan->seed);
+		vb_liberties_tell(&run->liberties, 0);
+	}
+	vb_complain(0, "the program failed under --chaos --seed %" PRIu64, plan->seed);
+}
+
+static int exit_status(const struct vb_findings *findings, int status, bool all_fired)
+{
+	if (findings->errors || findings->warnings || findings->suppressed) {
+		fprintf(stderr, "verbatim: --check found %u error%s and %u warning%s",
+			findings->errors, vb_plural(findings->errors), findings->warnings,
+			vb_plural(findings->warnings));
+		fprintf(stderr, findings->suppressed ? ", and suppressed %u\n" : "\n",
+			findings->suppressed);
+	}
+	if (findings->errors)
+		return VB_EXIT_MISUSE;
+	if (WIFSIGNALED(status))
+		return VB_EXIT_SIGNAL_BASE + WTERMSIG(status);
+	if (WEXITSTATUS(status) || all_fired)
+		return WEXITSTATUS(status);
+	return vb_complain(VB_EXIT_NEVER_FIRED,
+			   "the program passed, but without meeting every fault");
 }
 
 int vb_supervise(const struct vb_plan *plan, struct vb_run *run, char **words, void (*ended)(void))
@@ -162,22 +206,17 @@ int vb_supervise(const struct vb_plan *plan, struct vb_run *run, char **words, v
 	if (child < 0)
 		return vb_complain(VB_EXIT_CANNOT_RUN, "cannot run %s: %s", words[0],
 				   strerror(errno));
-	status = await(child, &passed, run);
+	struct vb_findings findings = { plan, run };
+
+	status = await(child, &passed, &findings);
 	if (ended)
 		ended();
 
 	bool all_fired = report_rules(plan, run);
-	unsigned int errors = atomic_load(&run->errors), warnings = atomic_load(&run->warnings);
 
-	if (errors || warnings)
-		vb_complain(0, "--check found %u error%s and %u warning%s", errors,
-			    vb_plural(errors), warnings, vb_plural(warnings));
-	if (errors)
-		return VB_EXIT_MISUSE;
-	if (WIFSIGNALED(status))
-		return die_by(WTERMSIG(status));
-	if (WEXITSTATUS(status) || all_fired)
-		return WEXITSTATUS(status);
-	return vb_complain(VB_EXIT_NEVER_FIRED,
-			   "the program passed, but without meeting every fault");
+	report_ending(plan, run, words[0], status);
+
+	int result = vb_results_write(words, plan->seed, exit_status(&findings, status, all_fired));
+
+	return WIFSIGNALED(status) && !findings.errors ? die_by(WTERMSIG(status)) : result;
 }

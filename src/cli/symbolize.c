@@ -1,89 +1,169 @@
-/* Turns the addresses in a finding into functions, files and lines, with binutils' addr2line. */
-#include <fcntl.h>
-#include <spawn.h>
+/* Turns the frames of a finding into functions, files and lines, with elfutils' libdw. */
+#include <dlfcn.h>
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "cli/run_lab.h"
+#include "cli/findings.h"
 
-#define BEFORE_FILE " at "
-#define BEFORE_OFFSET "+0x"
+struct place {
+	const char *function, *source; /* either may be NULL */
+	int line;
+};
 
-/* Its output, or NULL. It needs nothing of our environment, least of all the preloading. */
-static FILE *ask(char *file, char *offset, pid_t *child)
+struct printer {
+	FILE *out;
+	const char *label; /* NULL once a frame has had it */
+	bool past_main;
+};
+
+/* A program in C++ has brought the library that can. */
+static char *demangled(const char *name)
 {
-	char *words[] = { "addr2line", "-Cfi", "-e", file, offset, NULL };
-	posix_spawn_file_actions_t actions;
-	int ends[2];
+	void *library = strncmp(name, "_Z", 2) ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY);
+	char *(*demangle)(const char *, char *, size_t *, int *) = NULL;
 
-	*child = 0;
-	if (pipe2(ends, O_CLOEXEC))
-		return NULL;
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-	if (posix_spawnp(child, words[0], &actions, NULL, words, (char *[]){ NULL }))
-		*child = 0;
-	posix_spawn_file_actions_destroy(&actions);
-	close(ends[1]);
-	return fdopen(ends[0], "r");
+	if (library)
+		*(void **)&demangle = dlsym(library, "__cxa_demangle");
+	return demangle ? demangle(name, NULL, NULL, NULL) : NULL;
 }
 
-/* Inlined calls come innermost first; rdma-core's headers are not the program. */
-static bool add_source(struct vb_text *text, FILE *answer, const char *file, const char *offset)
+static bool is_outermost(const char *function)
 {
-	char function[256], source[PATH_MAX];
-
-	while (fgets(function, sizeof(function), answer) && fgets(source, sizeof(source), answer)) {
-		function[strcspn(function, "\n")] = '\0';
-		source[strcspn(source, "(\n")] = '\0';
-		if (strlen(source) && source[strlen(source) - 1] == ' ')
-			source[strlen(source) - 1] = '\0';
-		if (*function == '?' || strstr(source, "/infiniband/verbs.h:") ||
-		    strstr(source, "/rdma/rdma_"))
-			continue;
-		if (strchr(source, '?') || strstr(source, ":0"))
-			vb_text_add(text, " in %s (%s+%s)", function, file, offset);
-		else
-			vb_text_add(text, " in %s (%s)", function, source);
-		return true;
-	}
-	return false;
+	return !strncmp(function, "__libc_start_", strlen("__libc_start_")) ||
+	       !strcmp(function, "start_thread");
 }
 
-static void add_location(struct vb_text *text, char *line)
+/* rdma-core's headers are not the program. */
+static void print_place(struct printer *printer, struct place place, const char *file,
+			uint64_t offset)
 {
-	char *at = strstr(line, BEFORE_FILE), *plus = strrchr(line, '+');
-	FILE *answer;
-	pid_t child;
-
-	if (!at || !plus || plus < at || strncmp(plus, BEFORE_OFFSET, strlen(BEFORE_OFFSET)) != 0) {
-		vb_text_add(text, "\n%s", line);
+	printer->past_main |= place.function && is_outermost(place.function);
+	if (printer->past_main || (place.source && (strstr(place.source, "/infiniband/verbs.h") ||
+						    strstr(place.source, "/rdma/rdma_"))))
 		return;
-	}
 
-	char *file = at + strlen(BEFORE_FILE), *offset = plus + 1;
+	char *plain = place.function ? demangled(place.function) : NULL;
 
-	*at = *plus = '\0';
-	vb_text_add(text, "\n%s", line);
-	answer = ask(file, offset, &child);
-	if (!answer || !add_source(text, answer, file, offset))
-		vb_text_add(text, BEFORE_FILE "%s+%s", file, offset);
-	if (answer)
-		fclose(answer);
-	if (child)
-		waitpid(child, NULL, 0);
+	if (printer->label)
+		fprintf(printer->out, "\n    %s %s ", printer->label, place.function ? "in" : "at");
+	else
+		fputs("\n      from ", printer->out);
+	if (place.function)
+		fprintf(printer->out, "%s (", plain ? plain : place.function);
+	if (place.source && place.line)
+		fprintf(printer->out, "%s:%d", place.source, place.line);
+	else
+		fprintf(printer->out, "%s+%#" PRIx64, file, offset);
+	fputs(place.function ? ")" : "", printer->out);
+	free(plain);
+	printer->label = NULL;
+	printer->past_main = place.function && !strcmp(place.function, "main");
 }
 
-void vb_print_finding(const struct vb_text *finding)
+static Dwarf_Word number_in(Dwarf_Die *die, unsigned name)
 {
-	struct vb_text copy = *finding, text = { 0 };
-	char *rest = copy.chars;
+	Dwarf_Attribute attribute;
+	Dwarf_Word number = 0;
 
-	copy.chars[sizeof(copy.chars) - 1] = '\0';
-	vb_text_add(&text, "%s", strsep(&rest, "\n"));
-	while (rest)
-		add_location(&text, strsep(&rest, "\n"));
-	fprintf(stderr, "verbatim: %s\n", text.chars);
+	dwarf_formudata(dwarf_attr(die, name, &attribute), &number);
+	return number;
+}
+
+/* Prints the calls that were inlined there, innermost first, and leaves `place` at the outermost.
+ */
+static void print_inlined(struct printer *printer, Dwfl_Module *module, Dwarf_Addr address,
+			  struct place *place, const char *file)
+{
+	Dwarf_Die *innermost = NULL, *scopes = NULL;
+	Dwarf_Files *files;
+	Dwarf_Addr bias;
+	Dwarf_Die *unit = dwfl_module_addrdie(module, address, &bias);
+	int count = unit && !dwarf_getsrcfiles(unit, &files, NULL) &&
+				    dwarf_getscopes(unit, address - bias, &innermost) > 0
+			    ? dwarf_getscopes_die(innermost, &scopes)
+			    : 0;
+
+	for (int i = 0; i < count; i++) {
+		if (dwarf_tag(&scopes[i]) != DW_TAG_inlined_subroutine)
+			continue;
+		print_place(printer,
+			    (struct place){ dwarf_diename(&scopes[i]), place->source, place->line },
+			    file, address);
+		place->source =
+			dwarf_filesrc(files, number_in(&scopes[i], DW_AT_call_file), NULL, NULL);
+		place->line = (int)number_in(&scopes[i], DW_AT_call_line);
+	}
+	free(scopes);
+	free(innermost);
+}
+
+static Dwfl_Module *module_of(const char *file)
+{
+	static const Dwfl_Callbacks callbacks = { .find_debuginfo = dwfl_standard_find_debuginfo };
+	static struct known {
+		char *file;
+		Dwfl_Module *module;
+	} known[64];
+	struct known *entry = known;
+
+	for (; entry < known + VB_COUNT(known) && entry->file; entry++)
+		if (!strcmp(entry->file, file))
+			return entry->module;
+
+	Dwfl *session = entry < known + VB_COUNT(known) ? dwfl_begin(&callbacks) : NULL;
+
+	if (!session)
+		return NULL;
+	*entry = (struct known){ strdup(file), dwfl_report_elf(session, file, file, -1, 0, true) };
+	dwfl_report_end(session, NULL, NULL);
+	return entry->module;
+}
+
+static void print_frame(struct printer *printer, const char *file, uint64_t offset)
+{
+	Dwfl_Module *module = module_of(file);
+	Dwfl_Line *line = module ? dwfl_module_getsrc(module, offset) : NULL;
+	struct place place = { 0 };
+	GElf_Off within = 0;
+	GElf_Sym symbol = { 0 };
+
+	if (module)
+		place.function =
+			dwfl_module_addrinfo(module, offset, &within, &symbol, NULL, NULL, NULL);
+	/* In a stripped library, the nearest name is likely another function's. */
+	if (within >= symbol.st_size)
+		place.function = NULL;
+	if (line) {
+		place.source = dwfl_lineinfo(line, NULL, &place.line, NULL, NULL, NULL);
+		print_inlined(printer, module, offset, &place, file);
+	}
+	print_place(printer, place, file, offset);
+}
+
+char *vb_symbolize(const struct vb_shared_finding *finding)
+{
+	char *lines = strndup(finding->text, sizeof(finding->text)), *rest = lines, *text = NULL;
+	size_t size;
+	struct printer printer = { lines ? open_memstream(&text, &size) : NULL };
+
+	if (printer.out)
+		fputs(strsep(&rest, "\n"), printer.out);
+	while (printer.out && rest) {
+		char *file = strsep(&rest, "\n"), *label = strsep(&file, "\t"),
+		     *offset = strsep(&file, "\t");
+
+		if (*label)
+			printer = (struct printer){ printer.out, label };
+		if (file)
+			print_frame(&printer, file, strtoull(offset, NULL, 0));
+		else
+			fprintf(printer.out, " %s", label);
+	}
+	if (printer.out)
+		fclose(printer.out);
+	free(lines);
+	return text;
 }

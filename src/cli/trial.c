@@ -1,109 +1,158 @@
 #include "cli/trial.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "base/timer.h"
+#include "cli/cli.h"
+#include "cli/findings.h"
 
-#define SHELL_SIGNAL_BASE 128
+static sigset_t awaited, original_mask;
 
-static pid_t start(char **words, bool quiet, const sigset_t *mask)
+static void block_signals(void)
 {
-	pid_t child = fork();
-	int nothing;
+	static const int signals[] = { SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE };
 
-	if (child > 0)
-		setpgid(child, child);
-	if (child)
-		return child;
+	if (sigismember(&awaited, SIGCHLD))
+		return;
+	for (size_t i = 0; i < VB_COUNT(signals); i++)
+		sigaddset(&awaited, signals[i]);
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &awaited, &original_mask);
+}
+
+static int become_trial(const struct vb_trial *trial, char **words)
+{
+	int nothing = open("/dev/null", O_RDWR | O_CLOEXEC), status = 0;
+	char fabric[32];
+
 	setpgid(0, 0);
-	sigprocmask(SIG_SETMASK, mask, NULL);
+	sigprocmask(SIG_SETMASK, &original_mask, NULL);
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
-	nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 	dup2(nothing, STDIN_FILENO);
-	if (quiet)
+	if (!trial->is_loud)
 		dup2(nothing, STDERR_FILENO);
 	dup2(STDERR_FILENO, STDOUT_FILENO);
-	_exit(vb_become(words));
+	if (trial->has_own_fabric) {
+		snprintf(fabric, sizeof(fabric), "trial-%d", getpid());
+		status = vb_set_variable(vb_settings[VB_SET_FABRIC].variable, fabric, true)
+				 ? vb_prepare_run()
+				 : VB_EXIT_FAILURE;
+	}
+	return status ? status : vb_become(words);
+}
+
+bool vb_trial_start(struct vb_trial *trial, char **words)
+{
+	trial->run = vb_plan_share(trial->plan, &trial->run_fd);
+	if (!trial->run)
+		return false;
+	trial->run->exploring = true;
+	block_signals();
+	fflush(stdout);
+	trial->started = vb_now();
+	trial->child = fork();
+	if (!trial->child)
+		_exit(become_trial(trial, words));
+	if (trial->child < 0)
+		return vb_complain(false, "cannot run %s: %s", words[0], strerror(errno));
+	setpgid(trial->child, trial->child);
+	fcntl(trial->run_fd, F_SETFD, FD_CLOEXEC);
+	return true;
 }
 
 /* Leaves the child unreaped, so that its ID still names its group. */
-static bool has_ended(pid_t child)
+static bool has_exited(pid_t child)
 {
 	siginfo_t info = { 0 };
 
 	return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-/* Returns the signal that interrupted us, or 0. */
-static int await(pid_t child, const sigset_t *awaited, uint64_t deadline)
-{
-	for (uint64_t now; !has_ended(child) && (now = vb_now()) < deadline;) {
-		uint64_t left = VB_MIN(deadline - now, VB_SECOND - 1);
-		int signal = sigtimedwait(awaited, NULL, &(struct timespec){ 0, (long)left });
-
-		if (signal > 0 && signal != SIGCHLD)
-			return signal;
-	}
-	return 0;
-}
-
 /* A shell reports the signal that ended its command as an exit status. */
 static int crash_in(int status)
 {
 	int signal =
-		WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - SHELL_SIGNAL_BASE;
+		WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - VB_EXIT_SIGNAL_BASE;
 
 	return vb_signal_is_crash(signal) ? signal : 0;
 }
 
-static void collect(struct vb_trial *trial, const struct vb_plan *plan, struct vb_run *run)
+static void collect(struct vb_trial *trial, struct vb_run *run)
 {
-	trial->crash_signal = atomic_load(&run->crash_signal);
-	if (!trial->crash_signal)
-		trial->crash_signal = crash_in(trial->status);
-	trial->last_rule_fired =
-		plan->rules.count && atomic_load(&run->fired[plan->rules.count - 1]);
-	trial->misuses = atomic_load(&run->errors);
+	struct vb_findings findings = { trial->plan, run };
+	bool is_error;
+
+	trial->crash_signal = run->crash_signal ? run->crash_signal : crash_in(trial->status);
+	if (run->crash.ready)
+		trial->evidence = vb_symbolize(&run->crash);
+	for (char *text; (text = vb_findings_next(&findings, true, &is_error));) {
+		if (is_error && !trial->evidence && !trial->crash_signal)
+			trial->evidence = text;
+		else
+			free(text);
+	}
+	trial->misuses = findings.errors;
+	trial->last_rule_fired = run->rules.count && run->fired[run->rules.count - 1];
 	trial->processes = VB_MIN(atomic_load(&run->processes), VB_RUN_PROCESSES);
-	memcpy(trial->profiles, run->profiles, sizeof(trial->profiles));
+	if (trial->profiles)
+		memcpy(trial->profiles, run->profiles, sizeof(run->profiles));
 }
 
-bool vb_trial_run(struct vb_trial *trial, const struct vb_plan *plan, char **words,
-		  uint64_t timeout, bool quiet)
+static bool is_running(const struct vb_trial *trial)
 {
-	static const int signals[] = { SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-	uint64_t started = vb_now();
-	sigset_t awaited, mask;
-	int fd, interruption;
-	struct vb_run *run = vb_plan_share(plan, &fd);
-	pid_t child;
+	return trial->child > 0 && !trial->has_ended;
+}
 
-	if (!run)
-		return false;
-	run->exploring = true;
-	sigemptyset(&awaited);
-	for (size_t i = 0; i < VB_COUNT(signals); i++)
-		sigaddset(&awaited, signals[i]);
-	signal(SIGCHLD, SIG_DFL);
-	sigprocmask(SIG_BLOCK, &awaited, &mask);
-	child = start(words, quiet, &mask);
-	if (child < 0)
-		return vb_complain(false, "cannot run %s: %s", words[0], strerror(errno));
-	interruption = await(child, &awaited, timeout == VB_NEVER ? timeout : started + timeout);
-	trial->hung = !has_ended(child);
-	trial->duration = vb_now() - started;
-	kill(-child, SIGKILL);
-	kill(child, SIGKILL);
-	waitpid(child, &trial->status, 0);
-	collect(trial, plan, run);
-	vb_run_release(run, fd);
-	sigprocmask(SIG_SETMASK, &mask, NULL);
-	if (interruption)
-		raise(interruption);
-	return !interruption;
+static void end(struct vb_trial *trial)
+{
+	trial->hung = !has_exited(trial->child);
+	trial->duration = vb_now() - trial->started;
+	kill(-trial->child, SIGKILL);
+	kill(trial->child, SIGKILL);
+	waitpid(trial->child, &trial->status, 0);
+	collect(trial, trial->run);
+	vb_run_release(trial->run, trial->run_fd);
+	trial->has_ended = true;
+}
+
+static void die_of(int signal, struct vb_trial *trials, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (is_running(&trials[i]))
+			end(&trials[i]);
+	sigprocmask(SIG_SETMASK, &original_mask, NULL);
+	raise(signal);
+	exit(VB_EXIT_SIGNAL_BASE + signal);
+}
+
+void vb_trials_await(struct vb_trial *trials, size_t count)
+{
+	for (;;) {
+		uint64_t pause = VB_SECOND - 1;
+
+		for (struct vb_trial *trial = trials; trial < trials + count; trial++) {
+			if (!is_running(trial))
+				continue;
+
+			uint64_t age = vb_now() - trial->started;
+
+			if (age >= trial->timeout || has_exited(trial->child)) {
+				end(trial);
+				return;
+			}
+			pause = VB_MIN(pause, trial->timeout - age);
+		}
+
+		int signal = sigtimedwait(&awaited, NULL, &(struct timespec){ 0, (long)pause });
+
+		if (signal > 0 && signal != SIGCHLD)
+			die_of(signal, trials, count);
+	}
 }

@@ -1,5 +1,6 @@
 #include "cm/binding.h"
 
+#include <errno.h>
 #include <string.h>
 
 void vb_cm_target_of(struct vb_cm_target *target, const struct vb_cm_message *request)
@@ -44,4 +45,9 @@ bool vb_cm_bindings_clash(const struct vb_cm_binding *a, const struct vb_cm_bind
 	if (!is_wildcard(a))
 		return covers(b, a->address);
 	return (a->any_ipv4 && b->any_ipv4) || (a->any_ipv6 && b->any_ipv6);
+}
+
+int vb_cm_clash_error(const struct vb_cm_binding *a, const struct vb_cm_binding *b)
+{
+	return is_wildcard(a) || is_wildcard(b) ? -EADDRNOTAVAIL : -EADDRINUSE;
 }

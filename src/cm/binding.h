@@ -31,5 +31,7 @@ void vb_cm_target_of(struct vb_cm_target *target, const struct vb_cm_message *re
 
 bool vb_cm_binding_accepts(const struct vb_cm_binding *binding, const struct vb_cm_target *target);
 bool vb_cm_bindings_clash(const struct vb_cm_binding *a, const struct vb_cm_binding *b);
+/* What Linux answers for two that do: -EADDRNOTAVAIL if either is a wildcard. */
+int vb_cm_clash_error(const struct vb_cm_binding *a, const struct vb_cm_binding *b);
 
 #endif

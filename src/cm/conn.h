@@ -5,7 +5,7 @@
 #include "cm/cm.h"
 
 /* Times are exponents, as on the wire. */
-#define VB_CM_RESPONSE_TIME 18 /* 1.1 s */
+#define VB_CM_RESPONSE_TIME 20 /* 4.3 s, as on Linux */
 #define VB_CM_MAX_RETRIES 15
 
 #define VB_CM_IPOIB_QKEY 0x00000b1b

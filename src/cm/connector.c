@@ -2,6 +2,7 @@
 #include "cm/conn.h"
 
 #include "base/random.h"
+#include "observe/observe.h"
 
 #include <string.h>
 
@@ -30,7 +31,9 @@ static int put_private_data(struct vb_cm_message *message, size_t offset, const 
 			    size_t len)
 {
 	if (len > vb_cm_private_len(message->kind) - offset || (len && !data))
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "this message has room for %zu bytes of private data, not %zu",
+				 vb_cm_private_len(message->kind) - offset, len);
 	if (len)
 		memcpy(message->private_data + offset, data, len);
 	return 0;

@@ -4,9 +4,6 @@
  */
 #include "cm/conn.h"
 
-/* What an MRA asks for while the program makes up its mind: 17 s for each retry. */
-#define SERVICE_TIME 22
-
 typedef void action(struct vb_cm_conn *conn, const struct vb_cm_message *message);
 
 /* Whenever the process is killed, the connection table must show at least what it owes. */
@@ -96,7 +93,7 @@ static void send_mra(struct vb_cm_conn *conn, const struct vb_cm_message *repeat
 		.local_id = conn->record.local_id,
 		.remote_id = conn->record.remote_id,
 		.subject = repeated->kind == VB_CM_REQ ? VB_CM_ABOUT_REQ : VB_CM_ABOUT_REP,
-		.service_time = SERVICE_TIME,
+		.service_time = VB_CM_SERVICE_TIME,
 	};
 
 	vb_cm_post(conn->cm, &conn->record.peer, &mra);
@@ -151,8 +148,7 @@ static void take_rejection(struct vb_cm_conn *conn, const struct vb_cm_message *
 				       .rejection = rejection_in(message),
 				       .reason = message->reason };
 
-	if (event.rejection == VB_REJECT_CONSUMER)
-		event.peer = vb_cm_peer_params(conn, message);
+	event.peer = vb_cm_peer_params(conn, message);
 	raise_event(conn, &event);
 }
 
@@ -232,12 +228,14 @@ static void finish_closing(struct vb_cm_conn *conn, const struct vb_cm_message *
 {
 	struct vb_conn_event event = { .type = VB_CONN_CLOSED, .status = conn->close_status };
 
-	if (!cause)
-		event.status = -ETIMEDOUT;
-	else if (cause->kind == VB_CM_REJ)
-		event.status = -ECONNRESET;
-	else
+	if (cause)
 		event.peer = vb_cm_peer_params(conn, cause);
+	else
+		event.status = -ETIMEDOUT;
+	if (cause && cause->kind == VB_CM_REJ) {
+		event.status = -ECONNRESET;
+		event.reason = cause->reason;
+	}
 	mark_closed(conn);
 	raise_event(conn, &event);
 }

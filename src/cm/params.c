@@ -1,5 +1,6 @@
 /* A connection's parameters: what a REQ and a REP say about the QPs, and the QPs' attributes. */
 #include "cm/conn.h"
+#include "observe/observe.h"
 
 #include <string.h>
 
@@ -246,7 +247,8 @@ int vb_cm_conn_qp_attr(struct vb_conn *base, struct ibv_qp_attr *attr, int *mask
 	else if (attr->qp_state == IBV_QPS_RTS && agreed)
 		*mask = rts_attr(conn, attr);
 	else
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "rdma_init_qp_attr takes a qp_state of INIT, or of RTR "
+					  "or RTS once the peer is known");
 	*mask |= IBV_QP_STATE;
 	return 0;
 }

@@ -25,17 +25,24 @@ void vb_cm_start_path(const struct vb_cm_conn *conn, struct vb_path *path)
 	const struct vb_port *port = vb_cm_port(conn->cm);
 	const union vb_address *local = &conn->base.local;
 
-	*path = (struct vb_path){ .sgid = port->gids[0].gid,
-				  .slid = port->attr.lid,
-				  .pkey = port->pkeys[0],
-				  .traffic_class = conn->base.options.type_of_service };
+	*path = (struct vb_path){
+		.sgid = port->gids[0].gid,
+		.slid = port->attr.lid,
+		.pkey = port->pkeys[conn->base.options.pkey
+					    ? vb_cm_pkey_index(conn->cm, conn->base.options.pkey)
+					    : 0],
+		.traffic_class = conn->base.options.type_of_service
+	};
 	if (!vb_cm_is_roce(conn->cm))
 		return;
 	if (local->any.sa_family != AF_UNSPEC && !vb_address_is_wildcard(local))
 		vb_address_to_gid(local, path->sgid.raw);
 	path->hop_limit = ROCE_HOP_LIMIT;
 	path->mtu = port->attr.active_mtu;
-	path->packet_lifetime = ROCE_PACKET_LIFETIME;
+	/* This is how the option reaches the passive side, as on Linux. */
+	path->packet_lifetime = conn->base.options.has_ack_timeout && conn->base.options.ack_timeout
+					? conn->base.options.ack_timeout - 1
+					: ROCE_PACKET_LIFETIME;
 }
 
 uint64_t vb_cm_remote_service(const struct vb_cm_conn *conn)

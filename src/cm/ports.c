@@ -20,14 +20,14 @@ struct vb_cm_conn *vb_cm_find_listener(struct vb_cm *cm, const struct vb_cm_targ
 	return NULL;
 }
 
-static bool clashes_here(const struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
+static int clashes_here(const struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
 {
 	struct vb_hash_node *node = vb_hash_find(&conn->cm->by_service, binding->service_id);
 
 	for (; node; node = vb_hash_find_next(node))
 		if (holder(node) != conn && vb_cm_bindings_clash(&holder(node)->binding, binding))
-			return true;
-	return false;
+			return vb_cm_clash_error(&holder(node)->binding, binding);
+	return 0;
 }
 
 static void keep(struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
@@ -40,14 +40,16 @@ static void keep(struct vb_cm_conn *conn, const struct vb_cm_binding *binding)
 
 static int claim(struct vb_cm_conn *conn, struct vb_cm_binding *binding)
 {
-	int err = 0;
+	int err = clashes_here(conn, binding);
 
-	if (clashes_here(conn, binding))
-		return -EADDRINUSE;
-	if (conn->base.options.rebinding)
+	if (!err && conn->base.options.rebinding)
 		conn->cm->host->renew(conn->cm, binding);
-	else
+	else if (!err)
 		err = conn->cm->host->claim(conn->cm, binding);
+	conn->base.met_wildcard =
+		err == -EADDRNOTAVAIL && (binding->listening || (uint16_t)binding->service_id);
+	if (conn->base.met_wildcard)
+		return -EADDRINUSE;
 	if (err == -ETIMEDOUT && conn->claimed)
 		conn->cm->host->renew(conn->cm, &conn->binding);
 	if (err)

@@ -9,6 +9,7 @@
 #include "base/loop.h"
 #include "base/sys.h"
 #include "base/timer.h"
+#include "observe/observe.h"
 #include "verbs/device.h"
 
 #define BRIEF_POLL (100 * VB_MICROSECOND)
@@ -164,10 +165,13 @@ ssize_t vb_file_after_bad_write(const void *buffer, size_t size)
 	const struct vb_file_ops *ops = last_wait.ops;
 	bool is_open;
 
-	if (!ops || !ops->asks_for_event(buffer, size))
+	if (!ops || vb_lab.chaos || !ops->asks_for_event(buffer, size))
 		return -EBADF;
 	vb_lock();
 	is_open = vb_notifier_with_identity(last_wait.identity);
+	if (!is_open)
+		VB_OBSERVE(allowed, "rdma_get_cm_event on a channel that another thread has "
+				    "destroyed was made to wait; on Linux it fails at once");
 	vb_unlock();
 	if (is_open)
 		return -EBADF;

@@ -4,10 +4,13 @@
  * and can serve the endpoint. A wildcard stands for all: the endpoint then has a connection on
  * each, with one port number.
  */
+#include <linux/capability.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "endpoint/private.h"
+#include "observe/observe.h"
 
 /* To find a port that is free on every device. */
 #define PORT_TRIES 32
@@ -114,9 +117,24 @@ static int bind_conns(struct vb_endpoint *endpoint, union vb_address address, ui
 	vb_endpoint_apply_options(endpoint);
 	for (struct vb_conn *conn = endpoint->conn; conn && !error; conn = conn->next) {
 		error = ops_of(conn)->bind(conn, &address);
+		endpoint->met_wildcard = conn->met_wildcard;
 		address = conn->local;
 	}
 	return error;
+}
+
+/* Unlike for TCP, no setting of Linux moves this limit. */
+static int check_privilege(uint16_t port)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	if (!port || port >= IPPORT_RESERVED)
+		return 0;
+	vb_sys(SYS_capget, &header, sets);
+	return sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)
+		       ? 0
+		       : vb_refuse(-EACCES, "port %u needs CAP_NET_BIND_SERVICE", port);
 }
 
 static int bind_on(struct vb_endpoint *endpoint, const union vb_address *address,
@@ -124,6 +142,8 @@ static int bind_on(struct vb_endpoint *endpoint, const union vb_address *address
 {
 	if (!is_in(endpoint, IN(IDLE)))
 		return VB_WRONG_STATE;
+	if (check_privilege(vb_address_port(address)))
+		return -EACCES;
 	for (int tries = 1;; tries++) {
 		int error = bind_conns(endpoint, *address, interface);
 		bool unlucky = error == -EADDRINUSE && endpoint->options.on_all_devices &&
@@ -215,6 +235,7 @@ int vb_endpoint_listen(struct vb_endpoint *endpoint, int backlog)
 		conn = conn->next;
 	if (!error)
 		return 0;
+	endpoint->met_wildcard = conn->met_wildcard;
 	enter(endpoint, VB_EP_BOUND, 0);
 	for (struct vb_conn **link = &endpoint->conn; *link != conn; link = &(*link)->next)
 		rebind(endpoint, link, device_of(*link));
@@ -374,10 +395,13 @@ int vb_endpoint_aim(struct vb_endpoint *endpoint, const union vb_address *destin
 	if (error)
 		return error;
 	if (endpoint->conn->local.any.sa_family != remote.any.sa_family)
-		return -EINVAL;
+		return vb_refuse(
+			-EINVAL,
+			"the source and the destination are of different address families");
 	if (vb_address_is_wildcard(&remote))
 		point_at_this_host(&remote);
 	error = choose_source(endpoint->conn, &remote, &source);
+	endpoint->lacks_route = error;
 	if (!error)
 		error = settle_by_route(endpoint, interface);
 	if (error)
@@ -416,7 +440,8 @@ int vb_endpoint_aim_at_service(struct vb_endpoint *endpoint, const union ibv_gid
 	if (!is_in(endpoint, IN(BOUND)))
 		return VB_WRONG_STATE;
 	if (!endpoint->conn->service_id || !service_id)
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "an AF_IB destination needs a service ID, and an AF_IB source");
 	error = settle_on(endpoint, gid ? nearest_to(endpoint->conn, gid) : endpoint->conn);
 	if (error)
 		return error;

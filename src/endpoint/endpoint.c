@@ -91,6 +91,9 @@ static void record(struct vb_endpoint *endpoint, const struct vb_conn_event *eve
 
 	if (next == VB_EP_IDLE)
 		return;
+	if (next == VB_EP_REPLIED && vb_redial_was_needed(endpoint))
+		VB_OBSERVE(allowed, "a connect found no listener, and got through on being "
+				    "repeated; on Linux it is rejected");
 	vb_redial_forget(endpoint);
 	if (endpoint->state == VB_EP_CONNECTING && next != VB_EP_FAILED)
 		remember_peer(endpoint, &event->peer);
@@ -273,7 +276,7 @@ int vb_endpoint_join(struct vb_endpoint *endpoint, const union vb_address *addre
 	if (!is_in(endpoint, IN(BOUND) | IN(ADDRESSED)) || !endpoint->device)
 		return VB_WRONG_STATE;
 	if (!vb_endpoint_is_datagram(endpoint))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "only a datagram ID can join a group");
 	if (!ops(endpoint)->join)
 		return -EOPNOTSUPP;
 	return ops(endpoint)->join(endpoint->conn, address, send_only, group);

@@ -66,6 +66,8 @@ struct vb_endpoint {
 	int status;
 	enum vb_reject_kind rejection;
 	int reason;
+	bool met_wildcard; /* its last -EADDRINUSE was for a wildcard's sake */
+	bool lacks_route;  /* its last aiming failed for that */
 
 	/* From the peer's request or reply. */
 	struct vb_conn_params peer;

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/bytes.h"
 #include "base/timer.h"
+#include "observe/observe.h"
 
 #define FIRST_PAUSE VB_MILLISECOND
 #define LAST_PAUSE (512 * VB_MILLISECOND) /* they double, so together they last twice this */
@@ -40,7 +41,7 @@ static uint64_t key_of(const union vb_address *address)
 
 static bool has_grace(const struct vb_endpoint *endpoint)
 {
-	return !endpoint->conn->service_id && !vb_endpoint_is_datagram(endpoint);
+	return !vb_lab.chaos && !endpoint->conn->service_id && !vb_endpoint_is_datagram(endpoint);
 }
 
 static struct vb_destination *find_destination(const struct vb_endpoint *endpoint)
@@ -161,4 +162,9 @@ bool vb_redial_absorbs(struct vb_endpoint *endpoint, const struct vb_conn_event 
 	vb_timer_after(&redial->timer, redial->pause);
 	redial->pause *= 2;
 	return true;
+}
+
+bool vb_redial_was_needed(const struct vb_endpoint *endpoint)
+{
+	return endpoint->redial && endpoint->redial->pause > FIRST_PAUSE;
 }

@@ -16,6 +16,7 @@ void vb_redial_note_connect(struct vb_endpoint *endpoint, const struct vb_conn_p
 /* Of the active side. */
 void vb_redial_note_established(struct vb_endpoint *endpoint);
 /* Undoes both. */
+bool vb_redial_was_needed(const struct vb_endpoint *endpoint);
 void vb_redial_forget(struct vb_endpoint *endpoint);
 
 /* Returns true if it takes the event: the connect will be repeated, or the event come again. */

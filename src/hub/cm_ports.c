@@ -84,15 +84,15 @@ static const struct claim *find_rival(const struct vb_hub_cm_client *client,
 	return NULL;
 }
 
-static bool is_taken(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
-		     const struct claim *own)
+static int clash(const struct vb_hub_cm_client *client, const struct vb_cm_binding *binding,
+		 const struct claim *own)
 {
 	const struct claim *rival;
 
 	for (int tries = 0; (rival = find_rival(client, binding, own)); tries++)
 		if (tries == VB_HUB_CATCH_UPS || !vb_hub_catch_up_with(rival->client->member))
-			return true;
-	return false;
+			return vb_cm_clash_error(binding, &rival->binding);
+	return 0;
 }
 
 static int choose_in_block(uint64_t port_space, uint32_t block)
@@ -160,8 +160,10 @@ int vb_hub_cm_bind(struct vb_hub_cm_client *client, const void *body)
 		return port;
 	binding.service_id |= (uint16_t)port;
 	claim = own_claim(client, &binding);
-	if (is_taken(client, &binding, claim))
-		return -EADDRINUSE;
+	int err = clash(client, &binding, claim);
+
+	if (err)
+		return err;
 	if (!claim)
 		claim = add_claim(client, binding.service_id);
 	if (!claim)

@@ -1,7 +1,12 @@
 /* Takes each datagram to the process it is for, and answers those that are for nobody. */
 #include "hub/cm_internal.h"
 
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "base/bytes.h"
+#include "base/sys.h"
 #include "hub/internal.h"
 
 #define QKEY_OF_OWN_QP 0x80000000u /* a sender with this bit uses its QP's Q_Key */
@@ -131,8 +136,42 @@ static void answer_for_nobody(const struct vb_hub_arrival *arrival)
 		vb_hub_cm_send(arrival->port_guid, NULL, &answer);
 }
 
+static bool is_stopped(const struct vb_hub_cm_client *client)
+{
+	char path[32], stat[128] = "";
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", (int)client->hello.pid);
+	fd = (int)vb_sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+	vb_sys(SYS_read, fd, stat, sizeof(stat) - 1);
+	vb_close(&fd);
+
+	const char *name_end = strrchr(stat, ')');
+
+	return name_end && (!strncmp(name_end, ") T", 3) || !strncmp(name_end, ") t", 3));
+}
+
+/* Linux's kernel does this for a listener that is stopped. */
+static void ask_for_patience(const struct vb_hub_arrival *arrival, const struct vb_cm_message *req,
+			     const struct vb_hub_cm_client *listener)
+{
+	struct vb_cm_datagram answer = { .peer = arrival->datagram.peer,
+					 .qpn = arrival->datagram.qpn };
+
+	if (!is_stopped(listener))
+		return;
+	vb_cm_encode(&(struct vb_cm_message){ .tid = req->tid,
+					      .kind = VB_CM_MRA,
+					      .remote_id = req->local_id,
+					      .subject = VB_CM_ABOUT_REQ,
+					      .service_time = VB_CM_SERVICE_TIME },
+		     answer.mad);
+	vb_hub_cm_send(arrival->port_guid, NULL, &answer);
+}
+
 static struct vb_hub_cm_client *route_request(const struct vb_hub_arrival *arrival,
-					      const struct vb_cm_message *request)
+					      const struct vb_cm_message *request,
+					      bool *is_repeated)
 {
 	uint64_t key = key_of(arrival, request->local_id);
 	struct route *route = route_at(key);
@@ -141,6 +180,7 @@ static struct vb_hub_cm_client *route_request(const struct vb_hub_arrival *arriv
 
 	if (route->key == key && (route->tid == request->tid || request->kind == VB_CM_REJ))
 		client = client_on_port(route->member, arrival);
+	*is_repeated = client;
 	if (client || request->kind == VB_CM_REJ)
 		return client;
 	vb_cm_target_of(&target, request);
@@ -171,6 +211,7 @@ static void deliver(const struct vb_hub_arrival *arrival)
 	struct vb_hub_cm_client *client = NULL;
 	struct vb_cm_message message = { 0 };
 	struct vb_mad_header header;
+	bool is_repeated = false;
 
 	vb_mad_header_decode(&header, mad);
 	if (addressee || vb_mad_is_response(&header))
@@ -179,7 +220,9 @@ static void deliver(const struct vb_hub_arrival *arrival)
 		client = vb_hub_cm_find_agent(arrival);
 	else if (message.kind == VB_CM_REQ || message.kind == VB_CM_SIDR_REQ ||
 		 message.kind == VB_CM_REJ)
-		client = route_request(arrival, &message);
+		client = route_request(arrival, &message, &is_repeated);
+	if (is_repeated && message.kind == VB_CM_REQ)
+		ask_for_patience(arrival, &message, client);
 
 	if (client && message.kind)
 		forward_request(client, arrival, &message);

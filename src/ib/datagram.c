@@ -46,7 +46,7 @@ VB_OUT_OF_LINE static int fate_of_unsent(const struct vb_ib_qp *qp, const struct
 VB_INLINE int send_datagram(struct vb_ib_qp *qp, const struct vb_send *send, uint8_t operation)
 {
 	if (vb_unlikely(send->status != IBV_WC_SUCCESS))
-		return send->status;
+		return send->status == VB_SEND_WITHHELD ? -EAGAIN : send->status;
 	if (vb_unlikely(send->length > vb_mtu_bytes(qp->base.port_device->port.attr.active_mtu)))
 		return IBV_WC_LOC_LEN_ERR;
 	if (vb_unlikely(!is_aimed_at(qp, send))) {

@@ -21,7 +21,8 @@ static bool is_between_messages(const struct vb_ib_qp *qp, const struct vb_packe
 	const struct vb_responder *resp = &qp->responder;
 
 	return qp->service == VB_IB_RC && from->link == qp->route.link && !resp->message &&
-	       !resp->refusal && !resp->nak_standing && !resp->reply_count;
+	       !resp->refusal && !resp->nak_standing && !resp->reply_count &&
+	       !vb_ib_mtus_differ(qp);
 }
 
 void vb_ib_predict(struct vb_ib_qp *qp, const struct vb_packet *from,

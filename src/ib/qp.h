@@ -109,6 +109,7 @@ struct vb_responder {
 	bool nak_standing; /* requests are ignored until the expected one comes */
 	bool conversing;   /* the program posted a send after the last message came */
 	bool established;
+	uint8_t peer_mtu;	 /* where packets do not show it: 0 until a request has told it */
 	enum vb_refusal refusal; /* takes effect once its NAK is out, after the earlier replies */
 
 	uint8_t first_reply, reply_count;
@@ -242,6 +243,11 @@ static inline bool vb_ib_sending(const struct vb_ib_qp *qp)
 static inline bool vb_ib_receiving(const struct vb_ib_qp *qp)
 {
 	return qp->base.state >= IBV_QPS_RTR && qp->base.state <= IBV_QPS_SQE;
+}
+
+static inline bool vb_ib_mtus_differ(const struct vb_ib_qp *qp)
+{
+	return qp->responder.peer_mtu && qp->responder.peer_mtu != qp->base.attr.path_mtu;
 }
 
 static inline bool vb_ib_owes_responses(const struct vb_ib_qp *qp)

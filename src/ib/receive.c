@@ -84,6 +84,8 @@ static bool dispatch(struct vb_ib_port *port, const struct vb_packet *from, stru
 	if (!qp || qp->service == VB_IB_UD || !vb_ib_admits(qp, &packet->headers) ||
 	    !comes_from_peer(qp, from))
 		return false;
+	if (from->link && from->link->payload_size)
+		qp->responder.peer_mtu = packet->headers.reserved;
 	if (packet->traits & VB_IS_RESPONSE)
 		vb_completer_receive(qp, packet);
 	else

@@ -133,11 +133,29 @@ static void drop_first(struct vb_responder *resp)
 	resp->reply_count--;
 }
 
+static void breathed(struct vb_timer *timer)
+{
+	vb_work_defer(&vb_container_of(timer, struct vb_ib_qp, breather)->work);
+}
+
+static void breathe(struct vb_ib_qp *qp, uint64_t lasting)
+{
+	qp->breather.expired = breathed;
+	vb_timer_after(&qp->breather, lasting);
+}
+
 void vb_reply_queue(struct vb_ib_qp *qp, const struct vb_reply *reply)
 {
 	struct vb_responder *resp = &qp->responder;
 
 	vb_ib_doubt(qp);
+	if (vb_unlikely(vb_lab.chaos) && !resp->reply_count) {
+		uint64_t delay = 0;
+
+		vb_observers.answering(&qp->base, &delay);
+		if (delay)
+			breathe(qp, delay);
+	}
 	/* Only repeats can fill the queue, and the peer has moved on from the oldest of those. */
 	if (resp->reply_count == VB_MAX_RD_ATOMIC)
 		drop_first(resp);
@@ -201,11 +219,6 @@ static bool send_reply_packet(struct vb_ib_qp *qp, struct vb_reply *reply)
 	return true;
 }
 
-static void breathed(struct vb_timer *timer)
-{
-	vb_work_defer(&vb_container_of(timer, struct vb_ib_qp, breather)->work);
-}
-
 void vb_replies_send(struct vb_ib_qp *qp)
 {
 	struct vb_responder *resp = &qp->responder;
@@ -213,10 +226,11 @@ void vb_replies_send(struct vb_ib_qp *qp)
 
 	if (err && err != -EINPROGRESS)
 		resp->reply_count = 0;
+	if (vb_unlikely(vb_lab.chaos) && vb_timer_armed(&qp->breather))
+		return;
 	for (int sent = 0; !err && resp->reply_count; sent++) {
 		if (sent == PACKETS_PER_BURST) {
-			qp->breather.expired = breathed;
-			vb_timer_after(&qp->breather, BREATHER);
+			breathe(qp, BREATHER);
 			return;
 		}
 		if (!send_reply_packet(qp, &resp->replies[resp->first_reply]))

@@ -113,7 +113,8 @@ static bool copy_directly(struct vb_ib_qp *qp, const struct vb_send *send)
 	struct vb_link *link = qp->route.link;
 	struct vb_spans spans;
 
-	if (vb_send_map(&qp->base, send, 0, send->length, &spans) != VB_GRANTED)
+	if (vb_ib_mtus_differ(qp) ||
+	    vb_send_map(&qp->base, send, 0, send->length, &spans) != VB_GRANTED)
 		return false;
 
 	struct vb_direct_copy copy = {
@@ -180,8 +181,11 @@ static bool start_request(struct vb_ib_qp *qp, struct vb_send *send)
 
 	int err = vb_ib_route(qp);
 
-	/* Filling a lone packet is check enough, since it does not leave if that fails. */
-	if ((err || send->length > qp->payload_size || vb_send_awaits_reply(send)) &&
+	/*
+	 * Filling a lone packet is check enough, since it does not leave if that fails. An adapter
+	 * meets the local key of a read or an atomic only with the response.
+	 */
+	if ((err || send->length > qp->payload_size) && !vb_send_awaits_reply(send) &&
 	    vb_send_check(&qp->base, send) != VB_GRANTED) {
 		send->status = IBV_WC_LOC_PROT_ERR;
 		return true;
@@ -371,7 +375,7 @@ static bool step(struct vb_ib_qp *qp)
 	struct vb_send *send = vb_send_at(&qp->base, req->next_request);
 
 	if (vb_unlikely(send->status != IBV_WC_SUCCESS)) {
-		if (is_oldest(qp))
+		if (is_oldest(qp) && send->status != VB_SEND_WITHHELD)
 			vb_send_fail(&qp->base, req->next_request, send->status);
 		return false;
 	}

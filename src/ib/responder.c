@@ -201,6 +201,19 @@ static enum vb_refusal take_atomic(struct vb_ib_qp *qp, const struct vb_inbound 
 	return VB_REFUSAL_NONE;
 }
 
+/* Between two path MTUs, only what fits one packet of each gets through. */
+static bool breaks_on_mtus(const struct vb_ib_qp *qp, const struct vb_inbound *packet)
+{
+	uint32_t len = packet->traits & VB_HAS_RETH ? packet->headers.dma_len : packet->len;
+
+	if (!vb_ib_mtus_differ(qp) ||
+	    len <= vb_mtu_bytes(VB_MIN(qp->responder.peer_mtu, qp->base.attr.path_mtu)))
+		return false;
+	vb_lab_explain("QP %#x has a path_mtu of %u, and its peer has another", qp->base.ibv.qp_num,
+		       vb_mtu_bytes(qp->base.attr.path_mtu));
+	return true;
+}
+
 /* For the packet that was expected next. */
 static enum vb_refusal execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
 {
@@ -209,6 +222,8 @@ static enum vb_refusal execute(struct vb_ib_qp *qp, struct vb_inbound *packet)
 	if ((packet->traits & VB_IS_FIRST ? message : !(packet->traits & message)) ||
 	    !find_target(qp, packet))
 		return VB_REFUSAL_OPCODE;
+	if (breaks_on_mtus(qp, packet))
+		return VB_REFUSAL_MALFORMED;
 	if (packet->traits & (VB_IS_SEND | VB_IS_WRITE))
 		return take_data(qp, packet);
 	if (!vb_replies_within_limit(qp))

@@ -65,6 +65,8 @@ static void use_link(struct vb_ib_qp *qp, struct vb_link *link)
 {
 	qp->route.link = link;
 	qp->bth_template = vb_bth_template(vb_ib_pkey(qp), qp->dest_qpn);
+	if (link->payload_size && qp->service != VB_IB_UD)
+		qp->bth_template |= (uint64_t)qp->base.attr.path_mtu << VB_BTH_RESERVED_SHIFT;
 	link->usage.routes++;
 }
 

@@ -180,7 +180,14 @@ static int mpa_reject(struct vb_conn *base, int reason, const void *private_data
 	if (conn->params.initiator && conn->was_up) {
 		conn->ended = true;
 		conn->events = 0;
-		vb_mpa_fail(conn, -ECONNRESET);
+		if (conn->stream->stopped) {
+			vb_mpa_fail(conn, -ECONNRESET);
+		} else {
+			vb_stream_terminate(conn->stream,
+					    &(struct vb_terminate){ .cause = VB_TERM_MPA_LOCAL });
+			vb_qp_enter(conn->stream->qp, IBV_QPS_ERR);
+			vb_mpa_push(conn);
+		}
 		return 0;
 	}
 	if (!vb_mpa_can(conn, VB_MPA_DO_REJECT) || vb_mpa_prepare_reply(conn, &params, true))
@@ -271,7 +278,9 @@ static int claim_qp(struct vb_mpa_conn *conn, uint32_t qpn)
 	if (qp)
 		vb_placement_claim(&qp->base.placement);
 	if (!qp || qp->conn || qp->base.state > IBV_QPS_RTS)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "QP %#x %s", qpn,
+				 qp ? "is connected already, or has failed"
+				    : "does not exist on the ID's device");
 
 	int err = vb_mpa_move(conn, vb_qp_loop(&qp->base));
 
@@ -337,7 +346,7 @@ static int mpa_qp_attr(struct vb_conn *base, struct ibv_qp_attr *attr, int *mask
 		return 0;
 	}
 	if (attr->qp_state != IBV_QPS_INIT && attr->qp_state != IBV_QPS_RTR)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "rdma_init_qp_attr takes a qp_state of INIT, RTR or RTS");
 	attr->qp_access_flags = VB_REMOTE_RIGHTS;
 	attr->port_num = base->connector->device->port_num;
 	*mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;

@@ -29,6 +29,16 @@ static void close_or_abandon(struct vb_mpa_conn *conn)
 	vb_mpa_push(conn);
 }
 
+/* As on Linux: what TCP does not take now is flushed, and so is a read that awaits its data. */
+static void close_at_once(struct vb_mpa_conn *conn)
+{
+	if (!conn->stream->stopped)
+		vb_mpa_push(conn);
+	if (conn->qp && conn->was_up && conn->qp->base.sq.done != conn->qp->base.sq.posted)
+		vb_mpa_release_qp(conn);
+	close_or_abandon(conn);
+}
+
 /* Deferred, because the change may have come from deep within the stream. */
 static void follow_state(struct vb_work *work)
 {
@@ -40,7 +50,7 @@ static void follow_state(struct vb_work *work)
 		qp->base.attr.qp_access_flags = VB_REMOTE_RIGHTS;
 	if (qp->base.state == IBV_QPS_SQD) {
 		if (conn)
-			close_or_abandon(conn);
+			close_at_once(conn);
 		if (!qp->conn && qp->base.state == IBV_QPS_SQD)
 			vb_qp_enter(&qp->base, IBV_QPS_ERR);
 	} else if (conn) {
@@ -176,7 +186,7 @@ int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_devi
 	device->base.connector = &device->connector;
 	device->crc = vb_setting_on(VB_SET_MPA_CRC);
 	device->markers = vb_setting_on(VB_SET_MPA_MARKERS);
-	device->recv_grace = vb_setting_on(VB_SET_RECV_GRACE);
+	device->recv_grace = vb_setting_on(VB_SET_RECV_GRACE) && !vb_lab.chaos;
 	device->revision = (uint8_t)(1 + vb_setting_choice(VB_SET_MPA_REVISION));
 	*created = &device->base;
 	return 0;

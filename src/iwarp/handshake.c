@@ -14,9 +14,14 @@ static int prepare(struct vb_mpa_conn *conn, struct vb_mpa_frame *frame,
 
 	int len = vb_mpa_frame_encode(conn->outgoing.bytes, frame);
 
-	if (len < 0 || params->responder_resources > VB_MAX_RD_ATOMIC ||
+	if (len < 0)
+		return vb_refuse(-EINVAL, "%u bytes of private data are more than MPA carries",
+				 params->private_data_len);
+	if (params->responder_resources > VB_MAX_RD_ATOMIC ||
 	    params->initiator_depth > VB_MAX_RD_ATOMIC)
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "responder_resources and initiator_depth may be at most %d",
+				 VB_MAX_RD_ATOMIC);
 	conn->outgoing.len = (uint32_t)len;
 	return 0;
 }
@@ -104,6 +109,8 @@ uint16_t vb_mpa_settle(struct vb_mpa_conn *conn)
 	struct vb_stream_params *agreed = &conn->params;
 
 	grant_wishes(agreed, theirs);
+	if (theirs->revision > vb_mpa_device(conn)->revision)
+		return VB_TERM_MPA_FRAME;
 	if (theirs->enhanced && theirs->ord != VB_MPA_DEPTH_UNSTATED) {
 		if (theirs->ord > VB_MAX_RD_ATOMIC)
 			return VB_TERM_MPA_IRD;

@@ -5,8 +5,11 @@
  */
 #include "iwarp/conn.h"
 
+#include <arpa/inet.h>
+
 enum {
 	PORTS_IN_ROTATION = 256,
+	UNUSED_LOOPBACK_ADDRESS = 0x7ffffffe,
 	STILL_WAITING_S = 50, /* of TCP's 60 */
 	MAX_FAILURES = 4,     /* TCP cuts timewait short only if the peer uses timestamps */
 };
@@ -49,6 +52,21 @@ static uint16_t take_spent_port(struct vb_spent_ports *spent)
 	return 0;
 }
 
+/* Only a wildcard holds the port at an address that nobody uses, too. */
+static bool is_held_by_wildcard(uint16_t port)
+{
+	union vb_address unused = {
+		.v4 = { AF_INET, htons(port), { htonl(UNUSED_LOOPBACK_ADDRESS) } }
+	};
+	struct vb_tcp probe;
+	int err;
+
+	vb_tcp_init(&probe, NULL);
+	err = vb_tcp_bind(&probe, &unused, (struct vb_tcp_options){ 0 });
+	vb_tcp_close(&probe);
+	return err == -EADDRINUSE;
+}
+
 static int bind_to(struct vb_mpa_conn *conn, union vb_address address, uint16_t port)
 {
 	const struct vb_conn_options *options = &conn->base.options;
@@ -59,6 +77,8 @@ static int bind_to(struct vb_mpa_conn *conn, union vb_address address, uint16_t 
 			  (struct vb_tcp_options){ options->reuse_address, options->ipv6_only });
 	if (!err)
 		conn->base.local = address;
+	conn->base.met_wildcard = err == -EADDRINUSE && port &&
+				  (vb_address_is_wildcard(&address) || is_held_by_wildcard(port));
 	return err;
 }
 

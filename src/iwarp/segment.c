@@ -33,6 +33,23 @@ static int map_write(const struct vb_stream *stream, uint32_t offset, uint32_t l
 	return denial ? (int)vb_term_for_write(denial) : VB_SEGMENT_GOOD;
 }
 
+/* A response is placed as a write is, so its sink needs the same right. */
+static bool may_take_response(const struct vb_qp *qp, const struct vb_send *read)
+{
+	for (const struct ibv_sge *sge = read->sge; sge < read->sge + read->num_sge; sge++) {
+		struct vb_key *entry = vb_key_entry(&qp->device->keys, sge->lkey);
+
+		if (!sge->length || !vb_key_is_readable(entry, qp->loop_bit) ||
+		    entry->kind != VB_KEY_REGION || entry->access & IBV_ACCESS_REMOTE_WRITE)
+			continue;
+		vb_lab_explain("QP %#x: on iWARP a read needs IBV_ACCESS_REMOTE_WRITE where it "
+			       "lands, which was not given to region %#x",
+			       qp->ibv.qp_num, sge->lkey);
+		return false;
+	}
+	return true;
+}
+
 /* A response may go only where the oldest read asked for it, whatever else its STag grants. */
 static int check_read_response(const struct vb_stream *stream)
 {
@@ -53,8 +70,10 @@ static int check_read_response(const struct vb_stream *stream)
 	if (segment->len > left ||
 	    (segment->len && segment->header.offset != sink.addr + in->response_offset))
 		return VB_TERM_TAGGED_BOUNDS;
-	return segment->header.last && segment->len < left ? VB_TERM_RDMAP_UNSPECIFIED
-							   : VB_SEGMENT_GOOD;
+	if (segment->header.last && segment->len < left)
+		return VB_TERM_RDMAP_UNSPECIFIED;
+	return in->response_offset || may_take_response(stream->qp, read) ? VB_SEGMENT_GOOD
+									  : VB_TERM_RDMAP_LOCAL;
 }
 
 static bool is_rtr_send(const struct vb_stream_in *in)
@@ -254,6 +273,8 @@ static int deliver_send(struct vb_stream *stream)
 
 		if (denial == VB_DENIED_RIGHTS)
 			return VB_TERM_RDMAP_CANNOT_INVALIDATE;
+		if (denial == VB_DENIED_OPERATION)
+			return VB_TERM_RDMAP_INVALIDATE_REFUSED;
 		if (denial)
 			return vb_term_for_request(denial);
 	}

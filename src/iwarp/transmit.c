@@ -185,6 +185,7 @@ static void frame_data(struct vb_stream *stream, struct vb_send *send)
 	out->next++;
 }
 
+/* An adapter meets the local key of a read or an atomic only with the response. */
 static void check_request(const struct vb_qp *qp, struct vb_send *send)
 {
 	send->scratch[VB_SEND_UNANSWERED] = needs_response(send);
@@ -192,7 +193,7 @@ static void check_request(const struct vb_qp *qp, struct vb_send *send)
 		return;
 	if (needs_response(send) && !qp->attr.max_rd_atomic)
 		send->status = IBV_WC_LOC_QP_OP_ERR;
-	else if (vb_send_check(qp, send))
+	else if (!needs_response(send) && vb_send_check(qp, send))
 		send->status = IBV_WC_LOC_PROT_ERR;
 }
 
@@ -238,6 +239,8 @@ static bool advance_request(struct vb_stream *stream)
 
 	struct vb_send *send = vb_send_at(stream->qp, out->next);
 
+	if (send->status == VB_SEND_WITHHELD)
+		return false;
 	if (!out->offset)
 		check_request(stream->qp, send);
 	if (send->status || vb_send_is_local(send))

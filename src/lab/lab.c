@@ -8,7 +8,9 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "lab/capture/capture.h"
+#include "lab/chaos/chaos.h"
 #include "lab/check/check.h"
+#include "lab/check/finding.h"
 #include "lab/control/ledger.h"
 #include "lab/control/server.h"
 #include "lab/explain/explain.h"
@@ -16,7 +18,8 @@
 
 #define DELAY_PATIENCE (10 * VB_SECOND)
 
-struct vb_lab_process vb_lab_process = { .devices = VB_LIST_INIT(vb_lab_process.devices) };
+struct vb_lab_process vb_lab_process = { .devices = VB_LIST_INIT(vb_lab_process.devices),
+					 .holders = VB_LIST_INIT(vb_lab_process.holders) };
 
 static void set_direct_copies(struct vb_device *device)
 {
@@ -36,14 +39,14 @@ void vb_lab_refresh(void)
 		removed |= device->is_removed;
 	}
 	vb_lab.packets = vb_lab.lossy || vb_faults.actions & VB_PACKET_ACTIONS ||
-			 (run && run->exploring) || vb_capture_is_on();
+			 (run && run->exploring) || vb_capture_is_on() || vb_chaos.loses_packets;
 	vb_lab.verbs = vb_lab.packets || vb_faults.actions || run || vb_lab.explain ||
-		       vb_lab.check || removed;
+		       vb_lab.check || vb_lab.chaos || removed;
 	vb_lab_for_each_device(device)
 		if (vb_lab.verbs)
 			vb_shards_evacuate(device);
 	/* A direct copy is no packet, and the process whose memory it reaches does not see it. */
-	packets_only = vb_lab.lossy || vb_lab.check || vb_capture_is_on();
+	packets_only = vb_lab.lossy || vb_lab.check || vb_lab.chaos || vb_capture_is_on();
 	if (packets_only == vb_lab_process.packets_only)
 		return;
 	vb_lab_process.packets_only = packets_only;
@@ -92,7 +95,8 @@ struct vb_profile *vb_lab_profile(void)
 
 static void note_crash(int signal)
 {
-	atomic_store(&vb_lab_process.run->crash_signal, signal);
+	if (!atomic_exchange(&vb_lab_process.run->crash_signal, signal))
+		vb_finding_report_crash(signal);
 	raise(signal);
 }
 
@@ -136,6 +140,8 @@ static void choose_observers(void)
 	if (vb_lab.check)
 		*next++ = &vb_check_observer;
 	*next++ = &vb_fault_observer;
+	if (vb_lab.chaos)
+		*next++ = &vb_chaos_observer;
 	if (vb_capture_is_on())
 		*next = &vb_capture_observer;
 }
@@ -158,6 +164,8 @@ int vb_lab_start(void)
 	run = vb_lab_process.run;
 	vb_lab.explain = vb_setting_on(VB_SET_EXPLAIN);
 	vb_lab.check = (run && run->check) || vb_setting_on(VB_SET_CHECK);
+	if ((run && run->chaos) || vb_setting_on(VB_SET_CHAOS))
+		vb_chaos_start();
 	vb_setting_amount(VB_SET_MEMLOCK, &vb_lab.lockable);
 	err = start_faults_and_capture(run);
 	if (err)

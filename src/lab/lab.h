@@ -1,8 +1,8 @@
 /*
- * lab/ has the tools that test a program, a folder for each. Four are clients of the points in
- * observe/observe.h: faults/, check/, explain/ and capture/. trace/ draws a capture, and control/
- * is how `verbatim status` and `verbatim fault` reach a process. The processes of a run share their
- * results with the launcher (run.h). Everything holds the control lock.
+ * lab/ has the tools that test a program, a folder for each. Five are clients of the points in
+ * observe/observe.h: faults/, chaos/, check/, explain/ and capture/. trace/ draws a capture, and
+ * control/ is how `verbatim status` and `verbatim fault` reach a process. The processes of a run
+ * share their results with the launcher (run.h). Everything holds the control lock.
  */
 #ifndef VB_LAB_LAB_H
 #define VB_LAB_LAB_H
@@ -15,6 +15,7 @@ extern struct vb_lab_process {
 	/* NULL under `verbatim env`, and in a native program that was started by hand. */
 	struct vb_run *run;
 	struct vb_list devices;
+	struct vb_list holders; /* of completions; see held.h */
 	bool started;
 	atomic_bool has_devices;
 	bool packets_only;	     /* direct copies are off */

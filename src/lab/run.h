@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+#include "lab/chaos/liberties.h"
 #include "lab/faults/rule.h"
 
 #define VB_RUN_VARIABLE "VERBATIM_RUN"
@@ -23,22 +24,35 @@ struct vb_profile {
 	uint64_t messages[VB_CM_PACKET_COUNT];
 };
 
+enum vb_severity {
+	VB_WARNING,
+	VB_ERROR,
+};
+
+/*
+ * Its first line says what was found. Each of the others is a frame: a label, which is empty for
+ * the caller of the one before, an offset and a file, with tabs between them.
+ */
+struct vb_shared_finding {
+	atomic_bool ready;
+	enum vb_severity severity;
+	char text[8000];
+};
+
 struct vb_run {
 	uint64_t token; /* also in the variable, so that nothing else is mistaken for the block */
 	uint64_t seed;
 	struct vb_rules rules;
-	bool check, exploring;
+	bool check, chaos, exploring;
 	char capture[PATH_MAX];
 	uint32_t capture_link_type;
 
 	atomic_uint processes;
 	_Atomic uint64_t fired[VB_MAX_RULES];
-	atomic_uint errors, warnings;
 	atomic_uint finding_count; /* may exceed the room: those beyond are printed at the source */
-	struct {
-		atomic_bool ready;
-		struct vb_text text;
-	} findings[VB_RUN_FINDINGS];
+	atomic_uint unlisted_errors; /* among those */
+	struct vb_shared_finding findings[VB_RUN_FINDINGS], crash;
+	struct vb_liberty_log liberties;
 	atomic_bool stuck; /* in a call that will never return, as a finding says */
 	atomic_int crash_signal;
 	struct vb_profile profiles[VB_RUN_PROCESSES];

@@ -33,7 +33,8 @@
 #define VB_ON_DEVICE(context, call) VB_ON(context, VB_IF_PRESENT(context, call))
 #define VB_IF_PRESENT(context, call) (vb_context_of(context)->is_removed ? -EIO : (call))
 /* Refuses a call on `owner` while its destroyer waits for acknowledgements. */
-#define VB_IF_ALIVE(owner, call) (vb_unlikely((owner)->object.destroyed) ? -EINVAL : (call))
+#define VB_IF_ALIVE(owner, call)                                                                   \
+	(vb_unlikely((owner)->object.destroyed) ? vb_object_is_gone(&(owner)->object) : (call))
 /* VB_LOCKED for a call that destroys `owner`, which has a struct vb_object. */
 #define VB_ENDING(owner, call)                                                                     \
 	VB_LOCKED((owner)->object.reclaimed ? vb_object_free_handle(&(owner)->object)              \
@@ -82,13 +83,16 @@
 /* For an object that is destroyed, and so at home. */
 static inline int vb_gone(struct ibv_context *context)
 {
-	return vb_context_of(context)->closed ? -EBADF : -EINVAL;
+	return vb_context_of(context)->closed
+		       ? -EBADF
+		       : vb_refuse(-EINVAL, "another thread is destroying the queue");
 }
 
 static inline bool vb_failed(int err)
 {
 	if (vb_likely(!err))
 		return false;
+	vb_call_failed(err);
 	errno = -err;
 	return true;
 }
@@ -111,7 +115,7 @@ static inline int vb_minus_one(int err)
 /* The calls that the header's inline functions make through the context. */
 void vb_install_cq_calls(struct verbs_context *verbs);
 int vb_poll_cq(struct ibv_cq *ibv, int capacity, struct ibv_wc *wc);
-void vb_install_extended_polls(struct ibv_cq_ex *ex);
+void vb_install_extended_polls(struct ibv_cq_ex *ex, uint64_t wc_flags);
 void vb_install_memory_calls(struct verbs_context *verbs);
 void vb_install_qp_calls(struct verbs_context *verbs);
 void vb_install_query_calls(struct verbs_context *verbs);

@@ -43,7 +43,9 @@ VB_EXPORT int ibv_destroy_cq(struct ibv_cq *cq)
 
 static int arm(struct vb_cq *cq, bool solicited_only)
 {
+	VB_OBSERVE(arming, cq, false);
 	vb_cq_arm(cq, solicited_only);
+	VB_OBSERVE(arming, cq, true);
 	vb_loop_hand_over();
 	return 0;
 }
@@ -97,7 +99,7 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
 	if (vb_failed(VB_CALL(ibv_create_cq, context,
 			      vb_cq_create(vb_context_of(context), init, &cq))))
 		return NULL;
-	vb_install_extended_polls(&cq->ex);
+	vb_install_extended_polls(&cq->ex, init->wc_flags);
 	return &cq->ex;
 }
 

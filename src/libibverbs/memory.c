@@ -37,7 +37,7 @@ static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_a
 {
 	struct vb_td *td = NULL;
 	int err = attr->comp_mask
-			  ? -EINVAL
+			  ? vb_refuse(-EINVAL, "the thread domain's comp_mask is not 0")
 			  : VB_ON_DEVICE(context, vb_td_create(vb_context_of(context), &td));
 
 	return VB_CREATED(err, td);
@@ -88,7 +88,10 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 	if (!flags || flags & ~REREG_FLAGS || (flags & IBV_REREG_MR_CHANGE_PD && !pd) ||
 	    (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!addr || !length)) ||
 	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
-		errno = EINVAL;
+		vb_failed(vb_refuse(-EINVAL,
+				    "ibv_rereg_mr's flags %#x do not agree with its pd, addr, "
+				    "length and access",
+				    flags));
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
@@ -123,7 +126,9 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 		     struct ibv_sge *list, uint32_t count)
 {
 	bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-	int err = flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !count ? -EINVAL : 0;
+	int err = flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH || !count
+			  ? vb_refuse(-EINVAL, "the advice has unknown flags, or no element")
+			  : 0;
 
 	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		err = -EOPNOTSUPP;
@@ -165,7 +170,9 @@ static int copy_words(void *to, const void *from, uint64_t offset, size_t length
 	if (!to || !from)
 		return -EFAULT;
 	if ((offset | length) % sizeof(uint32_t))
-		return -EINVAL;
+		return vb_refuse(
+			-EINVAL,
+			"device memory is copied at offsets and lengths that are multiples of 4");
 	memcpy(to, from, length);
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* Polling a CQ, which is also how the program drives the links. */
 #include <time.h>
 
+#include "base/log.h"
 #include "libibverbs/calls.h"
 #include "verbs/cq.h"
 
@@ -58,7 +59,7 @@ VB_OUT_OF_LINE static int end_poll_in_full(struct vb_cq *cq, int capacity, struc
 	while (!err && taken < capacity && vb_cq_count(cq)) {
 		const struct vb_completion *completion = vb_cq_take(cq, vb_cq_count(cq));
 
-		VB_OBSERVE(polled, cq, completion);
+		VB_OBSERVE(polled, cq, (struct vb_completion *)completion);
 		wc[taken++] = completion->wc;
 	}
 	vb_unlock();
@@ -114,8 +115,8 @@ VB_INLINE int poll_one(struct vb_cq *cq)
 
 	const struct vb_completion *completion = vb_cq_take(cq, vb_cq_count(cq));
 
+	VB_OBSERVE(polled, cq, (struct vb_completion *)completion);
 	make_current(cq, completion);
-	VB_OBSERVE(polled, cq, completion);
 	return vb_unlock_with(0);
 }
 
@@ -153,7 +154,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	int err;
 
 	if (attr && attr->comp_mask)
-		return EINVAL;
+		return -vb_refuse(-EINVAL, "ibv_start_poll's comp_mask is not 0");
 	vb_batch_lock(&cq->batch_lock);
 	err = begin_poll(cq) ? poll_one(cq) : ENOENT;
 	if (err)
@@ -179,7 +180,7 @@ READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
 READER(uint64_t, completion_ts, timestamp)
 
-static uint64_t read_wallclock(struct ibv_cq_ex *ex)
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *ex)
 {
 	struct timespec now;
 
@@ -188,21 +189,56 @@ static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 	       (vb_now() - read_completion_ts(ex));
 }
 
-void vb_install_extended_polls(struct ibv_cq_ex *ex)
+/* Providers leave these calls NULL, so on hardware the program crashes. */
+static uint64_t misread(struct ibv_cq_ex *ex, const char *name)
+{
+	struct vb_text text = { 0 };
+
+	vb_text_add(&text, "ibv_wc_read_%s is called on a CQ whose wc_flags did not ask for that",
+		    name);
+	vb_lock();
+	if (!cq_of(ex)->was_misread && !vb_lab.check)
+		vb_warn("%s", text.chars);
+	cq_of(ex)->was_misread = true;
+	VB_OBSERVE(misused, text.chars);
+	vb_unlock();
+	return UINT64_MAX;
+}
+
+#define MISREADER(type, name)                                                                      \
+	static type misread_##name(struct ibv_cq_ex *ex)                                           \
+	{                                                                                          \
+		return (type)misread(ex, #name);                                                   \
+	}
+
+MISREADER(uint32_t, byte_len)
+MISREADER(__be32, imm_data)
+MISREADER(uint32_t, qp_num)
+MISREADER(uint32_t, src_qp)
+MISREADER(uint32_t, slid)
+MISREADER(uint8_t, sl)
+MISREADER(uint8_t, dlid_path_bits)
+MISREADER(uint64_t, completion_ts)
+MISREADER(uint64_t, completion_wallclock_ns)
+
+#define INSTALL(name, flag)                                                                        \
+	(ex->read_##name = wc_flags & IBV_WC_EX_WITH_##flag ? read_##name : misread_##name)
+
+void vb_install_extended_polls(struct ibv_cq_ex *ex, uint64_t wc_flags)
 {
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;
 	ex->end_poll = end_batch;
 	ex->read_opcode = read_opcode;
 	ex->read_vendor_err = read_vendor_err;
-	ex->read_byte_len = read_byte_len;
-	ex->read_imm_data = read_imm_data;
-	ex->read_qp_num = read_qp_num;
-	ex->read_src_qp = read_src_qp;
 	ex->read_wc_flags = read_wc_flags;
-	ex->read_slid = read_slid;
-	ex->read_sl = read_sl;
-	ex->read_dlid_path_bits = read_dlid_path_bits;
-	ex->read_completion_ts = read_completion_ts;
-	ex->read_completion_wallclock_ns = read_wallclock;
+	INSTALL(byte_len, BYTE_LEN);
+	INSTALL(imm_data, IMM);
+	INSTALL(qp_num, QP_NUM);
+	INSTALL(src_qp, SRC_QP);
+	INSTALL(slid, SLID);
+	INSTALL(sl, SL);
+	INSTALL(dlid_path_bits, DLID_PATH_BITS);
+	INSTALL(completion_ts, COMPLETION_TIMESTAMP);
+	INSTALL(completion_wallclock_ns, COMPLETION_TIMESTAMP_WALLCLOCK);
 }

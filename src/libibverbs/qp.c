@@ -170,7 +170,7 @@ VB_EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num,
 	const struct vb_device *port = vb_device_port(vb_context_of(context)->device, port_num);
 
 	if (!port)
-		return vb_minus_one(-EINVAL);
+		return vb_minus_one(vb_refuse(-EINVAL, "the device has no port %u", port_num));
 	return vb_minus_one(VB_LOCKED(vb_ah_attr_for_reply(port, wc, grh, ah_attr)));
 }
 

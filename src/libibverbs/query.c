@@ -20,6 +20,18 @@ enum sysfs_gid_type {
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 		       enum sysfs_gid_type *type);
 
+static int refuse_extensions(void)
+{
+	return vb_refuse(
+		-EINVAL,
+		"the query has unknown bits in its comp_mask or flags, or too small a structure");
+}
+
+static int refuse_port(uint32_t port)
+{
+	return vb_refuse(-EINVAL, "the device has no port %u; they are numbered from 1", port);
+}
+
 static struct vb_device *device_of(struct ibv_context *context)
 {
 	return vb_context_of(context)->device;
@@ -67,7 +79,7 @@ static int query_device_ex(struct ibv_context *context,
 	int err;
 
 	if ((input && input->comp_mask) || size < sizeof(all.orig_attr))
-		return vb_errno_value(-EINVAL);
+		return vb_errno_value(refuse_extensions());
 	if (!device->has_on_demand_paging) {
 		all.odp_caps = (struct ibv_odp_caps){ 0 };
 		all.xrc_odp_caps = 0;
@@ -82,7 +94,7 @@ static int query_device_ex(struct ibv_context *context,
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
-		return vb_errno_value(-EINVAL);
+		return vb_errno_value(refuse_extensions());
 	/* Adapters give the raw cycle count in tv_nsec. */
 	if (values->comp_mask)
 		values->raw_clock = (struct timespec){ .tv_nsec = (long)vb_now() };
@@ -96,7 +108,7 @@ static int copy_port_attr(const struct vb_device *device, uint32_t port, void *a
 
 	device = vb_device_port(device, port);
 	if (!device)
-		return -EINVAL;
+		return refuse_port(port);
 
 	const uint32_t *speed_ex = &device->port.active_speed_ex;
 
@@ -128,7 +140,8 @@ static int copy_gid(const struct vb_device *device, uint32_t port, uint32_t inde
 
 	device = vb_device_port(device, port);
 	if (!device || index >= (uint32_t)device->port.attr.gid_tbl_len)
-		return -EINVAL;
+		return device ? vb_refuse(-EINVAL, "index %u is past the port's gid_tbl_len", index)
+			      : refuse_port(port);
 	gid = &device->port.gids[index];
 	*entry = (struct ibv_gid_entry){ gid->gid, index, port, gid->type, gid->interface_index };
 	/* An iWARP port has one entry, which is its hardware address, and may well be zero. */
@@ -166,7 +179,7 @@ VB_EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, 
 {
 	struct ibv_gid_entry found;
 	int err = flags || entry_size < sizeof(found)
-			  ? -EINVAL
+			  ? refuse_extensions()
 			  : VB_LOCKED(VB_IF_PRESENT(context, copy_gid(device_of(context), port_num,
 								      gid_index, &found)));
 
@@ -187,7 +200,8 @@ static int copy_gid_table(const struct vb_device *device, uint8_t *entries, size
 			if (copy_gid(device, port->port_num, (uint32_t)index, &found))
 				continue;
 			if (count == capacity)
-				return -EINVAL;
+				return vb_refuse(-EINVAL,
+						 "the device has more GIDs than max_entries");
 			copy_sized(entries + count++ * entry_size, entry_size, &found,
 				   sizeof(found));
 		}
@@ -199,7 +213,7 @@ VB_EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_g
 				       size_t max_entries, uint32_t flags, size_t entry_size)
 {
 	if (flags || entry_size < sizeof(*entries))
-		return -EINVAL;
+		return refuse_extensions();
 	return VB_LOCKED(
 		VB_IF_PRESENT(context, copy_gid_table(device_of(context), (uint8_t *)entries,
 						      max_entries, entry_size)));
@@ -209,7 +223,9 @@ static int copy_pkey(const struct vb_device *device, uint8_t port, int index, __
 {
 	device = vb_device_port(device, port);
 	if (!device || index < 0 || index >= device->port.attr.pkey_tbl_len)
-		return -EINVAL;
+		return device ? vb_refuse(-EINVAL, "index %d is past the port's pkey_tbl_len",
+					  index)
+			      : refuse_port(port);
 	*pkey = htobe16(device->port.pkeys[index]);
 	return 0;
 }
@@ -225,7 +241,7 @@ VB_EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, 
 	const struct vb_device *port = vb_device_port(device_of(context), port_num);
 	int index = port ? VB_LOCKED(VB_IF_PRESENT(context,
 						   vb_port_find_pkey(&port->port, be16toh(pkey))))
-			 : -EINVAL;
+			 : refuse_port(port_num);
 
 	return index < 0 ? vb_minus_one(index) : index;
 }

@@ -38,7 +38,8 @@ static void on_event(struct vb_endpoint *core, const struct vb_conn_event *event
 			keep_data(&endpoint->link.ready_data, &event->peer);
 		break;
 	case VB_CONN_FAILED:
-		keep_data(&endpoint->link.reject_data, &event->peer);
+		if (event->rejection == VB_REJECT_CONSUMER)
+			keep_data(&endpoint->link.reject_data, &event->peer);
 		break;
 	case VB_CONN_PEER_CLOSING:
 	case VB_CONN_CLOSED:

@@ -27,7 +27,7 @@ static int all_call(const struct vb_observed_call *call)
 
 	FOR_EACH(observer)
 		if ((*observer)->call && (err = (*observer)->call(call)))
-			return err;
+			return vb_refusal_is_told(err);
 	return 0;
 }
 
@@ -100,7 +100,7 @@ static void all_peer_not_ready(struct vb_qp *qp)
 	TELL_ALL(peer_not_ready, qp);
 }
 
-static void all_polled(const struct vb_cq *cq, const struct vb_completion *completion)
+static void all_polled(const struct vb_cq *cq, struct vb_completion *completion)
 {
 	TELL_ALL(polled, cq, completion);
 }
@@ -176,6 +176,37 @@ static void all_cm_id_destroyed(uint64_t address, uint32_t events)
 	TELL_ALL(cm_id_destroyed, address, events);
 }
 
+static void all_arming(struct vb_cq *cq, bool is_armed)
+{
+	TELL_ALL(arming, cq, is_armed);
+}
+
+static void all_answering(struct vb_qp *qp, uint64_t *delay)
+{
+	TELL_ALL(answering, qp, delay);
+}
+
+static void all_write_lands(const struct vb_qp *qp, const struct vb_span *span, const void *from,
+			    bool *placed)
+{
+	TELL_ALL(write_lands, qp, span, from, placed);
+}
+
+static void all_cm_event(const struct vb_endpoint *endpoint, uint32_t type, uint64_t *delay)
+{
+	TELL_ALL(cm_event, endpoint, type, delay);
+}
+
+static void all_allowed(const char *what)
+{
+	TELL_ALL(allowed, what);
+}
+
+static void all_misused(const char *what)
+{
+	TELL_ALL(misused, what);
+}
+
 const struct vb_observer vb_observers = {
 	.call = all_call,
 	.completing = all_completing,
@@ -201,4 +232,10 @@ const struct vb_observer vb_observers = {
 	.region_deregistered = all_region_deregistered,
 	.context_closed = all_context_closed,
 	.cm_id_destroyed = all_cm_id_destroyed,
+	.arming = all_arming,
+	.answering = all_answering,
+	.write_lands = all_write_lands,
+	.cm_event = all_cm_event,
+	.allowed = all_allowed,
+	.misused = all_misused,
 };

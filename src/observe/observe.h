@@ -1,7 +1,7 @@
 /*
- * The points at which the lab observes the stack. The stack names no client: fault rules, checks,
- * explanations and capture, in lab/, each fill in a struct vb_observer. While none is on, a point
- * costs one test of a flag. Observers run under the control lock.
+ * The points at which the lab observes the stack. The stack names no client: fault rules, chaos,
+ * checks, explanations and capture, in lab/, each fill in a struct vb_observer. While none is on, a
+ * point costs one test of a flag. Observers run under the control lock.
  */
 #ifndef VB_OBSERVE_OBSERVE_H
 #define VB_OBSERVE_OBSERVE_H
@@ -23,6 +23,7 @@ struct vb_cq;
 struct vb_object;
 struct vb_queue;
 struct vb_region;
+struct vb_span;
 struct vb_srq;
 
 /* A call of the program's, before it does anything. What it does not concern is NULL. */
@@ -79,7 +80,14 @@ struct vb_observer {
 
 	/* A request ends. Returns room for a completion that is to reach its CQ later, or NULL. */
 	struct vb_completion *(*completing)(struct vb_qp *qp, bool receive, bool solicited);
-	void (*polled)(const struct vb_cq *cq, const struct vb_completion *completion);
+	void (*polled)(const struct vb_cq *cq, struct vb_completion *completion);
+	/* Just before the CQ is armed, and just after. */
+	void (*arming)(struct vb_cq *cq, bool is_armed);
+	/* A read or an atomic has been taken, and its answer may be given a delay. */
+	void (*answering)(struct vb_qp *qp, uint64_t *delay);
+	/* A peer's write is about to land. An observer that has placed it sets `*placed`. */
+	void (*write_lands)(const struct vb_qp *qp, const struct vb_span *span, const void *from,
+			    bool *placed);
 
 	/* Registered memory is about to be reached, unless there is an enum vb_denial. */
 	void (*access)(const struct vb_qp *qp, const struct vb_access *access, int denial);
@@ -102,6 +110,13 @@ struct vb_observer {
 	/* Even while the lab is off, for a rule that is added later. `event` may be NULL. */
 	void (*endpoint_changed)(struct vb_endpoint *endpoint, const struct vb_conn_event *event);
 
+	/* An rdma_cm event of this type is ready, and may be given a delay. */
+	void (*cm_event)(const struct vb_endpoint *endpoint, uint32_t type, uint64_t *delay);
+	/* We have let the program off a race that it would lose on Linux; or it has broken a rule.
+	 */
+	void (*allowed)(const char *what);
+	void (*misused)(const char *what);
+
 	/* An object comes or goes. Those that go are still whole. */
 	void (*object_created)(struct vb_object *object);
 	void (*object_destroyed)(struct vb_object *object);
@@ -114,14 +129,22 @@ struct vb_observer {
 	void (*cm_id_destroyed)(uint64_t address, uint32_t events);
 };
 
+/* Where adapters differ, --chaos may choose the way that is not ours. */
+enum vb_adapter_trait {
+	VB_ROUNDS_QUEUES_UP = 1,
+	VB_ARMING_SEES_OLD_COMPLETIONS = 2,
+	VB_KEEPS_DEAD_QPS_COMPLETIONS = 4,
+};
+
 /* What the stack knows of the lab. The flags change only in vb_lab_refresh. */
 extern struct vb_lab {
 	bool verbs;   /* some part of the lab is on */
 	bool packets; /* and looks at packets */
 	/* It may lose or delay a QP's, so an acknowledgement travels alone and has no receipt. */
 	bool lossy;
-	bool explain, check;
+	bool explain, check, chaos;
 	uint32_t qps_created;
+	uint32_t traits;	   /* enum vb_adapter_trait */
 	uint32_t delayed;	   /* packets and streams, which an exiting process waits for */
 	uint64_t lockable, locked; /* bytes of registered memory, in whole pages */
 	const struct vb_observer *observers[VB_MAX_OBSERVERS + 1]; /* ends with NULL */
@@ -149,6 +172,14 @@ bool vb_observe_released(const struct vb_observer *holder, struct vb_observed_pa
 void vb_lab_say(const char *format, ...) VB_PRINTF(1, 2);
 /* The same for --explain, unless it has just been said: for a cause that only the caller knows. */
 void vb_lab_explain(const char *format, ...) VB_PRINTF(1, 2);
+/* Gives `err`, a negative errno, and has --explain say why the call is refused. It needs no lock.
+ */
+#define vb_refuse(err, ...) (vb_explain_refusal(err, __VA_ARGS__), err)
+void vb_explain_refusal(int err, const char *format, ...) VB_PRINTF(2, 3) __attribute__((cold));
+/* For a refusal whose cause has been told some other way. Returns `err`. */
+int vb_refusal_is_told(int err);
+/* A call of the program's fails. An ENOMEM that nobody has explained was the heap's. */
+void vb_call_failed(int err) __attribute__((cold));
 /* Of one IBV_ACCESS_* bit. */
 const char *vb_right_name(uint32_t right);
 

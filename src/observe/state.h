@@ -39,6 +39,15 @@ struct vb_qp_lab {
 	const struct vb_send *injected; /* the request that a rule makes fail */
 	struct vb_held_completions *held;
 
+	/* --chaos */
+	struct vb_qp_chaos {
+		struct vb_timer release; /* runs while a request is withheld */
+		uint32_t withheld;
+		uint32_t chances;
+		uint32_t lkey, length; /* of the first element of the receive that was taken last */
+		uint64_t address;
+	} chaos;
+
 	/* --check */
 	struct vb_qp_checks {
 		uint32_t returned; /* the program may know that the requests before this are done */

@@ -5,8 +5,11 @@
 #include "base/random.h"
 #include "base/timer.h"
 #include "cm/binding.h"
+
 #include "memory/nofault.h"
+#include "observe/observe.h"
 #include "rdma_cm/rdma_cm.h"
+#include "wire/smp.h"
 
 #define PORT_BITS 0xffff
 #define PATH_VALUE_BITS 0x3f /* the rest of the byte is a selector */
@@ -37,6 +40,11 @@ bool vb_ucm_address_fits(const void *address, size_t size)
 	return size && size == size_of(address);
 }
 
+static int refuse_family(void)
+{
+	return vb_refuse(-EINVAL, "an address is not AF_INET, AF_INET6 or AF_IB");
+}
+
 static bool is_ip(const struct sockaddr_in6 *address)
 {
 	return address->sin6_family == AF_INET || address->sin6_family == AF_INET6;
@@ -56,6 +64,13 @@ static bool is_any_gid(const union ibv_gid *gid)
 	return !gid->global.subnet_prefix && be64toh(gid->global.interface_id) <= 1;
 }
 
+static bool has_partition(const struct vb_device *device, uint16_t pkey)
+{
+	return !(pkey & VB_PKEY_PARTITION) ||
+	       vb_port_find_pkey(&device->port, pkey | VB_PKEY_FULL) >= 0 ||
+	       vb_port_find_pkey(&device->port, pkey & VB_PKEY_PARTITION) >= 0;
+}
+
 /* The mask says which bits of the service ID are given; the port space and we supply the rest. */
 static int bind_ib(struct vb_ucm_id *id, const struct sockaddr_ib *address)
 {
@@ -68,6 +83,8 @@ static int bind_ib(struct vb_ucm_id *id, const struct sockaddr_ib *address)
 		service_id |= vb_cm_ip_service(id->endpoint->space, 0);
 	if (!(service_id & PORT_BITS))
 		service_id |= VB_CM_FIRST_EPHEMERAL_PORT + vb_random32() % VB_CM_EPHEMERAL_PORTS;
+	if (!is_any_gid(&gid) && id->endpoint->state == VB_EP_IDLE)
+		id->endpoint->options.pkey = be16toh(address->sib_pkey);
 	error = vb_endpoint_bind_service(id->endpoint, is_any_gid(&gid) ? NULL : &gid, service_id);
 	if (!error)
 		id->own_service_id = service_id;
@@ -88,14 +105,14 @@ static int bind_to(struct vb_ucm_id *id, const void *from, bool to_connect)
 int vb_ucm_bind_ip(struct vb_ucm_command *command)
 {
 	return is_ip(&command->bind_ip.addr) ? bind_to(command->id, &command->bind_ip.addr, false)
-					     : -EINVAL;
+					     : refuse_family();
 }
 
 int vb_ucm_bind(struct vb_ucm_command *command)
 {
 	if (command->bind.reserved ||
 	    !vb_ucm_address_fits(&command->bind.addr, command->bind.addr_size))
-		return -EINVAL;
+		return refuse_family();
 	return bind_to(command->id, &command->bind.addr, false);
 }
 
@@ -106,6 +123,21 @@ static int aim(struct vb_endpoint *endpoint, const union any_address *address)
 	if (address->ib.sib_family != AF_IB)
 		return vb_endpoint_aim(endpoint, &address->ip);
 	memcpy(&gid, &address->ib.sib_addr, sizeof(gid));
+	if (!endpoint->device && !is_any_gid(&gid)) {
+		const struct vb_devices devices = vb_endpoint_devices(endpoint);
+		uint16_t pkey = be16toh(address->ib.sib_pkey);
+		unsigned i = 0;
+
+		while (i < devices.count && !has_partition(devices.at[i], pkey))
+			i++;
+		if (i == devices.count) {
+			vb_explain_refusal(-ENODEV, "no port is in the partition of sib_pkey %#x",
+					   pkey);
+			return -ENOKEY;
+		}
+		endpoint->options.pkey = pkey;
+		vb_endpoint_apply_options(endpoint);
+	}
 	return vb_endpoint_aim_at_service(endpoint, is_any_gid(&gid) ? NULL : &gid,
 					  be64toh(address->ib.sib_sid));
 }
@@ -122,8 +154,10 @@ static int resolve(struct vb_ucm_id *id, const void *source, const void *destina
 	if (error)
 		return error;
 	error = aim(id->endpoint, &remote);
-	if (error == VB_WRONG_STATE || error == -EINVAL)
-		return error;
+	if (error == VB_WRONG_STATE || error == -EINVAL || error == -ENOKEY)
+		return error == -ENOKEY ? -ENODEV : error;
+	if (error && id->endpoint->lacks_route)
+		return vb_refuse(error, "there is no route to the destination");
 	vb_ucm_raise(id, error ? VB_EVENT_ADDR_ERROR : VB_EVENT_ADDR_RESOLVED, error);
 	return 0;
 }
@@ -133,7 +167,7 @@ int vb_ucm_resolve_ip(struct vb_ucm_command *command)
 	const struct rdma_ucm_resolve_ip *given = &command->resolve_ip;
 
 	if ((given->src_addr.sin6_family && !is_ip(&given->src_addr)) || !is_ip(&given->dst_addr))
-		return -EINVAL;
+		return refuse_family();
 	return resolve(command->id, &given->src_addr, &given->dst_addr);
 }
 
@@ -143,14 +177,15 @@ int vb_ucm_resolve_addr(struct vb_ucm_command *command)
 
 	if (given->reserved || !vb_ucm_address_fits(&given->dst_addr, given->dst_size) ||
 	    (given->src_size && !vb_ucm_address_fits(&given->src_addr, given->src_size)))
-		return -EINVAL;
+		return refuse_family();
 	return resolve(command->id, &given->src_addr, &given->dst_addr);
 }
 
 int vb_ucm_resolve_route(struct vb_ucm_command *command)
 {
 	uint64_t timeout = command->resolve_route.timeout_ms * VB_MILLISECOND;
-	int error = timeout ? vb_ucm_reserve_events(command->id, 1) : -EINVAL;
+	int error = timeout ? vb_ucm_reserve_events(command->id, 1)
+			    : vb_refuse(-EINVAL, "rdma_resolve_route's timeout_ms is 0");
 
 	return error ? error : vb_endpoint_resolve(command->id->endpoint, timeout);
 }
@@ -183,10 +218,12 @@ static int set_path(struct vb_ucm_id *id, const struct rdma_ucm_set_option *opti
 	int error;
 
 	if (option->optlen % sizeof(data))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "optlen is no multiple of a struct ibv_path_data");
 	for (size_t at = 0; data.flags != USABLE_PATH; at += sizeof(data)) {
 		if (at == option->optlen)
-			return -EINVAL;
+			return vb_refuse(
+				-EINVAL,
+				"no path is a primary one for management and for both directions");
 		if (!vb_copy(&data, vb_pointer(option->optval + at), sizeof(data)))
 			return -EFAULT;
 	}
@@ -219,7 +256,7 @@ static int set_id_option(struct vb_endpoint *endpoint, uint32_t name, int value)
 		return 0;
 	default:
 		if (endpoint->qp_type != IBV_QPT_RC && endpoint->qp_type != IBV_QPT_XRC_SEND)
-			return -EINVAL;
+			return vb_refuse(-EINVAL, "only a reliable ID has an ACK timeout");
 		options->has_ack_timeout = true;
 		options->ack_timeout = value;
 		return 0;
@@ -247,7 +284,8 @@ int vb_ucm_set_option(struct vb_ucm_command *command)
 	if (option->level != RDMA_OPTION_ID || option->optname >= VB_COUNT(sizes))
 		return -ENOSYS;
 	if (option->optlen != sizes[option->optname])
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the option's optlen is %zu, not %u",
+				 sizes[option->optname], option->optlen);
 	if (!vb_copy(&value, vb_pointer(option->optval), option->optlen))
 		return -EFAULT;
 	error = set_id_option(endpoint, option->optname,

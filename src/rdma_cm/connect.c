@@ -1,5 +1,6 @@
 /* Commands that set connections up and tear them down. librdmacm moves the QP itself. */
 #include "lab/lab.h"
+#include "observe/observe.h"
 #include "rdma_cm/rdma_cm.h"
 #include "wire/cm.h"
 
@@ -83,7 +84,7 @@ int vb_ucm_reject(struct vb_ucm_command *command)
 int vb_ucm_notify(struct vb_ucm_command *command)
 {
 	if (command->notify.event != IBV_EVENT_COMM_EST)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "rdma_notify takes only IBV_EVENT_COMM_EST");
 	return vb_endpoint_notify(command->id->endpoint);
 }
 

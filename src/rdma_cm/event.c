@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "libibverbs/marshal.h"
+#include "observe/observe.h"
 #include "rdma_cm/rdma_cm.h"
 
 static void lower_if_empty(struct vb_ucm_channel *channel)
@@ -38,6 +39,30 @@ void vb_ucm_free_reserve(struct vb_ucm_id *id)
 		vb_free(take_reserved(id));
 }
 
+static void publish_late_events(struct vb_timer *timer)
+{
+	struct vb_ucm_channel *channel = vb_container_of(timer, struct vb_ucm_channel, lateness);
+
+	vb_list_splice(&channel->events, &channel->late_events);
+	if (!vb_list_empty(&channel->events))
+		vb_notifier_set(&channel->file.notifier);
+}
+
+static void publish(struct vb_ucm_channel *channel, struct vb_ucm_event *event)
+{
+	uint64_t delay = 0;
+
+	vb_list_append(&channel->late_events, &event->in_channel);
+	if (vb_timer_armed(&channel->lateness))
+		return;
+	VB_OBSERVE(cm_event, event->id->endpoint, event->body.event, &delay);
+	channel->lateness.expired = publish_late_events;
+	if (delay)
+		vb_timer_after(&channel->lateness, delay);
+	else
+		publish_late_events(&channel->lateness);
+}
+
 static struct vb_ucm_event *queue_event(struct vb_ucm_id *id, enum vb_ucm_event_type type,
 					int status)
 {
@@ -55,8 +80,7 @@ static struct vb_ucm_event *queue_event(struct vb_ucm_id *id, enum vb_ucm_event_
 	event->body.event = type;
 	event->body.status = status;
 	vb_list_append(&id->events, &event->in_id);
-	vb_list_append(&id->channel->events, &event->in_channel);
-	vb_notifier_set(&id->channel->file.notifier);
+	publish(id->channel, event);
 	return event;
 }
 
@@ -178,7 +202,7 @@ static void report_reply(struct vb_ucm_id *id, const struct vb_conn_event *from)
 /* An RTU's private data is not handed up. */
 static void report_established(struct vb_ucm_id *id, const struct vb_conn_event *from)
 {
-	if (vb_endpoint_is_datagram(id->endpoint))
+	if (vb_endpoint_is_datagram(id->endpoint) || vb_endpoint_is_iwarp(id->endpoint))
 		report(id, VB_EVENT_ESTABLISHED, 0, from);
 	else
 		vb_ucm_raise(id, VB_EVENT_ESTABLISHED, 0);
@@ -242,7 +266,10 @@ void vb_ucm_on_event(struct vb_endpoint *endpoint, const struct vb_conn_event *e
 			report_disconnect(id, 0);
 		break;
 	case VB_CONN_CLOSED:
-		report_disconnect(id, vb_endpoint_is_iwarp(endpoint) ? 0 : event->status);
+		if (event->reason)
+			report(id, VB_EVENT_REJECTED, event->reason, event);
+		else
+			report_disconnect(id, vb_endpoint_is_iwarp(endpoint) ? 0 : event->status);
 		break;
 	case VB_CONN_TIMEWAIT_EXIT:
 		vb_ucm_raise(id, VB_EVENT_TIMEWAIT_EXIT, 0);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "rdma_cm/rdma_cm.h"
 
 void vb_ucm_group_destroy(struct vb_ucm_group *group)
@@ -15,10 +16,12 @@ void vb_ucm_group_destroy(struct vb_ucm_group *group)
 }
 
 /* An MGID is spelled as an IPv6 address. */
+#define BAD_JOIN "the join has unknown flags, or no multicast address"
+
 static int group_address(union vb_address *address, const struct sockaddr *given)
 {
 	if (given->sa_family != AF_IB)
-		return vb_address_set(address, given) ? -EINVAL : 0;
+		return vb_address_set(address, given) ? vb_refuse(-EINVAL, BAD_JOIN) : 0;
 	*address = (union vb_address){ .v6.sin6_family = AF_INET6 };
 	memcpy(&address->v6.sin6_addr, (const char *)given + offsetof(struct sockaddr_ib, sib_addr),
 	       VB_GID_LEN);
@@ -62,7 +65,7 @@ int vb_ucm_join_ip(struct vb_ucm_command *command)
 	const struct rdma_ucm_join_ip_mcast *given = &command->join_ip;
 
 	if (given->addr.sin6_family == AF_IB)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, BAD_JOIN);
 	return join(command, &given->addr, false, given->uid, given->response);
 }
 
@@ -72,7 +75,7 @@ int vb_ucm_join(struct vb_ucm_command *command)
 
 	if (!vb_ucm_address_fits(&given->addr, given->addr_size) ||
 	    given->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, BAD_JOIN);
 	return join(command, &given->addr,
 		    given->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, given->uid,
 		    given->response);
@@ -88,7 +91,7 @@ int vb_ucm_leave(struct vb_ucm_command *command)
 		return -ENOENT;
 	group = vb_container_of(node, struct vb_ucm_group, by_handle);
 	if (group->id->channel != command->channel)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, BAD_JOIN);
 	reply.events_reported = group->events_reported;
 	vb_ucm_group_destroy(group);
 	return vb_ucm_reply(command, command->destroy.response, &reply, sizeof(reply));

@@ -47,7 +47,7 @@ static struct vb_path path_of(const struct vb_endpoint *endpoint)
 	bool gids_are_addresses = port->attr.link_layer == IBV_LINK_LAYER_ETHERNET &&
 				  !vb_endpoint_is_iwarp(endpoint) && !conn->service_id;
 
-	path.pkey = port->pkeys[0];
+	path.pkey = conn->options.pkey ? conn->options.pkey : port->pkeys[0];
 	if (gids_are_addresses)
 		vb_address_to_gid(&conn->local, path.sgid.raw);
 	else if (is_zero(&path.sgid))

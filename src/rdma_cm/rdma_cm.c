@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "lab/control/resources.h"
+#include "lab/faults/words.h"
 #include "memory/nofault.h"
 #include "observe/observe.h"
 
@@ -141,7 +142,7 @@ static int qp_type_of(const struct rdma_ucm_create_id *create)
 	case RDMA_PS_IB:
 		return create->qp_type;
 	default:
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "%#x is no port space", create->ps);
 	}
 }
 
@@ -183,7 +184,7 @@ static int let_reader_catch_up(struct vb_ucm_command *command)
 	uint64_t deadline = vb_now() + READER_GRACE;
 	int error = 0;
 
-	while (!error && vb_ucm_reader_expects(command->id)) {
+	while (!error && !vb_lab.chaos && vb_ucm_reader_expects(command->id)) {
 		bool timed_out =
 			vb_wait_uninterruptibly(&vb_process.cm.fetched, deadline) == -ETIMEDOUT;
 
@@ -191,6 +192,10 @@ static int let_reader_catch_up(struct vb_ucm_command *command)
 		error = id_find(command->channel, command->destroy.id, &command->id);
 		if (!error && timed_out)
 			command->channel->has_event_thread = false;
+		else if (!error && vb_list_empty(&command->id->events))
+			VB_OBSERVE(allowed, "rdma_destroy_id waited for another thread to fetch "
+					    "the ID's events; Linux drops them, and that thread "
+					    "may then block for good");
 	}
 	return error;
 }
@@ -339,6 +344,40 @@ static int serve_on_id(const struct command_row *row, struct vb_ucm_command *com
 	return error;
 }
 
+static int as_linux_errs(const struct command_row *row, const struct vb_ucm_command *command,
+			 int error)
+{
+	static const char *const states[VB_EP_STATE_COUNT] = {
+		[VB_EP_IDLE] = "has no address",
+		[VB_EP_BOUND] = "is bound, and has no destination",
+		[VB_EP_LISTENING] = "is listening",
+		[VB_EP_ADDRESSED] = "has resolved its address, and not its route",
+		[VB_EP_RESOLVING] = "is still resolving its route",
+		[VB_EP_RESOLVED] = "has resolved its route",
+		[VB_EP_CONNECTING] = "is connecting",
+		[VB_EP_REPLIED] = "has had the peer's reply",
+		[VB_EP_REQUESTED] = "is a request that awaits its answer",
+		[VB_EP_ACCEPTING] = "has accepted",
+		[VB_EP_CONNECTED] = "is connected",
+		[VB_EP_PEER_CLOSING] = "was disconnected by its peer",
+		[VB_EP_DISCONNECTING] = "is disconnecting",
+		[VB_EP_CLOSED] = "is disconnected",
+		[VB_EP_FAILED] = "was rejected, or failed to connect",
+	};
+	const struct vb_endpoint *endpoint = command->id ? command->id->endpoint : NULL;
+	enum vb_call_id call = call_of(row, command);
+
+	if (error == -EADDRINUSE && endpoint && endpoint->met_wildcard)
+		return vb_refuse(-EADDRNOTAVAIL,
+				 "the port is taken, and one of the two addresses is a wildcard");
+	if (error == VB_WRONG_STATE && endpoint)
+		return vb_refuse(-EINVAL, "%s is not for an ID that %s",
+				 call ? vb_word_name(vb_call_words, VB_BIT(call)) : "the call",
+				 states[endpoint->state]);
+	vb_call_failed(error);
+	return error == VB_WRONG_STATE ? -EINVAL : error;
+}
+
 static int serve(const struct command_row *row, struct vb_ucm_command *command)
 {
 	uint32_t handle;
@@ -361,7 +400,7 @@ static int serve(const struct command_row *row, struct vb_ucm_command *command)
 							     : row->serve(command);
 	if (error == -EAGAIN && !has_to_wait(row, command))
 		return VB_FILE_TRY_LATER;
-	return error == VB_WRONG_STATE ? -EINVAL : error;
+	return error && row->serve != destroy ? as_linux_errs(row, command, error) : error;
 }
 
 static ssize_t channel_write(struct vb_file *file, const void *buffer, size_t size)
@@ -413,6 +452,7 @@ static int channel_open(struct vb_file *file, int flags)
 	channel_of(file)->opener = pthread_self();
 	vb_list_init(&channel_of(file)->ids);
 	vb_list_init(&channel_of(file)->events);
+	vb_list_init(&channel_of(file)->late_events);
 	return 0;
 }
 
@@ -420,6 +460,7 @@ static void channel_release(struct vb_file *file)
 {
 	vb_list_for_each_safe(id, &channel_of(file)->ids, struct vb_ucm_id, node)
 		id_destroy(id);
+	vb_timer_cancel(&channel_of(file)->lateness);
 }
 
 const struct vb_file_ops vb_rdma_cm_file = {

@@ -57,6 +57,8 @@ struct vb_ucm_channel {
 	bool is_probe; /* librdmacm's own, opened first to try AF_IB: fault rules pass it by */
 	struct vb_list ids;
 	struct vb_list events;
+	struct vb_list late_events; /* that the lab keeps back, until `lateness` is over */
+	struct vb_timer lateness;
 	pthread_t opener, last_reader;
 	bool has_event_thread; /* the last reader is not the opener, and has not kept us waiting */
 };

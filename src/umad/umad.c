@@ -24,7 +24,7 @@ struct packet {
 	struct vb_mad_send send;
 	struct agent *agent;
 	struct ib_user_mad_hdr header;
-	uint8_t tid[8]; /* as the program wrote it */
+
 	size_t len;
 	uint8_t data[];
 };
@@ -107,7 +107,7 @@ static void sent(struct vb_mad_send *send, int status, const struct vb_mad_recei
 	}
 	packet->header.status = ETIMEDOUT;
 	packet->len = VB_MAD_HEADER_LEN;
-	memcpy(packet->data + VB_MAD_TID_OFFSET, packet->tid, sizeof(packet->tid));
+
 	queue(packet->agent->file, packet);
 }
 
@@ -183,7 +183,7 @@ static ssize_t umad_write(struct vb_file *file, const void *buffer, size_t size)
 	packet->agent = umad->agents[header.id];
 	packet->header = header;
 	memcpy(packet->data, (const uint8_t *)buffer + header_size(umad), len);
-	memcpy(packet->tid, packet->data + VB_MAD_TID_OFFSET, sizeof(packet->tid));
+
 	packet->send = (struct vb_mad_send){
 		.to = address_in(&header),
 		.data = packet->data,

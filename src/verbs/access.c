@@ -71,6 +71,20 @@ static inline struct elements recv_elements(const struct vb_qp *qp)
 	return (struct elements){ qp->receiving->sge, qp->recv_pd, IBV_ACCESS_LOCAL_WRITE };
 }
 
+/* An adapter checks all of an element, however little of it a message needs. */
+static enum vb_denial map_element(const struct vb_qp *qp, const struct ibv_sge *sge,
+				  struct vb_access *access, struct vb_span *span)
+{
+	const struct vb_key *entry = vb_key_entry(&qp->device->keys, sge->lkey);
+	enum vb_denial denial = translate(qp, access, span);
+
+	if (denial || sge->addr + sge->length - entry->iova <= entry->length)
+		return denial;
+	access->iova = sge->addr;
+	access->length = sge->length;
+	return translate(qp, access, span);
+}
+
 static inline enum vb_denial map(const struct vb_qp *qp, struct elements elements, uint32_t offset,
 				 uint32_t length, struct vb_spans *spans)
 {
@@ -80,7 +94,7 @@ static inline enum vb_denial map(const struct vb_qp *qp, struct elements element
 			offset -= sge->length;
 			continue;
 		}
-		const struct vb_access access = {
+		struct vb_access access = {
 			.key = sge->lkey,
 			.pd = elements.pd,
 			.qpn = qp->ibv.qp_num,
@@ -88,9 +102,10 @@ static inline enum vb_denial map(const struct vb_qp *qp, struct elements element
 			.iova = sge->addr + offset,
 			.length = VB_MIN(length, sge->length - offset),
 		};
-		enum vb_denial denial = vb_unlikely(access.iova < sge->addr)
-						? VB_DENIED_WRAP
-						: translate(qp, &access, &spans->at[spans->count]);
+		enum vb_denial denial =
+			vb_unlikely(access.iova < sge->addr)
+				? VB_DENIED_WRAP
+				: map_element(qp, sge, &access, &spans->at[spans->count]);
 
 		if (vb_unlikely(denial))
 			return denial;
@@ -307,8 +322,11 @@ enum vb_denial vb_remote_write(const struct vb_qp *qp, uint32_t rkey, uint64_t i
 		return write_part(qp, rkey, iova, from, length, tail);
 
 	enum vb_denial denial = map_remote(qp, rkey, iova, length, IBV_ACCESS_REMOTE_WRITE, &span);
+	bool placed = false;
 
-	return denial || vb_span_write(span, from) ? denial : VB_DENIED_UNMAPPED;
+	if (!denial)
+		VB_OBSERVE(write_lands, qp, &span, from, &placed);
+	return denial || placed || vb_span_write(span, from) ? denial : VB_DENIED_UNMAPPED;
 }
 
 static uint64_t atomic_result(const void *how, uint64_t value)

@@ -70,7 +70,7 @@ struct vb_atomic {
 /* `iova` is a multiple of 8; memory behind it that is not so aligned is VB_DENIED_BOUNDS. */
 enum vb_denial vb_remote_atomic(const struct vb_qp *qp, uint32_t rkey, uint64_t iova,
 				const struct vb_atomic *atomic, uint64_t *original);
-/* Under the control lock. VB_DENIED_RIGHTS: the key is good but cannot be invalidated. */
+/* Under the control lock. VB_DENIED_RIGHTS: the key is good, but none of the peer's business. */
 enum vb_denial vb_remote_invalidate(struct vb_qp *qp, uint32_t rkey);
 
 /*
@@ -103,13 +103,16 @@ VB_INLINE bool vb_map_plainly(struct vb_qp *qp, enum vb_purpose purpose, uint32_
 	return true;
 }
 
-/* The first `length` bytes of an element. */
+/* The first `length` bytes of an element, all of which must lie in its region. */
 VB_INLINE bool vb_map_element_plainly(struct vb_qp *qp, enum vb_purpose purpose,
 				      const struct ibv_sge *sge, size_t length,
 				      struct vb_span *span)
 {
-	return vb_likely(length <= sge->length) &&
-	       vb_map_plainly(qp, purpose, sge->lkey, sge->addr, length, span);
+	if (vb_unlikely(length > sge->length ||
+			!vb_map_plainly(qp, purpose, sge->lkey, sge->addr, sge->length, span)))
+		return false;
+	span->length = length;
+	return true;
 }
 
 /* Copies part of what a request sends. */

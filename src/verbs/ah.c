@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/pd.h"
 
@@ -12,7 +13,7 @@ static void reclaim_ah(struct vb_object *object)
 	vb_ah_destroy(vb_container_of(object, struct vb_ah, object));
 }
 
-static const struct vb_object_type ah_type = { "address handle", reclaim_ah };
+const struct vb_object_type vb_ah_type = { "address handle", reclaim_ah };
 
 /* So that transports may compare the bytes. */
 static void copy_without_padding(struct ibv_ah_attr *to, const struct ibv_ah_attr *from)
@@ -43,6 +44,8 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah 
 		return -EOPNOTSUPP;
 	err = vb_device_check_address(device, attr);
 	if (!err)
+		err = vb_device_check_destination(device, attr);
+	if (!err)
 		err = VB_LIMIT_COUNT(device, max_ah, device->in_use.ahs);
 	if (err)
 		return err;
@@ -52,7 +55,7 @@ int vb_ah_create(struct vb_pd *pd, const struct ibv_ah_attr *attr, struct vb_ah 
 	device->in_use.ahs++;
 	pd->object.users++;
 	created->ibv = (struct ibv_ah){ pd->ibv.context, &pd->ibv,
-					vb_object_add(&created->object, context, &ah_type) };
+					vb_object_add(&created->object, context, &vb_ah_type) };
 	copy_without_padding(&created->attr, attr);
 	created->pd = pd->number;
 	*ah = created;
@@ -120,7 +123,7 @@ int vb_ah_attr_for_reply(const struct vb_device *device, const struct ibv_wc *wc
 	}
 	index = vb_port_find_gid(port, &ours);
 	if (index < 0)
-		return index;
+		return vb_refuse(index, "the header's destination is no GID of this port");
 	attr->is_global = 1;
 	attr->grh.sgid_index = (uint8_t)index;
 	attr->grh.hop_limit = REPLY_HOP_LIMIT;

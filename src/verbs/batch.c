@@ -1,6 +1,7 @@
 #include "verbs/batch.h"
 
 #include "base/alloc.h"
+#include "observe/observe.h"
 
 static struct vb_qp *qp_of(struct ibv_qp_ex *ex)
 {
@@ -42,9 +43,9 @@ int vb_batch_post(struct vb_qp *qp)
 	return err;
 }
 
-static void refuse(struct ibv_qp_ex *ex)
+VB_OUT_OF_LINE static void refuse(struct ibv_qp_ex *ex, int err, const char *why)
 {
-	qp_of(ex)->batch->err = -EINVAL;
+	qp_of(ex)->batch->err = vb_refuse(err, "QP %#x: %s", ex->qp_base.qp_num, why);
 }
 
 VB_INLINE struct vb_send *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
@@ -54,11 +55,13 @@ VB_INLINE struct vb_send *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 	uint32_t flags = ex->wr_flags;
 
 	if (vb_unlikely(batch->next == batch->spare))
-		batch->err = -ENOMEM;
+		refuse(ex, -ENOMEM, "the batch is longer than max_send_wr");
 	else
 		batch->next += batch->stride;
 	if (vb_unlikely(flags & ~VB_SEND_FLAGS))
-		refuse(ex);
+		refuse(ex, -EINVAL, "wr_flags has unknown bits");
+	if (vb_unlikely(!(batch->opcodes >> opcode & 1)))
+		refuse(ex, -EOPNOTSUPP, "the operation was not in its send_ops_flags");
 	vb_send_begin(qp_of(ex), send, ex->wr_id, opcode, flags & VB_SEND_FLAGS & ~IBV_SEND_INLINE);
 	send->remote_srqn = 0;
 	return send;
@@ -92,7 +95,7 @@ static void bind_window(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 			const struct ibv_mw_bind_info *info)
 {
 	if (!vb_send_set_bind(begin(ex, IBV_WR_BIND_MW), mw, IBV_MW_TYPE_2, rkey, info))
-		refuse(ex);
+		refuse(ex, -EINVAL, VB_BAD_BIND);
 }
 
 static void local_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
@@ -157,13 +160,13 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 
 	for (size_t i = 0; i < count; i++)
 		if (!vb_send_add_inline(qp_of(ex), send, list[i].addr, list[i].length))
-			refuse(ex);
+			refuse(ex, -EINVAL, VB_TOO_MUCH_INLINE);
 }
 
 static void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
 {
 	if (!vb_send_add_inline(qp_of(ex), begin_inline(ex), address, length))
-		refuse(ex);
+		refuse(ex, -EINVAL, VB_TOO_MUCH_INLINE);
 }
 
 VB_INLINE struct vb_send *begin_elements(struct ibv_qp_ex *ex)
@@ -179,7 +182,7 @@ static void set_elements(struct ibv_qp_ex *ex, size_t count, const struct ibv_sg
 	struct vb_qp *qp = qp_of(ex);
 
 	if (count > qp->max_send_sge)
-		refuse(ex);
+		refuse(ex, -EINVAL, "there are more elements than its max_send_sge");
 	else
 		vb_send_set_elements(qp, begin_elements(ex), list, (uint32_t)count);
 }
@@ -190,7 +193,7 @@ static void set_element(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, u
 			     &(struct ibv_sge){ address, length, lkey }, 1);
 }
 
-int vb_batch_create(struct vb_qp *qp)
+int vb_batch_create(struct vb_qp *qp, uint32_t opcodes)
 {
 	size_t stride = qp->sq.stride;
 	struct vb_batch *batch = vb_alloc(sizeof(*batch) + (qp->sq.capacity + 1) * stride);
@@ -200,6 +203,7 @@ int vb_batch_create(struct vb_qp *qp)
 		return -ENOMEM;
 	vb_batch_lock_init(&batch->lock, !qp->ibv.pd || !vb_pd_of(qp->ibv.pd)->parent.td);
 	batch->stride = stride;
+	batch->opcodes = opcodes;
 	batch->next = batch->slots;
 	batch->spare = batch->slots + qp->sq.capacity * stride;
 	batch->last = (void *)batch->spare;

@@ -8,6 +8,7 @@
 struct vb_batch {
 	struct vb_batch_lock lock; /* not needed in a thread domain */
 	int err;
+	uint32_t opcodes; /* that the QP was created with */
 	size_t stride;
 	struct vb_send *last;
 	/* One more than the send queue holds: requests beyond it all land in that spare. */
@@ -19,7 +20,7 @@ struct vb_batch {
  * Sets qp->batch, a single allocation, and all of qp->ex's calls but wr_complete. The calls run
  * without a loop's lock.
  */
-int vb_batch_create(struct vb_qp *qp);
+int vb_batch_create(struct vb_qp *qp, uint32_t opcodes);
 
 VB_INLINE void vb_batch_copy(struct vb_send *to, const struct vb_send *from)
 {

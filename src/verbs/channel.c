@@ -1,4 +1,5 @@
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/cq.h"
 
 static void reclaim_channel(struct vb_object *object)
@@ -28,7 +29,7 @@ int vb_channel_create(struct vb_context *context, struct vb_channel **channel)
 int vb_channel_destroy(struct vb_channel *channel)
 {
 	if (channel->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&channel->object);
 	vb_notifier_close(&channel->notifier, channel->ibv.fd);
 	vb_object_remove(&channel->object);
 	vb_object_free(&channel->object, channel);

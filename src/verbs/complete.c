@@ -101,8 +101,11 @@ struct vb_recv *vb_recv_take_from(struct vb_qp *qp, struct vb_srq *srq)
 static struct vb_queue *finish_receiving(struct vb_qp *qp)
 {
 	qp->receiving = NULL;
-	qp->rq.done += !qp->srq;
-	return qp->xrcd ? NULL : &qp->rq;
+	if (qp->xrcd)
+		return &qp->srq->queue;
+	qp->rq.done++;
+	qp->rq.posted += qp->srq != NULL;
+	return &qp->rq;
 }
 
 struct ibv_wc *vb_recv_complete(struct vb_qp *qp, bool solicited)
@@ -163,6 +166,8 @@ void vb_qp_discard(struct vb_qp *qp)
 	if (qp->recv_cq && !qp->xrcd)
 		unpolled += vb_cq_purge(qp->recv_cq, &qp->rq);
 	VB_OBSERVE(qp_discarded, qp, unpolled);
+	if (qp->rq.shared)
+		qp->rq.shared->reaped += qp->rq.done - qp->rq.reaped + (qp->receiving != NULL);
 	qp->sq.posted = qp->sq.done = qp->sq.reaped = 0;
 	qp->rq.posted = qp->rq.done = qp->rq.reaped = 0;
 	qp->receiving = NULL;

@@ -13,7 +13,7 @@ struct vb_completion *vb_completion_add_in_full(struct vb_qp *qp, struct vb_cq *
 
 /*
  * The caller fills in the rest of a successful completion, unless the CQ has overrun: then NULL.
- * `queue` is NULL for an XRC target's receive.
+ * `queue` is the SRQ's for an XRC target's receive.
  */
 VB_INLINE struct ibv_wc *vb_completion_add(struct vb_qp *qp, struct vb_cq *cq,
 					   struct vb_queue *queue, uint64_t wr_id, bool solicited)
@@ -26,7 +26,7 @@ VB_INLINE struct ibv_wc *vb_completion_add(struct vb_qp *qp, struct vb_cq *cq,
 	else if (!(completion = vb_completion_add_in_full(qp, cq, queue, solicited)))
 		return NULL;
 	completion->queue = queue;
-	completion->reap_to = queue ? queue->done : 0;
+	completion->reap_to = queue->done;
 	completion->wc = (struct ibv_wc){ .wr_id = wr_id, .qp_num = qp->ibv.qp_num };
 	return &completion->wc;
 }
@@ -35,7 +35,7 @@ VB_INLINE struct ibv_wc *vb_completion_add(struct vb_qp *qp, struct vb_cq *cq,
 
 extern const uint8_t vb_completion_opcodes[IBV_WR_SEND_WITH_INV + 1];
 
-/* The oldest request has succeeded. */
+/* The oldest request has succeeded. Only a read or an atomic has a byte_len. */
 VB_INLINE void vb_send_complete(struct vb_qp *qp)
 {
 	const struct vb_send *send = vb_send_at(qp, qp->sq.done++);
@@ -46,7 +46,10 @@ VB_INLINE void vb_send_complete(struct vb_qp *qp)
 	wc = vb_completion_add(qp, qp->send_cq, &qp->sq, send->wr_id, false);
 	if (vb_likely(wc)) {
 		wc->opcode = vb_completion_opcodes[send->opcode];
-		wc->byte_len = send->length;
+		wc->byte_len = send->opcode - (unsigned)IBV_WR_RDMA_READ <=
+					       IBV_WR_ATOMIC_FETCH_AND_ADD - IBV_WR_RDMA_READ
+				       ? send->length
+				       : 0;
 	}
 }
 
@@ -100,7 +103,7 @@ VB_INLINE struct ibv_wc *vb_recv_complete_next(struct vb_qp *qp, const struct vb
 
 	queue->done++;
 	if (qp->srq)
-		queue->reaped = queue->done;
+		qp->rq.posted = ++qp->rq.done;
 	return vb_completion_add(qp, qp->recv_cq, &qp->rq, next->wr_id, solicited);
 }
 

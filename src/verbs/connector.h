@@ -44,7 +44,8 @@ enum vb_conn_event_type {
 	VB_CONN_PEER_CLOSING,
 	/*
 	 * Once for each connection that came up, also after PEER_CLOSING and `disconnect`. `status`
-	 * is 0, -ETIMEDOUT or -ECONNRESET. A DREQ that crosses ours gives only this event.
+	 * is 0, -ETIMEDOUT or -ECONNRESET, with a `reason` if a REJ ended it. A DREQ that crosses
+	 * ours gives only this event.
 	 */
 	VB_CONN_CLOSED,
 	VB_CONN_TIMEWAIT_EXIT,
@@ -55,7 +56,7 @@ enum vb_reject_kind {
 	VB_NOT_REJECTED,
 	VB_REJECT_NO_SERVICE,
 	VB_REJECT_STALE,
-	VB_REJECT_CONSUMER, /* the only kind with private data */
+	VB_REJECT_CONSUMER,
 	VB_REJECT_OTHER,
 };
 
@@ -87,6 +88,7 @@ struct vb_conn_options {
 	bool has_ack_timeout;
 	uint8_t ack_timeout;
 	uint8_t type_of_service;
+	uint16_t pkey; /* 0 for the port's first */
 };
 
 /* A connector embeds this. The owner sets the options before the call that uses them. */
@@ -104,6 +106,7 @@ struct vb_conn {
 	uint64_t service_id;
 
 	struct vb_conn_options options;
+	bool met_wildcard; /* the -EADDRINUSE of its `bind` or `listen` was for a wildcard's sake */
 };
 
 /*

@@ -64,16 +64,23 @@ static void compact(struct vb_cq *cq, struct vb_buffer ring, int capacity)
 
 static int check_init(const struct vb_context *context, const struct ibv_cq_init_attr_ex *init)
 {
-	if (init->cqe < 1 || VB_LIMIT_SIZE(context->device, max_cqe, init->cqe) ||
-	    init->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors ||
-	    init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+	if (init->cqe < 1)
+		return vb_refuse(-EINVAL, "the CQ's cqe is 0");
+	if (VB_LIMIT_SIZE(context->device, max_cqe, init->cqe))
 		return -EINVAL;
+	if (init->comp_vector >= (uint32_t)context->verbs.context.num_comp_vectors)
+		return vb_refuse(-EINVAL, "the CQ's comp_vector is %d, and num_comp_vectors is %d",
+				 (int)init->comp_vector, context->verbs.context.num_comp_vectors);
+	if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+		return vb_refuse(-EINVAL, "the CQ's comp_mask %#x has unknown bits",
+				 init->comp_mask);
 	if (init->channel && !vb_context_is(context, init->channel->context))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the CQ's channel belongs to another context");
 	if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
 	    (!init->parent_domain || !vb_context_is(context, init->parent_domain->context) ||
 	     !vb_pd_of(init->parent_domain)->parent.pd))
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "the CQ's parent_domain is no parent domain of this context");
 	if (init->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMP_FIELDS) ||
 	    (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS && init->flags & ~(uint32_t)KNOWN_FLAGS))
 		return -EOPNOTSUPP;
@@ -89,13 +96,19 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *i
 
 	if (err)
 		return err;
+
+	uint32_t entries = vb_lab.traits & VB_ROUNDS_QUEUES_UP
+				   ? VB_MIN(vb_power_of_two(init->cqe + 1) - 1,
+					    (uint32_t)context->device->attr.max_cqe)
+				   : init->cqe;
+
 	created = vb_alloc(sizeof(*created));
 	if (!created)
 		return -ENOMEM;
 	if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
 		created->parent_domain = vb_pd_of(init->parent_domain);
 	err = vb_buffer_alloc(&created->ring, created->parent_domain,
-			      init->cqe * sizeof(struct vb_completion));
+			      entries * sizeof(struct vb_completion));
 	if (err) {
 		vb_free(created);
 		return err;
@@ -105,7 +118,7 @@ int vb_cq_create(struct vb_context *context, const struct ibv_cq_init_attr_ex *i
 		.channel = init->channel,
 		.cq_context = init->cq_context,
 		.handle = vb_object_add(&created->object, context, &cq_type),
-		.cqe = (int)init->cqe,
+		.cqe = (int)entries,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
@@ -130,7 +143,7 @@ int vb_cq_destroy(struct vb_cq *cq)
 	struct ibv_comp_channel *channel = cq->ibv.channel;
 
 	if (cq->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&cq->object);
 	vb_placement_fini(&cq->placement);
 	vb_work_cancel(&cq->affinity.move);
 	if (channel)
@@ -153,7 +166,9 @@ int vb_cq_resize(struct vb_cq *cq, int entries)
 	struct vb_buffer ring, old;
 	int err;
 
-	if (entries < 1 || VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries))
+	if (entries < 1)
+		return vb_refuse(-EINVAL, "the CQ's cqe is %d", entries);
+	if (VB_LIMIT_SIZE(cq->object.context->device, max_cqe, (uint32_t)entries))
 		return -EINVAL;
 	err = vb_buffer_alloc(&ring, cq->parent_domain,
 			      (size_t)entries * sizeof(struct vb_completion));
@@ -163,12 +178,23 @@ int vb_cq_resize(struct vb_cq *cq, int entries)
 	/* Only now, since allocating may have let more complete. */
 	if ((uint32_t)entries < vb_cq_count(cq) - cq->purged) {
 		vb_buffer_free(&ring);
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "%u completions wait in the CQ, more than a cqe of %d",
+				 vb_cq_count(cq) - cq->purged, entries);
 	}
 	old = cq->ring;
 	compact(cq, ring, entries);
 	vb_buffer_free(&old);
 	return 0;
+}
+
+static void notify(struct vb_cq *cq)
+{
+	cq->arming = VB_UNARMED;
+	note_change(cq);
+	if (!cq->ibv.channel)
+		return;
+	cq->events_due++;
+	vb_work_escalate(&cq->announce);
 }
 
 void vb_cq_arm(struct vb_cq *cq, bool solicited_only)
@@ -178,6 +204,9 @@ void vb_cq_arm(struct vb_cq *cq, bool solicited_only)
 	else if (cq->arming == VB_UNARMED)
 		cq->arming = VB_ARMED_SOLICITED;
 	note_change(cq);
+	if (vb_unlikely(vb_lab.traits & VB_ARMING_SEES_OLD_COMPLETIONS) && !solicited_only &&
+	    vb_cq_count(cq))
+		notify(cq);
 }
 
 void vb_cq_skip_purged(struct vb_cq *cq)
@@ -211,16 +240,6 @@ static bool make_room(struct vb_cq *cq)
 		vb_cq_overrun(cq);
 	}
 	return false;
-}
-
-static void notify(struct vb_cq *cq)
-{
-	cq->arming = VB_UNARMED;
-	note_change(cq);
-	if (!cq->ibv.channel)
-		return;
-	cq->events_due++;
-	vb_work_escalate(&cq->announce);
 }
 
 struct vb_completion *vb_cq_add(struct vb_cq *cq, struct vb_queue *queue, bool solicited)
@@ -258,6 +277,10 @@ uint32_t vb_cq_purge(struct vb_cq *cq, const struct vb_queue *queue)
 
 	for (struct vb_completion *found = find(cq, queue->last_completion, queue); found;
 	     found = find(cq, found->previous, queue)) {
+		if (vb_lab.traits & VB_KEEPS_DEAD_QPS_COMPLETIONS) {
+			found->queue = &cq->ownerless;
+			continue;
+		}
 		successes += found->wc.status == IBV_WC_SUCCESS;
 		found->queue = (struct vb_queue *)&no_queue;
 		cq->purged++;

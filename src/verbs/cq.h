@@ -17,9 +17,9 @@ struct vb_channel {
 struct vb_completion {
 	struct ibv_wc wc;
 	uint64_t timestamp;
-	struct vb_queue *queue; /* NULL for an XRC target's */
-	uint32_t reap_to;	/* polling it frees the queue's slots up to here */
-	uint32_t previous;	/* where the queue's one before it is, if that is still there */
+	struct vb_queue *queue;
+	uint32_t reap_to;  /* polling it frees the queue's slots up to here */
+	uint32_t previous; /* where the queue's one before it is, if that is still there */
 };
 
 enum vb_arming {
@@ -41,7 +41,7 @@ struct vb_cq {
 	uint32_t purged;    /* of those, which only take up room; the first never is one */
 	uint32_t plain_end; /* ibv.cqe, or 0 while adding takes more than filling in an entry */
 	enum vb_arming arming;
-	bool timestamps, ignores_overrun, overrun;
+	bool timestamps, ignores_overrun, overrun, was_misread;
 	bool closed; /* object.reclaimed, where a poll finds it in the cache */
 
 	uint32_t events_due; /* to be announced, which takes the control lock */
@@ -50,6 +50,7 @@ struct vb_cq {
 	struct vb_list in_channel;
 	struct vb_pd *parent_domain;
 	struct vb_batch_lock batch_lock;
+	struct vb_queue ownerless;    /* for the completions that outlive their queue */
 	struct vb_completion current; /* for the ibv_wc_read_* calls */
 	struct vb_object object;
 };
@@ -110,10 +111,8 @@ VB_INLINE struct vb_completion *vb_cq_chain(const struct vb_cq *cq, uint32_t ind
 {
 	struct vb_completion *completion = vb_cq_entry(cq, index);
 
-	if (vb_likely(queue)) {
-		completion->previous = queue->last_completion;
-		queue->last_completion = index;
-	}
+	completion->previous = queue->last_completion;
+	queue->last_completion = index;
 	return completion;
 }
 
@@ -144,8 +143,11 @@ VB_INLINE void vb_cq_drop(struct vb_cq *cq, uint32_t dropped, uint32_t count)
 
 VB_INLINE void vb_completion_reap(const struct vb_completion *completion)
 {
-	if (vb_likely(completion->queue))
-		completion->queue->reaped = completion->reap_to;
+	struct vb_queue *queue = completion->queue;
+
+	if (queue->shared)
+		queue->shared->reaped++;
+	queue->reaped = completion->reap_to;
 }
 
 /* Removes the oldest of its `count` completions, which stays readable until the next is added. */

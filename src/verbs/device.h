@@ -193,6 +193,8 @@ int vb_port_find_pkey(const struct vb_port *port, uint16_t pkey);
 
 /* 0, or -EINVAL for an address that the device's port of that number cannot send to. */
 int vb_device_check_address(const struct vb_device *device, const struct ibv_ah_attr *address);
+/* For one that has passed. Linux finds a RoCE peer's hardware address at once, or refuses it. */
+int vb_device_check_destination(struct vb_device *device, const struct ibv_ah_attr *address);
 
 static inline bool vb_device_is_iwarp(const struct vb_device *device)
 {

@@ -1,5 +1,6 @@
 /* Device memory: ours is ordinary memory that the program can reach only through verbs. */
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/memory.h"
 
 #define LEAST_ALIGNMENT 64
@@ -23,9 +24,13 @@ int vb_dm_create(struct vb_context *context, const struct ibv_alloc_dm_attr *att
 		return -EOPNOTSUPP;
 	if (attr->comp_mask || !attr->length || attr->length > device->max_device_memory ||
 	    attr->log_align_req > GREATEST_ALIGNMENT_LOG)
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "device memory takes a length of 1 to max_dm_size, a "
+				 "log_align_req of up to %d, and no comp_mask",
+				 GREATEST_ALIGNMENT_LOG);
 	if (attr->length > device->max_device_memory - device->memory_in_use)
-		return -ENOMEM;
+		return vb_refuse(-ENOMEM, "less than %zu bytes of max_dm_size are left",
+				 attr->length);
 	alignment = VB_MAX((uintptr_t)1 << attr->log_align_req, LEAST_ALIGNMENT);
 	created = vb_alloc(sizeof(*created) + alignment + attr->length);
 	if (!created)
@@ -42,7 +47,7 @@ int vb_dm_create(struct vb_context *context, const struct ibv_alloc_dm_attr *att
 int vb_dm_destroy(struct vb_dm *dm)
 {
 	if (dm->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&dm->object);
 	dm->object.context->device->memory_in_use -= dm->length;
 	vb_object_remove(&dm->object);
 	vb_object_free(&dm->object, dm);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
@@ -43,7 +44,9 @@ int vb_qp_attach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 		return -EOPNOTSUPP;
 	if (qp->ibv.qp_type != IBV_QPT_UD || vb_qp_inherited(qp) ||
 	    !is_group(&device->port, gid, lid))
-		return -EINVAL;
+		return vb_refuse(
+			-EINVAL,
+			"attaching takes a UD QP of this process, and a multicast GID and LID");
 	if (find(qp, gid))
 		return 0;
 	if (VB_LIMIT_COUNT(device, max_total_mcast_qp_attach, device->in_use.attachments))
@@ -77,7 +80,8 @@ int vb_qp_detach(struct vb_qp *qp, const union ibv_gid *gid, uint16_t lid)
 
 	if (!group ||
 	    (qp->device->port.attr.link_layer != IBV_LINK_LAYER_ETHERNET && group->lid != lid))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "QP %#x is not attached to that GID and LID",
+				 qp->ibv.qp_num);
 	leave(qp, group);
 	return 0;
 }

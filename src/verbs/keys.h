@@ -62,7 +62,8 @@ enum vb_denial {
 	VB_DENIED_RIGHTS,
 	VB_DENIED_WRAP,
 	VB_DENIED_BOUNDS,
-	VB_DENIED_UNMAPPED, /* granted, but the pages are gone */
+	VB_DENIED_UNMAPPED,  /* granted, but the pages are gone */
+	VB_DENIED_OPERATION, /* only for invalidating: a key of this kind cannot be */
 };
 
 #define VB_REMOTE_RIGHTS                                                                           \

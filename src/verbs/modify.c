@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/queue.h"
 #include "verbs/transport.h"
@@ -70,18 +71,37 @@ static int bad_values(const struct vb_qp *qp, const struct ibv_qp_attr *attr, in
 	return bad;
 }
 
+static int refuse_values(const struct vb_qp *qp, int mask)
+{
+	struct vb_text names = { 0 };
+
+	vb_qp_name_attributes(&names, mask);
+	return vb_refuse(-EINVAL, "QP %#x cannot have that value for %s", qp->ibv.qp_num,
+			 names.chars);
+}
+
 static int check(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state to)
 {
 	const struct vb_transport *transport = qp->device->transport;
 
-	if (to > IBV_QPS_ERR ||
-	    !transport->transition_allowed(qp->ibv.qp_type, qp->state, to, mask) ||
-	    bad_values(qp, attr, mask))
+	int bad, err;
+
+	if (to > IBV_QPS_ERR)
+		return vb_refuse(-EINVAL, "%u is no qp_state", to);
+	if (!transport->transition_allowed(qp->ibv.qp_type, qp->state, to, mask))
 		return -EINVAL;
+	bad = bad_values(qp, attr, mask);
+	if (bad)
+		return refuse_values(qp, bad);
 	if (mask & (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT))
 		return -EOPNOTSUPP;
 	if (vb_qp_inherited(qp))
 		return to == IBV_QPS_ERR || to == IBV_QPS_SQD ? 0 : -EACCES;
+	err = mask & IBV_QP_AV && !vb_device_is_iwarp(qp->device)
+		      ? vb_device_check_destination(qp->device, &attr->ah_attr)
+		      : 0;
+	if (err)
+		return err;
 	return transport->qp_prepare ? transport->qp_prepare(qp, attr, mask) : 0;
 }
 

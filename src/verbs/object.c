@@ -31,7 +31,7 @@ uint32_t vb_object_add(struct vb_object *object, struct vb_context *context,
 	vb_list_init(&object->raised);
 	vb_list_append(&context->objects, &object->node);
 	VB_OBSERVE(object_created, object);
-	return ++context->device->last_handle;
+	return object->handle = ++context->device->last_handle;
 }
 
 static void drop_event(struct vb_context *context, struct vb_event *event)

@@ -38,6 +38,7 @@ struct vb_object {
 	const struct vb_object_type *type;
 	struct vb_context *context;
 	struct vb_list node;
+	uint32_t handle;
 	uint32_t users;		 /* objects that depend on this one */
 	uint32_t unacknowledged; /* events handed to the program */
 	struct vb_condition acknowledged;
@@ -71,6 +72,13 @@ void vb_object_free(struct vb_object *object, void *block);
 /* For the program's destroying of a reclaimed object. Returns 0. */
 int vb_object_free_handle(struct vb_object *object);
 void vb_object_acknowledge(struct vb_object *object, uint32_t count);
+
+#define VB_IS_NOT_OURS "is missing, or belongs to another context"
+
+/* refusals.c. Each returns the error, which --explain puts down to the object in the way. */
+int vb_object_is_busy(const struct vb_object *object);
+int vb_object_is_gone(const struct vb_object *object);
+extern const struct vb_object_type vb_ah_type, vb_window_type;
 
 /* Under the object's lock. `object` is NULL for an event of the port or device. */
 void vb_event_raise(struct vb_context *context, struct vb_object *object,

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "observe/observe.h"
 #include "verbs/memory.h"
 
 #define KNOWN_ACCESS                                                                               \
@@ -12,10 +13,11 @@
 int vb_access_check(uint32_t access)
 {
 	if (access & ~(uint32_t)KNOWN_ACCESS)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the access flags %#x have unknown bits", access);
 	if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
 	    !(access & IBV_ACCESS_LOCAL_WRITE))
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too");
 	return 0;
 }
 
@@ -24,10 +26,16 @@ int vb_extent_prepare(const struct vb_extent *extent)
 	uintptr_t start = (uintptr_t)extent->address;
 	uint64_t page_size = (uint64_t)sysconf(_SC_PAGESIZE);
 
-	if (vb_access_check(extent->access) || !extent->length || start + extent->length < start ||
-	    extent->iova + (extent->length - 1) < extent->iova)
+	if (vb_access_check(extent->access))
 		return -EINVAL;
-	if (extent->iova && (extent->iova - start) % page_size) {
+	if (extent->access & IBV_ACCESS_ZERO_BASED)
+		return vb_refuse(-EOPNOTSUPP, "only device memory can be IBV_ACCESS_ZERO_BASED; "
+					      "give whole pages an iova of 0");
+	if (!extent->length || start + extent->length < start ||
+	    extent->iova + (extent->length - 1) < extent->iova)
+		return vb_refuse(-EINVAL, "a region of %zu bytes is empty, or wraps around",
+				 extent->length);
+	if ((extent->iova - start) % page_size) {
 		vb_warn("cannot register %p at iova %#llx: Linux requires the same offset in the "
 			"page",
 			extent->address, (unsigned long long)extent->iova);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/lock.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 
 /* A permission for confidential guests, of which we need not make use. Older headers lack it. */
@@ -43,10 +44,12 @@ int vb_pd_create_parent(struct vb_context *context, const struct ibv_parent_doma
 	int err;
 
 	if (attr->comp_mask & ~known || !attr->pd || (allocates && (!attr->alloc || !attr->free)))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the parent domain lacks its pd, alloc or free, or its "
+					  "comp_mask is unknown");
 	if (!vb_context_is(context, attr->pd->context) ||
 	    (attr->td && !vb_context_is(context, attr->td->context)))
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "the parent domain's pd or td belongs to another context");
 	err = vb_pd_create(context, pd);
 	if (err)
 		return err;
@@ -68,7 +71,7 @@ int vb_pd_create_parent(struct vb_context *context, const struct ibv_parent_doma
 int vb_pd_destroy(struct vb_pd *pd)
 {
 	if (pd->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&pd->object);
 	if (pd->parent.pd)
 		vb_pd_of(pd->parent.pd)->object.users--;
 	if (pd->parent.td)
@@ -99,7 +102,7 @@ int vb_td_create(struct vb_context *context, struct vb_td **td)
 int vb_td_destroy(struct vb_td *td)
 {
 	if (td->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&td->object);
 	vb_object_remove(&td->object);
 	vb_object_free(&td->object, td);
 	return 0;
@@ -147,7 +150,8 @@ int vb_buffer_alloc(struct vb_buffer *buffer, struct vb_pd *pd, size_t size)
 		}
 		vb_free(supplied);
 		if (!block)
-			return -ENOMEM;
+			return vb_refuse(-ENOMEM, "the parent domain's allocator gave no %zu bytes",
+					 size);
 	}
 	buffer->at = vb_alloc(size);
 	return buffer->at ? 0 : -ENOMEM;

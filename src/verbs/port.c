@@ -1,7 +1,9 @@
 /* The port's tables, and news of changes to it. */
 #include <string.h>
 
+#include "observe/observe.h"
 #include "verbs/object.h"
+#include "verbs/transport.h"
 
 void vb_port_changed(struct vb_device *device, enum ibv_event_type event)
 {
@@ -44,9 +46,38 @@ int vb_device_check_address(const struct vb_device *device, const struct ibv_ah_
 	const struct vb_port *port = owner ? &owner->port : NULL;
 	uint8_t source = address->grh.sgid_index;
 
-	if (!port || address->sl > 15)
-		return -EINVAL;
+	if (!port)
+		return vb_refuse(-EINVAL, "the address's port_num is %u, which %s lacks",
+				 address->port_num, device->ibv.name);
+	if (address->sl > 15)
+		return vb_refuse(-EINVAL, "the address's sl is %u, and the highest is 15",
+				 address->sl);
 	if (!address->is_global)
-		return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ? -EINVAL : 0;
-	return source < port->attr.gid_tbl_len && vb_gid_in_use(&port->gids[source]) ? 0 : -EINVAL;
+		return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET
+			       ? vb_refuse(-EINVAL, "a RoCE address needs is_global and a GID, "
+						    "since it has no LID")
+			       : 0;
+	if (source >= port->attr.gid_tbl_len || !vb_gid_in_use(&port->gids[source]))
+		return vb_refuse(-EINVAL,
+				 "the address's sgid_index is %u, where the port has no GID",
+				 source);
+	return 0;
+}
+
+int vb_device_check_destination(struct vb_device *device, const struct ibv_ah_attr *address)
+{
+	struct vb_device *port = vb_device_port(device, address->port_num);
+	const uint8_t *source = port->port.gids[address->grh.sgid_index].gid.raw;
+	union vb_address destination;
+
+	vb_address_from_gid(&destination, address->grh.dgid.raw);
+	if (port->port.attr.link_layer != IBV_LINK_LAYER_ETHERNET ||
+	    vb_address_is_multicast(&destination))
+		return 0;
+	if (vb_gid_is_ipv4(source) != vb_gid_is_ipv4(address->grh.dgid.raw))
+		return vb_refuse(
+			-EINVAL,
+			"of the GID at sgid_index %u and the dgid, one is IPv4 and the other IPv6",
+			address->grh.sgid_index);
+	return port->transport->resolve ? port->transport->resolve(port, address->grh.dgid.raw) : 0;
 }

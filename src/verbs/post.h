@@ -13,6 +13,9 @@
 #define VB_SEND_ADDRESSED 0x80
 #define VB_USE_OWN_QKEY 0x80000000U
 
+#define VB_BAD_BIND "the bind lacks a region, or a window of the right type"
+#define VB_TOO_MUCH_INLINE "the inline data is more than its max_inline_data"
+
 /* The steps of making a struct vb_send, which ibv_post_send and the ibv_wr_* calls share. */
 
 VB_INLINE bool vb_opcode_is_in(uint32_t opcodes, uint32_t opcode)
@@ -120,13 +123,7 @@ VB_INLINE bool vb_send_copy_fields(const struct vb_qp *qp, struct vb_send *send,
 }
 
 /* Why the slot with this index cannot be used, or 0. */
-VB_INLINE int vb_send_slot_refusal(const struct vb_qp *qp, uint32_t index)
-{
-	if (vb_unlikely(qp->state < IBV_QPS_RTS))
-		return -EINVAL;
-	return vb_likely(index - qp->sq.reaped < qp->sq.capacity) ? 0 : -ENOMEM;
-}
-
+int vb_send_slot_refusal(const struct vb_qp *qp, uint32_t index);
 /* Posts the slots up to `end`. */
 void vb_sends_post(struct vb_qp *qp, uint32_t end, int refusal);
 

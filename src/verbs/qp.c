@@ -12,9 +12,8 @@
 #define DATAGRAM_OPCODES (VB_OPCODE(SEND) | VB_OPCODE(SEND_WITH_IMM))
 #define UNRELIABLE_OPCODES                                                                         \
 	(DATAGRAM_OPCODES | VB_OPCODE(RDMA_WRITE) | VB_OPCODE(RDMA_WRITE_WITH_IMM) |               \
-	 VB_OPCODE(LOCAL_INV) | VB_OPCODE(BIND_MW))
-#define RELIABLE_OPCODES                                                                           \
-	(UNRELIABLE_OPCODES | VB_OPCODE(SEND_WITH_INV) | VB_OPCODE(RDMA_READ) | VB_ATOMIC_OPCODES)
+	 VB_OPCODE(LOCAL_INV) | VB_OPCODE(BIND_MW) | VB_OPCODE(SEND_WITH_INV))
+#define RELIABLE_OPCODES (UNRELIABLE_OPCODES | VB_OPCODE(RDMA_READ) | VB_ATOMIC_OPCODES)
 #define KNOWN_FIELDS                                                                               \
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
 	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
@@ -50,7 +49,7 @@ static int check_features(const struct vb_device *device, const struct ibv_qp_in
 	uint32_t type = init->qp_type;
 
 	if (type != IBV_QPT_DRIVER && (type < IBV_QPT_RC || type > IBV_QPT_XRC_RECV))
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "%u is no qp_type", type);
 	if (type == IBV_QPT_DRIVER || !(device->transport->qp_types & 1U << type) ||
 	    (type >= IBV_QPT_XRC_SEND && !(device->attr.device_cap_flags & IBV_DEVICE_XRC)) ||
 	    init->comp_mask & ~(uint32_t)KNOWN_FIELDS ||
@@ -73,16 +72,25 @@ static int check_objects(const struct ibv_context *context, const struct ibv_qp_
 		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd &&
 				       init->xrcd->context == context
 			       ? 0
-			       : -EINVAL;
-	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context ||
-	    !is_usable_cq(context, init->send_cq))
-		return -EINVAL;
+			       : vb_refuse(-EINVAL, "the QP's xrcd " VB_IS_NOT_OURS);
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+		return vb_refuse(-EINVAL, "the QP's pd " VB_IS_NOT_OURS);
+	if (!is_usable_cq(context, init->send_cq))
+		return vb_refuse(-EINVAL, "the QP's send_cq " VB_IS_NOT_OURS);
 	if (init->qp_type == IBV_QPT_XRC_SEND)
 		return 0;
 	if (init->srq && (init->srq->context != context || vb_srq_of(init->srq)->xrcd ||
 			  vb_srq_of(init->srq)->object.destroyed))
-		return -EINVAL;
-	return is_usable_cq(context, init->recv_cq) ? 0 : -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "the QP's srq is an XRC SRQ, or belongs to another context");
+	return is_usable_cq(context, init->recv_cq)
+		       ? 0
+		       : vb_refuse(-EINVAL, "the QP's recv_cq " VB_IS_NOT_OURS);
+}
+
+static uint32_t rounded_up(const struct vb_device *device, uint32_t requests)
+{
+	return requests ? VB_MIN(vb_power_of_two(requests), (uint32_t)device->attr.max_qp_wr) : 0;
 }
 
 /* No more is granted than was asked for, so a program that relies on slack fails here too. */
@@ -96,6 +104,10 @@ static int grant_capacities(const struct vb_device *device, const struct ibv_qp_
 	    VB_LIMIT_SIZE(device, max_sge, VB_MAX(cap->max_send_sge, cap->max_recv_sge)) ||
 	    vb_limit_size(cap->max_inline_data, device->max_inline_data, "max_inline_data"))
 		return -EINVAL;
+	if (vb_lab.traits & VB_ROUNDS_QUEUES_UP) {
+		cap->max_send_wr = rounded_up(device, cap->max_send_wr);
+		cap->max_recv_wr = rounded_up(device, cap->max_recv_wr);
+	}
 	if (cap->max_send_wr && !cap->max_send_sge)
 		cap->max_send_sge = 1;
 	if (cap->max_recv_wr && !cap->max_recv_sge)
@@ -140,7 +152,7 @@ static void count_as_user(struct vb_qp *qp, int change)
 		qp->srq->object.users += change;
 }
 
-static int allocate_queues(struct vb_qp *qp, bool with_batch)
+static int allocate_queues(struct vb_qp *qp, const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
 	struct vb_pd *pd = qp->ibv.pd ? vb_pd_of(qp->ibv.pd) : NULL;
@@ -150,11 +162,14 @@ static int allocate_queues(struct vb_qp *qp, bool with_batch)
 
 	if (!err)
 		err = vb_queue_init(&qp->rq, pd, cap->max_recv_wr, vb_recv_size(cap->max_recv_sge));
+	qp->rq.shared = qp->srq ? &qp->srq->queue : NULL;
 	if (!err && (qp->srq || qp->xrcd)) {
 		qp->shared_recv = vb_alloc(vb_recv_size(qp->srq ? qp->srq->max_sge : VB_MAX_SGE));
 		err = qp->shared_recv ? 0 : -ENOMEM;
 	}
-	return !err && with_batch ? vb_batch_create(qp) : err;
+	return !err && init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+		       ? vb_batch_create(qp, (uint32_t)init->send_ops_flags)
+		       : err;
 }
 
 static void free_qp(struct vb_qp *qp)
@@ -208,7 +223,7 @@ int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, s
 	vb_list_init(&created->groups);
 	vb_list_init(&created->windows);
 	link_objects(created, init);
-	err = allocate_queues(created, init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+	err = allocate_queues(created, init);
 	if (!err) {
 		vb_qp_choose_shard(created);
 		err = device->transport->qp_create(created);
@@ -237,7 +252,8 @@ int vb_qp_open(struct vb_context *context, const struct ibv_qp_open_attr *attr, 
 	    attr->qp_type != IBV_QPT_XRC_RECV || !attr->xrcd ||
 	    !vb_context_is(context, attr->xrcd->context) || !target || !target->xrcd ||
 	    target->xrcd->domain != vb_xrcd_of(attr->xrcd)->domain)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "ibv_open_qp needs the number, xrcd and type of an XRC "
+					  "target QP of this process");
 	handle = vb_alloc(sizeof(*handle));
 	if (!handle)
 		return -ENOMEM;
@@ -278,7 +294,8 @@ int vb_qp_destroy(struct vb_qp *qp)
 	struct vb_qp *target = qp->target ? qp->target : qp;
 
 	if (!vb_list_empty(&qp->groups))
-		return -EBUSY;
+		return vb_refuse(-EBUSY, "QP %#x is still attached to a multicast group",
+				 qp->ibv.qp_num);
 	if (qp == target) {
 		qp->released = true;
 	} else {

@@ -3,6 +3,7 @@
 #define VB_VERBS_QP_H
 
 #include "base/loop.h"
+#include "base/text.h"
 #include "observe/observe.h"
 #include "verbs/pd.h"
 
@@ -48,6 +49,9 @@ struct vb_send {
 	struct ibv_sge sge[]; /* or, with IBV_SEND_INLINE, `length` bytes */
 };
 
+/* In place of a status: the lab keeps the request from starting, and so those behind it. */
+#define VB_SEND_WITHHELD 0xff
+
 static inline bool vb_send_is_local(const struct vb_send *send)
 {
 	return send->opcode == IBV_WR_LOCAL_INV || send->opcode == IBV_WR_BIND_MW;
@@ -71,6 +75,8 @@ struct vb_queue {
 	uint32_t reaped; /* as on hardware, a slot is free only once a completion is polled */
 	uint32_t limit;	 /* an SRQ's, while it is armed; otherwise 0 */
 	uint32_t last_completion; /* where in its CQ the newest is, if that is still there */
+	bool is_shared;		  /* it is an SRQ's */
+	struct vb_queue *shared;  /* the SRQ's, whose slots this one's completions free */
 	struct vb_tracked_queue *tracked; /* with --check */
 };
 
@@ -189,6 +195,11 @@ static inline struct vb_send *vb_send_at(const struct vb_qp *qp, uint32_t index)
 {
 	return vb_queue_at(&qp->sq, index);
 }
+
+/* transitions.c */
+const char *vb_qp_state_name(enum ibv_qp_state state);
+/* Adds the names of these IBV_QP_* bits. */
+void vb_qp_name_attributes(struct vb_text *text, int mask);
 
 /* Stores the capacities it granted in init->cap. */
 int vb_qp_create(struct vb_context *context, struct ibv_qp_init_attr_ex *init, struct vb_qp **qp);

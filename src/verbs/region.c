@@ -50,10 +50,10 @@ static int check_size(const struct vb_device *device, const struct vb_extent *ex
 		return -EINVAL;
 	if (locked_size(extent) <= vb_lab.lockable - locked)
 		return 0;
-	vb_lab_explain("cannot register %zu bytes: %" PRIu64
-		       " are registered, and --memlock is %" PRIu64,
-		       extent->length, locked, vb_lab.lockable);
-	return -ENOMEM;
+	return vb_refuse(-ENOMEM,
+			 "cannot register %zu bytes: %" PRIu64
+			 " are registered, and --memlock is %" PRIu64,
+			 extent->length, locked, vb_lab.lockable);
 }
 
 static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent)
@@ -146,10 +146,16 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 					  true };
 	int err;
 
-	if (!extent.address || dm->object.context != pd->object.context ||
-	    vb_access_check(access) ||
-	    (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
+	if (!extent.address || dm->object.context != pd->object.context)
+		return vb_refuse(
+			-EINVAL,
+			"the range is outside the device memory, or that is another context's");
+	if (vb_access_check(access))
 		return -EINVAL;
+	if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
+		return vb_refuse(
+			-EINVAL,
+			"device memory needs IBV_ACCESS_ZERO_BASED, and cannot be on demand");
 	err = vb_region_create(pd, &extent, region);
 	if (err)
 		return err;
@@ -166,10 +172,12 @@ int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb
 	struct vb_pin *pin = region->pin;
 
 	if (region->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&region->object);
 	if (region->dm || region->entry->kind == VB_KEY_NULL_REGION ||
 	    pd->object.context != region->object.context)
-		return -EINVAL;
+		return vb_refuse(
+			-EINVAL,
+			"only a region of host memory can be registered again, in its own context");
 	if (!err && (moves || !pin || !needs_pin(extent)))
 		err = make_pin(extent, &pin);
 	if (err)
@@ -187,7 +195,7 @@ int vb_region_destroy(struct vb_region *region)
 	struct vb_device *device = region->object.context->device;
 
 	if (region->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&region->object);
 	VB_OBSERVE(region_deregistered, region);
 	revoke_region(region);
 	vb_pin_destroy(region->pin);
@@ -225,7 +233,9 @@ int vb_region_advised_pages(const struct vb_pd *pd, const struct ibv_sge *sge, b
 	if (denial == VB_DENIED_PD || denial == VB_DENIED_RIGHTS)
 		return -EPERM;
 	if (!(entry->access & IBV_ACCESS_ON_DEMAND))
-		return -EINVAL;
+		return vb_refuse(-EINVAL,
+				 "region %#x is not IBV_ACCESS_ON_DEMAND, so it takes no advice",
+				 sge->lkey);
 	*address = vb_key_span(entry, sge->addr, sge->length).at;
 	return denial ? -EFAULT : 0;
 }

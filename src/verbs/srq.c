@@ -30,16 +30,19 @@ static int check_init(const struct vb_context *context, const struct ibv_srq_ini
 
 	if (type_of(init) == IBV_SRQT_TM)
 		return -EOPNOTSUPP;
-	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED ||
-	    !(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
-	    !vb_context_is(context, init->pd->context) || type_of(init) > IBV_SRQT_TM)
-		return -EINVAL;
+	if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED || type_of(init) > IBV_SRQT_TM)
+		return vb_refuse(-EINVAL, "the SRQ's comp_mask or srq_type is unknown");
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
+	    !vb_context_is(context, init->pd->context))
+		return vb_refuse(-EINVAL, "the SRQ's pd " VB_IS_NOT_OURS);
 	if (type_of(init) == IBV_SRQT_XRC &&
 	    ((init->comp_mask & XRC_FIELDS) != XRC_FIELDS || !init->xrcd || !init->cq ||
 	     !vb_context_is(context, init->xrcd->context) ||
 	     !vb_context_is(context, init->cq->context) || vb_cq_of(init->cq)->object.destroyed))
-		return -EINVAL;
-	if (init->attr.max_wr < 1 || VB_LIMIT_SIZE(device, max_srq_wr, init->attr.max_wr) ||
+		return vb_refuse(-EINVAL, "the XRC SRQ's xrcd or cq " VB_IS_NOT_OURS);
+	if (init->attr.max_wr < 1)
+		return vb_refuse(-EINVAL, "the SRQ's max_wr is 0");
+	if (VB_LIMIT_SIZE(device, max_srq_wr, init->attr.max_wr) ||
 	    VB_LIMIT_SIZE(device, max_srq_sge, init->attr.max_sge))
 		return -EINVAL;
 	return VB_LIMIT_COUNT(device, max_srq, device->in_use.srqs);
@@ -80,6 +83,7 @@ static void leave_domain(struct vb_srq *srq, struct vb_device *device)
 		qp->srq = NULL;
 		qp->recv_cq = NULL;
 	}
+	vb_cq_purge(srq->cq, &srq->queue);
 	vb_hash_remove(&device->xrc_srqs, &srq->by_number);
 	srq->xrcd->object.users--;
 	srq->cq->object.users--;
@@ -125,6 +129,7 @@ int vb_srq_create(struct vb_context *context, struct ibv_srq_init_attr_ex *init,
 	};
 	vb_placement_init(&created->placement, context->device);
 	created->pd = vb_pd_of(init->pd)->number;
+	created->queue.is_shared = true;
 	vb_pd_of(init->pd)->object.users++;
 	if (type_of(init) == IBV_SRQT_XRC)
 		join_domain(created, context->device, init, number);
@@ -138,7 +143,7 @@ int vb_srq_destroy(struct vb_srq *srq)
 	struct vb_device *device = srq->object.context->device;
 
 	if (srq->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&srq->object);
 	if (srq->xrcd)
 		leave_domain(srq, device);
 	device->in_use.srqs--;
@@ -159,13 +164,19 @@ static int resize(struct vb_srq *srq, uint32_t capacity)
 		return err;
 	vb_placement_claim(&srq->placement);
 	/* Only now, since allocating may have let another thread post. */
-	if (capacity < srq->queue.posted - srq->queue.done) {
+	if (capacity < srq->queue.posted - srq->queue.reaped) {
 		vb_queue_fini(&resized);
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the SRQ has %u receives, more than a max_wr of %u",
+				 srq->queue.posted - srq->queue.reaped, capacity);
 	}
+	resized.posted = resized.done = srq->queue.done;
+	resized.reaped = srq->queue.reaped;
+	resized.last_completion = srq->queue.last_completion;
 	for (uint32_t i = srq->queue.done; i != srq->queue.posted; i++)
 		memcpy(vb_queue_at(&resized, resized.posted++), vb_queue_at(&srq->queue, i),
 		       resized.stride);
+	resized.is_shared = true;
+	srq->queue.done = srq->queue.posted; /* its receives live on */
 	vb_queue_fini(&srq->queue);
 	srq->queue = resized;
 	return 0;
@@ -177,8 +188,13 @@ int vb_srq_modify(struct vb_srq *srq, const struct ibv_srq_attr *attr, int mask)
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->queue.limit;
 	int err;
 
-	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || capacity < 1 || limit > capacity ||
-	    VB_LIMIT_SIZE(srq->object.context->device, max_srq_wr, capacity))
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return vb_refuse(-EINVAL, "the SRQ's attr_mask %#x has unknown bits", mask);
+	if (capacity < 1 || limit > capacity)
+		return vb_refuse(-EINVAL,
+				 "the SRQ's max_wr of %u is 0, or less than its srq_limit of %u",
+				 capacity, limit);
+	if (VB_LIMIT_SIZE(srq->object.context->device, max_srq_wr, capacity))
 		return -EINVAL;
 	err = capacity == srq->queue.capacity ? 0 : resize(srq, capacity);
 	if (!err)
@@ -201,7 +217,7 @@ bool vb_srq_take(struct vb_srq *srq, struct vb_recv *to)
 		return false;
 	oldest = vb_queue_at(queue, queue->done);
 	memcpy(to, oldest, vb_recv_size(oldest->num_sge));
-	queue->reaped = ++queue->done;
+	queue->done++;
 	if (vb_unlikely(queue->posted - queue->done < srq->queue.limit)) {
 		struct ibv_async_event event = { .element.srq = &srq->ibv,
 						 .event_type = IBV_EVENT_SRQ_LIMIT_REACHED };

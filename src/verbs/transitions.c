@@ -1,6 +1,9 @@
 /* Which changes of state a program may ask for, and the attributes that each one takes. */
 #include "verbs/transport.h"
 
+#include "observe/observe.h"
+#include <errno.h>
+
 #define STATES (IBV_QPS_ERR + 1)
 
 enum service {
@@ -41,7 +44,7 @@ struct transition {
 #define DRAINED (IBV_QP_AV | RTR_EXTRAS | IBV_QP_PATH_MIG_STATE)
 #define NOTIFY IBV_QP_EN_SQD_ASYNC_NOTIFY
 
-/* Any state may also go to Reset or Error, with no attribute. */
+/* Any state may also go to Reset, and any but Reset to Error, with no attribute. */
 static const struct transition ib_transitions[STATES][STATES] = {
 	[IBV_QPS_RESET][IBV_QPS_INIT] = { true, .required = INIT_ATTRIBUTES },
 	[IBV_QPS_INIT][IBV_QPS_INIT] = { true, .optional = INIT_ATTRIBUTES },
@@ -89,15 +92,71 @@ static enum service service_of(enum ibv_qp_type type)
 	}
 }
 
+const char *vb_qp_state_name(enum ibv_qp_state state)
+{
+	static const char *const names[STATES] = { "RESET", "INIT", "RTR", "RTS",
+						   "SQD",   "SQE",  "ERR" };
+
+	return (unsigned)state < STATES ? names[state] : "an unknown state";
+}
+
+void vb_qp_name_attributes(struct vb_text *text, int mask)
+{
+	static const char *const names[] = { "STATE",
+					     "CUR_STATE",
+					     "EN_SQD_ASYNC_NOTIFY",
+					     "ACCESS_FLAGS",
+					     "PKEY_INDEX",
+					     "PORT",
+					     "QKEY",
+					     "AV",
+					     "PATH_MTU",
+					     "TIMEOUT",
+					     "RETRY_CNT",
+					     "RNR_RETRY",
+					     "RQ_PSN",
+					     "MAX_QP_RD_ATOMIC",
+					     "ALT_PATH",
+					     "MIN_RNR_TIMER",
+					     "SQ_PSN",
+					     "MAX_DEST_RD_ATOMIC",
+					     "PATH_MIG_STATE",
+					     "CAP",
+					     "DEST_QPN" };
+
+	for (unsigned left = (unsigned)mask; left; left &= left - 1) {
+		unsigned bit = (unsigned)__builtin_ctz(left);
+
+		if (bit < VB_COUNT(names))
+			vb_text_add(text, "IBV_QP_%s", names[bit]);
+		else
+			vb_text_add(text, "%#x", 1U << bit);
+		vb_text_add(text, "%s", left & (left - 1) ? ", " : "");
+	}
+}
+
+static bool refuse(enum ibv_qp_state from, enum ibv_qp_state to, const char *why, int mask)
+{
+	struct vb_text names = { 0 };
+
+	vb_qp_name_attributes(&names, mask);
+	vb_explain_refusal(-EINVAL, "taking a QP from %s to %s %s%s", vb_qp_state_name(from),
+			   vb_qp_state_name(to), why, names.chars);
+	return false;
+}
+
 bool vb_ib_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 {
 	const struct transition *transition = &ib_transitions[from][to];
 	int required = transition->required[service_of(type)];
-	int optional = transition->optional[service_of(type)] | IBV_QP_STATE;
+	int extra = mask & ~(required | transition->optional[service_of(type)] | IBV_QP_STATE);
 
-	if (!transition->allowed && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
-		return false;
-	return (mask & required) == required && !(mask & ~(required | optional));
+	if (!transition->allowed && to != IBV_QPS_RESET &&
+	    (to != IBV_QPS_ERR || from == IBV_QPS_RESET))
+		return refuse(from, to, "is not possible", 0);
+	if (required & ~mask)
+		return refuse(from, to, "also needs ", required & ~mask);
+	return !extra || refuse(from, to, "does not take ", extra);
 }
 
 #define FROM(state) (1U << IBV_QPS_##state)
@@ -116,5 +175,6 @@ static const uint32_t iwarp_origins[STATES] = {
 bool vb_iwarp_transition(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_state to,
 			 int mask)
 {
-	return !(mask & IBV_QP_STATE) || iwarp_origins[to] & 1U << from;
+	return !(mask & IBV_QP_STATE) || iwarp_origins[to] & 1U << from ||
+	       refuse(from, to, "is not possible on iWARP", 0);
 }

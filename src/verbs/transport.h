@@ -53,6 +53,8 @@ struct vb_transport {
 	/* Optional. Gives sends whose link is being set up a moment to leave. May release the lock.
 	 */
 	void (*await_sends)(struct vb_device *device);
+	/* Optional, for RoCE. Refuses a unicast GID that is sure not to answer. */
+	int (*resolve)(struct vb_device *port, const uint8_t gid[VB_GID_LEN]);
 	/* Optional. The last chance to refuse a modify that the core found valid. */
 	int (*qp_prepare)(struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
 	/*

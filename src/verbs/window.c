@@ -1,5 +1,6 @@
 /* Memory windows: binding them, and invalidating keys. */
 #include "base/alloc.h"
+#include "observe/observe.h"
 #include "verbs/limit.h"
 #include "verbs/memory.h"
 #include "verbs/post.h"
@@ -12,7 +13,7 @@ static void reclaim_window(struct vb_object *object)
 	vb_window_destroy(vb_container_of(object, struct vb_window, object));
 }
 
-static const struct vb_object_type window_type = { "memory window", reclaim_window };
+const struct vb_object_type vb_window_type = { "memory window", reclaim_window };
 
 int vb_window_create(struct vb_pd *pd, enum ibv_mw_type type, struct vb_window **window)
 {
@@ -21,7 +22,7 @@ int vb_window_create(struct vb_pd *pd, enum ibv_mw_type type, struct vb_window *
 	struct vb_window *created;
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "a window's type is 1 or 2, not %d", type);
 	if (VB_LIMIT_COUNT(device, max_mw, device->in_use.windows))
 		return -ENOMEM;
 	created = vb_alloc(sizeof(*created));
@@ -35,7 +36,7 @@ int vb_window_create(struct vb_pd *pd, enum ibv_mw_type type, struct vb_window *
 	created->entry->pd = pd->number;
 	created->ibv =
 		(struct ibv_mw){ pd->ibv.context, &pd->ibv, created->entry->key,
-				 vb_object_add(&created->object, context, &window_type), type };
+				 vb_object_add(&created->object, context, &vb_window_type), type };
 	device->in_use.windows++;
 	pd->object.users++;
 	*window = created;
@@ -76,7 +77,7 @@ static struct vb_window *find_window(const struct vb_device *device, uint32_t ke
 {
 	struct vb_object *owner = device->keys.owners[vb_key_slot(device->keys.secret, key)];
 
-	if (!owner || owner->type != &window_type ||
+	if (!owner || owner->type != &vb_window_type ||
 	    (vb_key_entry(&device->keys, key)->key ^ key) & ~KEY_TAG)
 		return NULL;
 	return vb_container_of(owner, struct vb_window, object);
@@ -96,7 +97,9 @@ int vb_window_post_bind(struct vb_qp *qp, struct vb_window *window, const struct
 	int err;
 
 	if (window->ibv.type != IBV_MW_TYPE_1 || info->mw_access_flags & IBV_ACCESS_ZERO_BASED)
-		return -EINVAL;
+		return vb_refuse(
+			-EINVAL,
+			"ibv_bind_mw takes only type 1 windows, and not IBV_ACCESS_ZERO_BASED");
 	if (info->mr && vb_region_of(info->mr)->entry->pd != window->entry->pd)
 		return -EPERM;
 	vb_placement_claim(&qp->placement);
@@ -172,8 +175,9 @@ static enum vb_denial invalidate(struct vb_qp *qp, uint32_t key, bool by_peer)
 		unbind(window);
 		return VB_GRANTED;
 	}
-	if (!region || !vb_device_is_iwarp(qp->device) || region->object.users ||
-	    (by_peer && !(entry->access & VB_REMOTE_RIGHTS)))
+	if (!region || !vb_device_is_iwarp(qp->device) || region->object.users)
+		return VB_DENIED_OPERATION;
+	if (by_peer && !(entry->access & VB_REMOTE_RIGHTS))
 		return VB_DENIED_RIGHTS;
 	vb_key_revoke(qp->device, entry);
 	return VB_GRANTED;

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/sys.h"
+#include "observe/observe.h"
 #include "verbs/srq.h"
 
 #define REQUIRED_FIELDS (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)
@@ -26,10 +27,14 @@ static int open_domain(struct vb_device *device, const struct ibv_xrcd_init_attr
 		    known->file_device != file.st_dev)
 			continue;
 		*domain = known;
-		return init->oflags & O_EXCL ? -EINVAL : 0;
+		return init->oflags & O_EXCL ? vb_refuse(-EINVAL, "the file has an XRC domain "
+								  "already, and oflags has O_EXCL")
+					     : 0;
 	}
 	if (!(init->oflags & O_CREAT))
-		return init->fd == -1 ? -EINVAL : -EAGAIN;
+		return init->fd == -1
+			       ? vb_refuse(-EINVAL, "an XRC domain with no file needs O_CREAT")
+			       : -EAGAIN;
 	*domain = vb_alloc(sizeof(**domain));
 	if (!*domain)
 		return -ENOMEM;
@@ -48,7 +53,7 @@ int vb_xrcd_open(struct vb_context *context, const struct ibv_xrcd_init_attr *in
 	if (!(context->device->attr.device_cap_flags & IBV_DEVICE_XRC))
 		return -EOPNOTSUPP;
 	if (init->comp_mask != REQUIRED_FIELDS)
-		return -EINVAL;
+		return vb_refuse(-EINVAL, "the XRC domain's comp_mask must name fd and oflags");
 	opened = vb_alloc(sizeof(*opened));
 	err = opened ? open_domain(context->device, init, &opened->domain) : -ENOMEM;
 	if (err) {
@@ -65,7 +70,7 @@ int vb_xrcd_open(struct vb_context *context, const struct ibv_xrcd_init_attr *in
 int vb_xrcd_close(struct vb_xrcd *xrcd)
 {
 	if (xrcd->object.users)
-		return -EBUSY;
+		return vb_object_is_busy(&xrcd->object);
 	if (--xrcd->domain->opens == 0) {
 		vb_list_remove(&xrcd->domain->node);
 		vb_free(xrcd->domain);

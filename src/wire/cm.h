@@ -149,4 +149,7 @@ static inline bool vb_cm_is_ip_service(uint64_t service_id)
 	return service_id >> 24 == 1;
 }
 
+/* What an MRA asks for while the program makes up its mind: 69 s for each retry, as on Linux. */
+#define VB_CM_SERVICE_TIME 24
+
 #endif

@@ -112,12 +112,12 @@ struct vb_ib_opcode {
 	[(service) | VB_OP_WRITE_LAST]     = VB_DESCRIBE((extra) | VB_IS_WRITE | VB_IS_LAST), \
 	[(service) | VB_OP_WRITE_LAST_IMM] = VB_DESCRIBE((extra) | VB_IS_WRITE | VB_IS_LAST | VB_HAS_IMMEDIATE), \
 	[(service) | VB_OP_WRITE_ONLY]     = VB_DESCRIBE((extra) | VB_IS_WRITE | VB_IS_ONLY | VB_HAS_RETH), \
-	[(service) | VB_OP_WRITE_ONLY_IMM] = VB_DESCRIBE((extra) | VB_IS_WRITE | VB_IS_ONLY | VB_HAS_RETH | VB_HAS_IMMEDIATE)
+	[(service) | VB_OP_WRITE_ONLY_IMM] = VB_DESCRIBE((extra) | VB_IS_WRITE | VB_IS_ONLY | VB_HAS_RETH | VB_HAS_IMMEDIATE), \
+	[(service) | VB_OP_SEND_LAST_INVALIDATE] = VB_DESCRIBE((extra) | VB_IS_SEND | VB_IS_LAST | VB_HAS_IETH), \
+	[(service) | VB_OP_SEND_ONLY_INVALIDATE] = VB_DESCRIBE((extra) | VB_IS_SEND | VB_IS_ONLY | VB_HAS_IETH)
 
 #define VB_RELIABLE_OPCODES(service, extra) \
 	VB_CONNECTED_OPCODES(service, extra), \
-	[(service) | VB_OP_SEND_LAST_INVALIDATE] = VB_DESCRIBE((extra) | VB_IS_SEND | VB_IS_LAST | VB_HAS_IETH), \
-	[(service) | VB_OP_SEND_ONLY_INVALIDATE] = VB_DESCRIBE((extra) | VB_IS_SEND | VB_IS_ONLY | VB_HAS_IETH), \
 	[(service) | VB_OP_READ_REQUEST] = VB_DESCRIBE((extra) | VB_IS_READ | VB_IS_ONLY | VB_HAS_RETH), \
 	[(service) | VB_OP_COMPARE_SWAP] = VB_DESCRIBE((extra) | VB_IS_ATOMIC | VB_IS_ONLY | VB_HAS_ATOMIC_ETH), \
 	[(service) | VB_OP_FETCH_ADD]    = VB_DESCRIBE((extra) | VB_IS_ATOMIC | VB_IS_ONLY | VB_HAS_ATOMIC_ETH), \

@@ -16,6 +16,7 @@ enum {
 	VB_BTH_OPCODE_SHIFT = 56,
 	VB_BTH_PAD_SHIFT = 52,
 	VB_BTH_PKEY_SHIFT = 32,
+	VB_BTH_RESERVED_SHIFT = 24, /* six bits, in which our own links carry the path MTU */
 };
 
 #define VB_BTH_SOLICITED (UINT64_C(1) << 55)
@@ -46,6 +47,7 @@ struct vb_ib_headers {
 	bool ack_request;
 	uint16_t pkey;
 	uint32_t dest_qpn;
+	uint8_t reserved; /* only decoded */
 	uint32_t psn;
 	uint32_t qkey; /* DETH */
 	uint32_t source_qpn;
@@ -129,6 +131,7 @@ VB_INLINE void vb_bth_decode(struct vb_ib_headers *h, uint64_t start, const uint
 	h->pad = start >> VB_BTH_PAD_SHIFT & 3;
 	h->pkey = (uint16_t)(start >> VB_BTH_PKEY_SHIFT);
 	h->dest_qpn = start & VB_24_BITS;
+	h->reserved = start >> VB_BTH_RESERVED_SHIFT & 0x3f;
 	h->ack_request = last_word & VB_BTH_ACK_REQUEST;
 	h->psn = last_word & VB_PSN_MASK;
 }

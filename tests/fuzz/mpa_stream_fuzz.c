@@ -217,7 +217,7 @@ static void begin(uint8_t bits)
 	struct vb_stream_params params = { bits & 1, bits & 2, bits & 4, bits & 8, 0, 3, 3 };
 
 	params.rtr = (uint8_t)((1 << (bits >> 4 & 3)) & (params.initiator ? 6 : 7));
-	region = calloc(1, REGION_LEN);
+	region = memset(valloc(REGION_LEN), 0, REGION_LEN);
 	mr = ibv_reg_mr_iova(pd, region, REGION_LEN, 0, IBV_ACCESS_LOCAL_WRITE | VB_REMOTE_RIGHTS);
 	qp = ibv_create_qp(pd, &init);
 	key = mr->rkey;

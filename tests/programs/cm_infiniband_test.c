@@ -178,6 +178,21 @@ static void a_response_can_be_rejected(void **state)
 	assert_int_equal(seen.event.status, REJECT_VENDOR_OPTION);
 }
 
+static void a_rejection_may_follow_established(void **state)
+{
+	struct cm_pair *pair = *state;
+
+	reach_the_response(pair);
+	assert_done(rdma_reject(pair->server.id, "no", 2));
+	if (rdma_establish(pair->client.id)) /* the rejection has come already */
+		assert_int_equal(errno, EINVAL);
+
+	struct cm_event seen = cm_expect(pair->client.channel, RDMA_CM_EVENT_REJECTED);
+
+	assert_int_equal(seen.event.status, CM_REJECT_CONSUMER);
+	assert_int_equal(seen.event.param.conn.private_data_len, 148);
+}
+
 static void options_reach_the_qp(void **state)
 {
 	struct cm_pair *pair = *state;
@@ -251,6 +266,10 @@ static void native_addresses_connect(void **state)
 	assert_done(rdma_listen(pair->listener.id, 0));
 
 	cm_open(&pair->client, RDMA_PS_IB);
+	address.sib_pkey = htobe16(0x8123);
+	assert_refused(rdma_resolve_addr(pair->client.id, NULL, (struct sockaddr *)&address, 1000),
+		       ENODEV);
+	address.sib_pkey = 0xffff;
 	assert_done(rdma_resolve_addr(pair->client.id, NULL, (struct sockaddr *)&address, 1000));
 	cm_expect(pair->client.channel, RDMA_CM_EVENT_ADDR_RESOLVED);
 	assert_done(rdma_resolve_route(pair->client.id, CM_PATIENCE_MS));
@@ -272,6 +291,7 @@ int main(void)
 		LISTENING(external_qps_establish_by_hand),
 		LISTENING(notify_stands_in_for_the_rtu),
 		LISTENING(a_response_can_be_rejected),
+		LISTENING(a_rejection_may_follow_established),
 		LISTENING(options_reach_the_qp),
 		LISTENING(a_program_may_supply_the_path),
 		LISTENING(native_addresses_connect),

@@ -77,7 +77,7 @@ static void processes_share_one_port_space(void **state)
 	remote_sync(&child);
 	channel = pair->listener.channel;
 	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.1"), EADDRINUSE);
-	assert_int_equal(bind_error(RDMA_PS_TCP, "0.0.0.0"), EADDRINUSE);
+	assert_int_equal(bind_error(RDMA_PS_TCP, "0.0.0.0"), EADDRNOTAVAIL);
 	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.2"), 0);
 	assert_int_equal(bind_error(RDMA_PS_UDP, "127.0.0.1"), 0);
 	remote_kill(&child);
@@ -118,7 +118,7 @@ static void bind_everything(struct remote *parent)
 	channel = rdma_create_event_channel();
 	for (int i = 0; i < MOST_BINDINGS; i++) {
 		id = new_id(i % 2 ? RDMA_PS_UDP : RDMA_PS_IB);
-		assert_int_equal(bind_to(id, "127.0.0.1", 1 + i / 2), 0);
+		assert_int_equal(bind_to(id, "127.0.0.1", IPPORT_RESERVED + i / 2), 0);
 	}
 	assert_int_equal(bind_error(RDMA_PS_TCP, "127.0.0.2"), ENOMEM);
 	assert_done(rdma_destroy_id(id));

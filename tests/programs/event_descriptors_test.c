@@ -176,6 +176,8 @@ static void reach_the_last_wqe(int number)
 	struct ibv_qp_init_attr init = { NULL, a.send_cq, a.recv_cq, srq, .qp_type = IBV_QPT_RC };
 	struct qp_end end = { .qp = ibv_create_qp(a.pd, &init) };
 
+	end.attr = end_usual_attr;
+	end_move(&end, IBV_QPS_INIT);
 	end_move(&end, IBV_QPS_ERR);
 }
 

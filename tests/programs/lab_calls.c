@@ -70,6 +70,8 @@ static void use_queues(struct ibv_pd *pd, struct ibv_cq *cq)
 	void *context;
 
 	MAKE(qp, ibv_create_qp, pd, &init);
+	CALL(ibv_modify_qp, qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_INIT, .port_num = 1 },
+	     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	CALL(ibv_modify_qp, qp, &attr, IBV_QP_STATE);
 	CALL(ibv_query_qp, qp, &attr, IBV_QP_STATE, &init);
 	CALL(ibv_req_notify_cq, cq, 0);

@@ -71,6 +71,31 @@ static void relayed(char **words)
 	close_joined_pair(NULL);
 }
 
+static void refusals(char **words)
+{
+	struct ibv_recv_wr receive = { 0 }, *bad_receive;
+	struct ibv_send_wr send = { 0 }, *bad_send;
+	struct rdma_cm_id *id;
+
+	open_rc_pair(NULL);
+	assert_int_equal(ibv_destroy_cq(a.send_cq), EBUSY);
+	assert_int_equal(ibv_dealloc_pd(a.pd), EBUSY);
+	assert_int_equal(
+		ibv_modify_qp(a.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR }, IBV_QP_STATE),
+		EINVAL);
+	assert_int_equal(
+		ibv_modify_qp(a.qp, &(struct ibv_qp_attr){ .pkey_index = 999 }, IBV_QP_PKEY_INDEX),
+		EINVAL);
+	assert_int_equal(ibv_post_send(a.qp, &send, &bad_send), EINVAL);
+	assert_null(ibv_reg_mr(a.pd, a.memory, 1, IBV_ACCESS_REMOTE_WRITE));
+	while (!ibv_post_recv(a.qp, &receive, &bad_receive))
+		continue;
+	assert_int_equal(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP), 0);
+	assert_int_equal(rdma_notify(id, IBV_EVENT_COMM_EST), -1);
+	assert_int_equal(rdma_destroy_id(id), 0);
+	close_pair(NULL);
+}
+
 static void unpolled(char **words)
 {
 	open_joined_pair(NULL);
@@ -305,6 +330,7 @@ int main(int argc, char **argv)
 		SCENE(refused),
 		SCENE(careless),
 		SCENE(unpolled),
+		SCENE(refusals),
 		SCENE(relayed),
 		{ 0 },
 	};

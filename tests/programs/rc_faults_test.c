@@ -187,12 +187,12 @@ static void a_bad_local_buffer_fails_in_its_turn_and_sends_nothing(void **state)
 	}
 }
 
-static void an_atomic_with_nowhere_to_put_its_result_is_not_done(void **state)
+static void an_atomic_with_nowhere_to_put_its_result_is_still_done(void **state)
 {
 	register_again(&a, PAIR_MEMORY, 0);
 	end_connect(&a, &b);
 	expect_failure(end_request(&a, &b, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8), IBV_WC_LOC_PROT_ERR);
-	assert_true(all_zero(b.memory, 8));
+	assert_false(all_zero(b.memory, 8));
 }
 
 static void no_receive_within_the_rnr_retries(void **state)
@@ -242,7 +242,7 @@ int main(void)
 		rc_test(a_send_too_long_for_its_receive),
 		rc_test(a_receive_into_a_read_only_region),
 		rc_test(a_bad_local_buffer_fails_in_its_turn_and_sends_nothing),
-		rc_test(an_atomic_with_nowhere_to_put_its_result_is_not_done),
+		rc_test(an_atomic_with_nowhere_to_put_its_result_is_still_done),
 		rc_test(no_receive_within_the_rnr_retries),
 		rc_test(a_peer_that_does_not_answer),
 		rc_test(a_reset_pair_connects_again),

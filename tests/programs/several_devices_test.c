@@ -203,7 +203,7 @@ static void a_wildcard_needs_its_port_on_every_device(void **state)
 
 	assert_done(bind(tcp, (struct sockaddr *)&any, sizeof(struct sockaddr_in)));
 	cm_open(&pair->listener, RDMA_PS_TCP);
-	assert_refused(rdma_bind_addr(pair->listener.id, (struct sockaddr *)&any), EADDRINUSE);
+	assert_refused(rdma_bind_addr(pair->listener.id, (struct sockaddr *)&any), EADDRNOTAVAIL);
 
 	/* iWARP has no datagram service, and so no say in that port space. */
 	cm_open(&pair->server, RDMA_PS_UDP);
@@ -213,7 +213,7 @@ static void a_wildcard_needs_its_port_on_every_device(void **state)
 	close(tcp);
 	assert_done(rdma_bind_addr(pair->listener.id, (struct sockaddr *)&any));
 	cm_open(&pair->client, RDMA_PS_TCP);
-	assert_refused(rdma_bind_addr(pair->client.id, (struct sockaddr *)&any), EADDRINUSE);
+	assert_refused(rdma_bind_addr(pair->client.id, (struct sockaddr *)&any), EADDRNOTAVAIL);
 }
 
 static void a_listen_that_fails_on_one_device_is_undone_on_all(void **state)

@@ -97,6 +97,9 @@ static void an_unanswered_request_comes_back(void **state)
 	assert_int_equal(receive(fd, agent), 24);
 	assert_int_equal(umad_status(message), ETIMEDOUT);
 	assert_int_equal(be16toh(message->addr.lid), 999);
+	/* The upper half of the transaction ID is the agent's by now. */
+	assert_memory_not_equal((uint8_t *)mad + 8, sent + 8, 4);
+	memcpy(sent + 8, (uint8_t *)mad + 8, 4);
 	assert_memory_equal(mad, sent, sizeof(sent));
 	assert_int_equal(umad_poll(fd, 0), -ETIMEDOUT);
 }

@@ -191,6 +191,7 @@ static void a_channel_may_go_while_a_thread_waits_on_it(void **state)
 		channel = ibv_create_comp_channel(b.context);
 		init.send_cq = init.recv_cq = ibv_create_cq(b.context, 1, NULL, channel, 0);
 		end.qp = ibv_create_qp(b.pd, &init);
+		end_move(&end, IBV_QPS_INIT);
 		end_move(&end, IBV_QPS_ERR);
 		assert_int_equal(ibv_req_notify_cq(init.recv_cq, 0), 0);
 		waiter = 0;

@@ -110,7 +110,9 @@ static void an_iova_names_the_bytes_on_both_sides(void **state)
 	assert_memory_equal(a.memory, b.memory + 72, 8);
 	read_from(b.mr->rkey, iova + 73, IBV_WC_REM_ACCESS_ERR);
 	rejoin();
-	swap_region(&a, ibv_reg_mr(a.pd, a.memory + 5, 8, IBV_ACCESS_ZERO_BASED));
+	assert_not_created(ibv_reg_mr(a.pd, a.memory, 8, IBV_ACCESS_ZERO_BASED), EOPNOTSUPP);
+	assert_not_created(ibv_reg_mr_iova(a.pd, a.memory + 5, 8, 0, 0), EINVAL);
+	swap_region(&a, ibv_reg_mr_iova(a.pd, a.memory, 8, 0, 0));
 	write_from((struct ibv_sge){ 0, 8, a.mr->lkey }, IBV_WC_SUCCESS);
 	write_from((struct ibv_sge){ 1, 8, a.mr->lkey }, IBV_WC_LOC_PROT_ERR);
 }

@@ -229,6 +229,7 @@ static void handles_outlive_the_closing_of_their_device(void **state)
 	struct ibv_send_wr send = { .opcode = IBV_WR_SEND }, *bad_send;
 	struct ibv_wc wc;
 
+	end_move(&(struct qp_end){ .qp = qp, .attr = end_usual_attr }, IBV_QPS_INIT);
 	assert_int_equal(ibv_modify_qp(qp, &attr, IBV_QP_STATE), 0);
 	assert_int_equal(ibv_req_notify_cq(cq, 0), 0);
 	assert_int_equal(ibv_post_recv(qp, &receive, &bad_receive), 0);

@@ -18,13 +18,9 @@ catches() {
 	is_clean "$2" right "${@:3}"
 }
 
-# The place is a file and line where binutils is installed.
 names_place() {
-	if command -v addr2line >/dev/null; then
-		expect found "^    $1 in $2 \\(.*\\.c:[0-9]+\\)$"
-	else
-		expect found "^    $1 at .*/lab_misuse\\+0x"
-	fi
+	expect found "^    $1 in $2 \\(.*\\.c:[0-9]+\\)$"
+	expect found '^      from scene_play \(.*scene\.c:[0-9]+\)$'
 }
 
 catches 'a send buffer changed before its completion: the request with wr_id 0 on QP 0x' changed

@@ -19,9 +19,17 @@ expect explore '^4 runs: 0 crashed, 0 hung$'
 explore 1 --timeout 3 -- sh -c "$MISUSE careless wrong; exit 0"
 expect explore 'ibv_alloc_pd nth=1 \.\.\. HANG'
 expect explore 'ibv_reg_mr nth=1 \.\.\. CRASH: Aborted'
+expect explore '^    lab_misuse\[[0-9]+\]: error: Aborted$'
+expect explore '^      from careless \(.*lab_misuse.c:[0-9]+\)$'
 expect explore '^4 runs: 1 crashed, 1 hung$'
 (ulimit -c 0 && eval "$(grep 'verbatim run.*ibv_reg_mr' explore.log)") >repeated.log 2>&1
 expect repeated Aborted
+# Two processes crash in one place, and a test that cannot run beside itself takes turns.
+explore 1 --timeout 1 --jobs 4 -- sh -c "$MISUSE careless wrong; $MISUSE careless wrong"
+expect explore 'with the backtrace of run 4$'
+expect explore '^They have 1 different backtrace.$'
+explore 0 -- sh -c "mkdir lock || exit 1; $MISUSE careless right; sleep 0.2; rmdir lock"
+(($(nproc) == 1)) || expect explore 'the runs take turns'
 refuses 'must pass with no fault' explore -- false
 refuses 'makes no RDMA call' explore -- true
 

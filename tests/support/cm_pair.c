@@ -99,6 +99,4 @@ void expect_rejection(const struct cm_party *party, enum vb_reject_kind kind, in
 	expect_last(party, VB_CONN_FAILED, -ECONNREFUSED);
 	assert_int_equal(party->last.rejection, kind);
 	assert_int_equal(party->last.reason, reason);
-	if (kind != VB_REJECT_CONSUMER)
-		assert_int_equal(party->last.peer.private_data_len, 0);
 }

@@ -12,7 +12,7 @@
 
 #define CLIENT_QPN 0x111
 #define SERVER_QPN 0x222
-#define ONE_RETRY (2 * VB_SECOND)
+#define ONE_RETRY (5 * VB_SECOND)
 
 #define PAIR_TEST(name) cmocka_unit_test_setup_teardown(name, pair_start, pair_stop)
 

@@ -164,7 +164,7 @@ static void a_port_with_no_listener_is_no_such_service(void **state)
 	expect_rejection(&client, VB_REJECT_NO_SERVICE, VB_CM_REJ_INVALID_SERVICE_ID);
 }
 
-static void only_a_consumers_rejection_has_data(void **state)
+static void every_rejection_has_data(void **state)
 {
 	pair_request();
 	assert_int_equal(CM_CALL(&server, reject, 0, "no", 2), 0);
@@ -175,6 +175,7 @@ static void only_a_consumers_rejection_has_data(void **state)
 	assert_int_equal(CM_CALL(&second_server, reject, 35, "no", 2), 0);
 	cm_sim_deliver();
 	expect_rejection(&second_client, VB_REJECT_OTHER, 35);
+	expect_data(&second_client, "no", 148);
 }
 
 static void the_active_side_may_reject_the_reply(void **state)
@@ -225,7 +226,7 @@ int main(void)
 		PAIR_TEST(xrc_joins_an_initiator_to_a_target),
 		PAIR_TEST(a_service_id_needs_no_addresses),
 		PAIR_TEST(a_port_with_no_listener_is_no_such_service),
-		PAIR_TEST(only_a_consumers_rejection_has_data),
+		PAIR_TEST(every_rejection_has_data),
 		PAIR_TEST(the_active_side_may_reject_the_reply),
 		PAIR_TEST(another_qp_type_or_a_bad_mtu_is_rejected),
 		PAIR_TEST(sidr_refusals_stay_distinct),

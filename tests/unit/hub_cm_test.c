@@ -137,7 +137,7 @@ static void a_port_is_free_once_its_holder_has_sent_the_unbind(void **state)
 
 	SAY(FIRST, BIND, listener);
 	write_bind(SECOND, VB_CM_HUB_BIND, &listener);
-	assert_int_equal(last_status_for(SECOND), -EADDRINUSE);
+	assert_int_equal(last_status_for(SECOND), -EADDRNOTAVAIL);
 	/* More than the hub takes from one member at a time, so the rival gets ahead. */
 	for (int i = 0; i < 100; i++)
 		write_bind(FIRST, VB_CM_HUB_BIND, &listener);

@@ -55,39 +55,49 @@ static void crossing_closes_give_one_event_each(void **state)
 	expect_closed(server, 0);
 }
 
+enum {
+	SMALL_SENDS = 100
+};
+
+/* More than TCP takes at once. */
+static void post_a_backlog(void)
+{
+	rig_connect();
+	side_fill(client, SIDE_MEMORY - 64, 64);
+	side_post(client, wr_remote(IBV_WR_RDMA_WRITE, server, 0),
+		  side_sge(client, 0, SIDE_MEMORY));
+	for (int i = 0; i < SMALL_SENDS; i++) {
+		side_post_recv(server, side_sge(server, 0, 8));
+		side_post(client, wr_send(), side_sge(client, 0, 8));
+	}
+}
+
 static void what_was_posted_goes_out_first(void **state)
 {
-	enum {
-		SMALL = 100
-	};
-
-	for (int by_sqd = 0; by_sqd < 2; by_sqd++) {
-		rig_restart(NULL, NULL);
-		rig_connect();
-		side_fill(client, SIDE_MEMORY - 64, 64);
-		side_post(client, wr_remote(IBV_WR_RDMA_WRITE, server, 0),
-			  side_sge(client, 0, SIDE_MEMORY));
-		for (int i = 0; i < SMALL; i++) {
-			side_post_recv(server, side_sge(server, 0, 8));
-			side_post(client, wr_send(), side_sge(client, 0, 8));
-		}
-		if (by_sqd)
-			side_modify(client, IBV_QPS_SQD);
-		else
-			disconnect(client);
-		side_expect(server, VB_CONN_PEER_CLOSING, 0);
-		assert_memory_equal(server->memory + SIDE_MEMORY - 64,
-				    client->memory + SIDE_MEMORY - 64, 64);
-		for (int i = 0; i < SMALL; i++) {
-			cq_expect(server->recv_cq, IBV_WC_SUCCESS);
-			cq_expect(client->send_cq, IBV_WC_SUCCESS);
-		}
-		side_modify(server, IBV_QPS_SQD);
-		expect_closed(client, 0);
-		expect_closed(server, 0);
-		side_modify(server, IBV_QPS_SQD);
-		assert_int_equal(side_state(server), IBV_QPS_ERR);
+	post_a_backlog();
+	disconnect(client);
+	side_expect(server, VB_CONN_PEER_CLOSING, 0);
+	assert_memory_equal(server->memory + SIDE_MEMORY - 64, client->memory + SIDE_MEMORY - 64,
+			    64);
+	for (int i = 0; i < SMALL_SENDS; i++) {
+		cq_expect(server->recv_cq, IBV_WC_SUCCESS);
+		cq_expect(client->send_cq, IBV_WC_SUCCESS);
 	}
+	side_modify(server, IBV_QPS_SQD);
+	expect_closed(client, 0);
+	expect_closed(server, 0);
+	side_modify(server, IBV_QPS_SQD);
+	assert_int_equal(side_state(server), IBV_QPS_ERR);
+}
+
+/* This is what rdma_disconnect does. */
+static void sqd_flushes_what_has_not_left(void **state)
+{
+	post_a_backlog();
+	side_modify(client, IBV_QPS_SQD);
+	assert_int_equal(side_state(client), IBV_QPS_ERR);
+	for (int i = 0; i <= SMALL_SENDS; i++)
+		cq_expect(client->send_cq, IBV_WC_WR_FLUSH_ERR);
 }
 
 static void closes_cross_with_data_in_both_directions(void **state)
@@ -374,6 +384,7 @@ int main(void)
 		PEER_TEST(both_qps_work_until_the_close_is_answered),
 		PEER_TEST(crossing_closes_give_one_event_each),
 		PEER_TEST(what_was_posted_goes_out_first),
+		PEER_TEST(sqd_flushes_what_has_not_left),
 		PEER_TEST(closes_cross_with_data_in_both_directions),
 		PEER_TEST(reads_posted_before_the_close_are_answered),
 		PEER_TEST(reads_that_cross_the_close_are_flushed),

@@ -232,6 +232,28 @@ static void impossible_replies_are_terminated(void **state)
 		peer_expect_terminate(deep ? 0x200600 : 0x200700);
 		side_expect(client, VB_CONN_FAILED, -EPROTO);
 	}
+
+	struct vb_mpa_frame newer = peer_frame(true);
+
+	peer_restart("VERBATIM_MPA_REVISION", "1");
+	peer_be_called();
+	peer_send_frame(&newer);
+	peer_expect_terminate(0x200400);
+	side_expect(client, VB_CONN_FAILED, -EPROTO);
+}
+
+static void an_initiator_that_cannot_go_on_says_so(void **state)
+{
+	struct vb_mpa_frame reply = peer_frame(true);
+
+	reply.peer_to_peer = false;
+	reply.rtr = 0;
+	peer_restart(NULL, NULL);
+	peer_be_called();
+	peer_send_frame(&reply);
+	side_expect(client, VB_CONN_REPLY, 0);
+	assert_int_equal(CALL(client, reject, 0, NULL, 0), 0);
+	peer_expect_terminate(0x200500);
 }
 
 static void private_data_fills_the_frame(void **state)
@@ -272,6 +294,7 @@ int main(void)
 		PEER_TEST(a_silent_responder_is_nudged),
 		PEER_TEST(depths_are_negotiated),
 		PEER_TEST(impossible_replies_are_terminated),
+		PEER_TEST(an_initiator_that_cannot_go_on_says_so),
 		PEER_TEST(private_data_fills_the_frame),
 	};
 

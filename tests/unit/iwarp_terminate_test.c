@@ -266,6 +266,18 @@ static void invalidations_are_checked(void **state)
 		peer_send(header, ones, 8);
 		expect_refusal(known ? 0x0109c0 : 0x0100c0, IBV_EVENT_QP_ACCESS_ERR);
 	}
+	begin();
+
+	struct ibv_mw *window = ibv_alloc_mw(rig.pd, IBV_MW_TYPE_1);
+	struct ibv_mw_bind bind = { .bind_info = { server->mr, base(), 8,
+						   IBV_ACCESS_REMOTE_READ } };
+
+	assert_int_equal(ibv_bind_mw(server->qp, window, &bind), 0);
+	side_post_recv(server, side_sge(server, 0, 64));
+	header.stag = window->rkey;
+	peer_send(header, ones, 8);
+	expect_refusal(0x0209c0, IBV_EVENT_QP_REQ_ERR);
+	assert_int_equal(ibv_dealloc_mw(window), 0);
 }
 
 static void a_response_goes_only_where_it_was_asked_for(void **state)

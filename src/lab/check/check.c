@@ -56,7 +56,7 @@ static void accessed(const struct vb_qp *qp, const struct vb_access *access, int
 		vb_buffers_peer_answers((struct vb_qp *)qp);
 }
 
-static void polled(const struct vb_cq *cq, const struct vb_completion *completion)
+static void polled(const struct vb_cq *cq, struct vb_completion *completion)
 {
 	struct vb_qp *qp = vb_qp_find(cq->object.context->device, completion->wc.qp_num);
 
@@ -93,6 +93,24 @@ static void context_closed(struct vb_context *context)
 	vb_check_leaks(context, "the device was closed");
 }
 
+static void misused(const char *what)
+{
+	struct vb_finding finding;
+
+	vb_finding_begin(&finding, VB_ERROR, "%s", what);
+	vb_finding_add_here(&finding, "called");
+	vb_finding_report(&finding);
+}
+
+static void allowed(const char *what)
+{
+	struct vb_finding finding;
+
+	vb_finding_begin(&finding, VB_WARNING, "only an allowance saved the program: %s", what);
+	finding.identity = (uintptr_t)what;
+	vb_finding_report(&finding);
+}
+
 const struct vb_observer vb_check_observer = {
 	.call = called,
 	.sends_posted = sends_posted,
@@ -100,6 +118,8 @@ const struct vb_observer vb_check_observer = {
 	.receive_wanted = receive_wanted,
 	.peer_not_ready = peer_not_ready,
 	.polled = polled,
+	.allowed = allowed,
+	.misused = misused,
 	.access = accessed,
 	.qp_changed = qp_changed,
 	.qp_discarded = qp_discarded,

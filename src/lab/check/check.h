@@ -22,8 +22,9 @@ struct vb_destroy_watchdog {
 extern struct vb_checks {
 	const void *caller;	       /* of the post that is running */
 	const void *known_callers[64]; /* found to be the program's own code */
-	struct vb_list queues;	       /* struct vb_tracked_queue */
-	struct vb_intervals receives;  /* pieces that do not overlap; some may be done with */
+	uint32_t posts_unwound;
+	struct vb_list queues;	      /* struct vb_tracked_queue */
+	struct vb_intervals receives; /* pieces that do not overlap; some may be done with */
 	/* Objects by address, which an acknowledgement may yet name although they are freed. */
 	struct vb_hash abandoned;
 	struct vb_destroy_watchdog watchdogs[16];

@@ -1,6 +1,7 @@
 #include "lab/check/finding.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,7 +11,8 @@
 #include "base/sys.h"
 #include "lab/check/check.h"
 
-#define DEEPEST_STACK 20
+#define DEEPEST_STACK 32
+#define POSTS_TO_UNWIND 4096
 
 /* The linker's marks round our own code. */
 extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
@@ -27,6 +29,7 @@ void vb_site_take(struct vb_site *site)
 	void *stack[DEEPEST_STACK];
 	int depth = vb_backtrace(stack, DEEPEST_STACK), first = 0;
 
+	*site = (struct vb_site){ 0 };
 	/* A sanitizer's own frame may come before ours. */
 	while (first < depth && !is_own(stack[first]))
 		first++;
@@ -71,10 +74,22 @@ void vb_site_of_call(struct vb_site *site)
 	const void *caller = vb_checks.caller;
 
 	vb_checks.caller = NULL;
-	if (caller && is_the_programs(caller))
+	bool is_direct = caller && is_the_programs(caller);
+
+	if (is_direct && vb_checks.posts_unwound == POSTS_TO_UNWIND) {
 		*site = (struct vb_site){ { (void *)caller } };
-	else
+	} else {
+		vb_checks.posts_unwound += is_direct;
 		vb_site_take(site);
+	}
+	site->is_post = is_direct;
+}
+
+bool vb_site_is_in_librdmacm(const struct vb_site *site)
+{
+	const struct link_map *object = vb_module_at(site->frames[0]);
+
+	return object && strstr(object->l_name, "/librdmacm.so");
 }
 
 /* libc, the allocators, and the libraries whose patches stand between the two. */
@@ -138,7 +153,7 @@ void vb_finding_add_site(struct vb_finding *finding, const char *label, const st
 		return;
 	finding->sites[finding->site_count].label = label;
 	finding->sites[finding->site_count++].site = *site;
-	for (size_t i = 0; i < VB_COUNT(site->frames); i++)
+	for (size_t i = 0; i < (site->is_post ? 1 : VB_COUNT(site->frames)); i++)
 		finding->identity = vb_random_step(&finding->identity) ^ (uintptr_t)site->frames[i];
 }
 
@@ -161,38 +176,79 @@ static bool is_new(uint64_t identity)
 	return true;
 }
 
-/* Returns false if it has been reported before. */
-static bool complete(struct vb_finding *finding)
+static const char *with_locations(struct vb_finding *finding)
 {
-	if (!is_new(finding->identity))
-		return false;
 	for (size_t i = 0; i < finding->site_count; i++)
 		add_location(&finding->text, finding->sites[i].label, &finding->sites[i].site);
-	return true;
+	return finding->text.chars;
 }
 
 void vb_finding_explain(struct vb_finding *finding)
 {
-	if (complete(finding))
-		vb_lab_explain("%s", finding->text.chars + finding->sentence);
+	if (is_new(finding->identity))
+		vb_lab_explain("%s", with_locations(finding) + finding->sentence);
+}
+
+static void share_frames(struct vb_shared_finding *shared, const char *label,
+			 const struct vb_site *site)
+{
+	for (size_t i = 0; i < VB_COUNT(site->frames) && site->frames[i]; i++) {
+		const char *call = (const char *)site->frames[i] - 1;
+		const struct link_map *object = vb_module_at(call);
+		size_t used = strlen(shared->text);
+		struct vb_text line = { 0 };
+
+		if (!object || is_go_between(object))
+			continue;
+		vb_text_add(&line, "\n%s\t%#zx\t", label,
+			    (size_t)((uintptr_t)call - object->l_addr));
+		add_file_name(&line, object);
+		if (used + line.length < sizeof(shared->text))
+			memcpy(shared->text + used, line.chars, line.length + 1);
+		label = "";
+	}
+}
+
+static void share(const struct vb_finding *finding, struct vb_shared_finding *shared)
+{
+	memcpy(shared->text, finding->text.chars, finding->text.length + 1);
+	for (size_t i = 0; i < finding->site_count; i++)
+		share_frames(shared, finding->sites[i].label, &finding->sites[i].site);
+	shared->severity = finding->severity;
+	atomic_store(&shared->ready, true);
+}
+
+/* Behind our handler comes the kernel's return from it, and then the instruction at fault. */
+void vb_finding_report_crash(int signal)
+{
+	struct vb_finding finding;
+	struct vb_site site;
+
+	vb_finding_begin(&finding, VB_ERROR, "%s", sigdescr_np(signal));
+	vb_site_take(&site);
+	memmove(site.frames, site.frames + 1, sizeof(site.frames) - sizeof(void *));
+	site.frames[VB_COUNT(site.frames) - 1] = NULL;
+	if (site.frames[0])
+		site.frames[0] = (char *)site.frames[0] + 1;
+	vb_finding_add_site(&finding, "crashed", &site);
+	share(&finding, &vb_lab_process.run->crash);
 }
 
 void vb_finding_report(struct vb_finding *finding)
 {
 	struct vb_run *run =
 		vb_lab_process.run && vb_lab_process.run->check ? vb_lab_process.run : NULL;
-	unsigned int slot = VB_RUN_FINDINGS;
 
-	if (!complete(finding))
+	if (!is_new(finding->identity))
 		return;
-	if (run) {
-		atomic_fetch_add(finding->severity == VB_ERROR ? &run->errors : &run->warnings, 1);
-		slot = atomic_fetch_add(&run->finding_count, 1);
-	}
-	if (slot >= VB_RUN_FINDINGS) {
-		vb_print("%s", finding->text.chars);
+
+	unsigned int slot = run ? atomic_fetch_add(&run->finding_count, 1) : VB_RUN_FINDINGS;
+
+	if (slot < VB_RUN_FINDINGS) {
+		share(finding, &run->findings[slot]);
 		return;
 	}
-	run->findings[slot].text = finding->text;
-	atomic_store(&run->findings[slot].ready, true);
+	if (run && finding->severity == VB_ERROR)
+		run->unlisted_errors++;
+	vb_print("%s", with_locations(finding));
 }

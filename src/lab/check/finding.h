@@ -3,24 +3,22 @@
 #define VB_LAB_CHECK_FINDING_H
 
 #include "lab/lab.h"
+#include "lab/run.h"
 
 /* The innermost calls that led into verbatim. */
 struct vb_site {
-	void *frames[5];
+	void *frames[12];
+	bool is_post; /* only its first frame is sure to be there */
 };
 
 void vb_site_take(struct vb_site *site);
-/* For a post, which cannot afford to unwind the stack: only its caller, if that is the program. */
+/* For a post. After the first thousands it has only its caller, since unwinding is slow. */
 void vb_site_of_call(struct vb_site *site);
+bool vb_site_is_in_librdmacm(const struct vb_site *site);
 /* Finds the program's own call in a stack that may lead through its allocator. False if empty. */
 bool vb_site_of_unmapping(struct vb_site *site, void *const *stack, size_t depth);
 
-enum vb_severity {
-	VB_WARNING,
-	VB_ERROR,
-};
-
-/* A finding is a sentence, and then call sites, each a line that ends with " at FILE+0xOFFSET". */
+/* A sentence, and the call sites that it concerns. */
 struct vb_finding {
 	enum vb_severity severity;
 	uint64_t identity; /* of its kind and sites: a loop reports once */
@@ -41,6 +39,8 @@ void vb_finding_add_site(struct vb_finding *finding, const char *label, const st
 void vb_finding_add_here(struct vb_finding *finding, const char *label);
 /* Hands it to the launcher, which can turn the sites into file names and lines. */
 void vb_finding_report(struct vb_finding *finding);
+/* From the handler of the signal, for `verbatim explore`. */
+void vb_finding_report_crash(int signal);
 /* Only prints it, for --explain. */
 void vb_finding_explain(struct vb_finding *finding);
 

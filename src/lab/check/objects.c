@@ -132,9 +132,12 @@ void vb_check_note_origin(struct vb_object *object)
 		vb_site_take(object->origin);
 }
 
+/* librdmacm's own PD lasts as long as it has IDs on the device. */
 static bool is_leak(const struct vb_object *object)
 {
-	return object->origin && object->generation == vb_fork_generation;
+	return object->origin && object->generation == vb_fork_generation &&
+	       !(object->type->resource == VB_RESOURCE_PD &&
+		 vb_site_is_in_librdmacm(object->origin));
 }
 
 /* Takes the origins of the objects that were made at the same place, and counts them. */
@@ -144,7 +147,8 @@ static uint32_t gather_alike(struct vb_context *context, struct vb_object *first
 
 	vb_list_for_each(object, &context->objects, struct vb_object, node) {
 		if (object == first || !is_leak(object) || object->type != first->type ||
-		    memcmp(object->origin, first->origin, sizeof(*first->origin)) != 0)
+		    memcmp(object->origin->frames, first->origin->frames,
+			   sizeof(first->origin->frames)) != 0)
 			continue;
 		vb_free(object->origin);
 		object->origin = NULL;

@@ -99,6 +99,8 @@ void vb_faults_leave_qps(void);
 bool vb_faults_packet_leaves(struct vb_observed_packet *packet);
 bool vb_faults_packet_arrives(struct vb_observed_packet *packet);
 void vb_faults_message_leaves(struct vb_observed_message *message);
+/* Sends a copy after `delay`; or sooner, behind the next packet of its QP. */
+void vb_packet_hold(const struct vb_observed_packet *packet, uint64_t delay, bool until_next);
 /* The device closes: what rules hold back leaves now, or is lost. */
 void vb_held_packets_flush(const struct vb_device *device);
 void vb_held_packets_forget(void);

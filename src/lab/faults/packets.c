@@ -105,7 +105,7 @@ static void enqueue(struct held *held, uint64_t delay)
 	vb_work_defer(&vb_faults.held.release);
 }
 
-static void hold(const struct vb_observed_packet *packet, uint64_t delay, bool until_next)
+void vb_packet_hold(const struct vb_observed_packet *packet, uint64_t delay, bool until_next)
 {
 	struct held *held = vb_faults.held.bytes < MAX_HELD_BYTES
 				    ? vb_alloc(sizeof(*held) + packet->len)
@@ -154,13 +154,13 @@ static bool apply(const struct vb_rule *rule, struct vb_observed_packet *packet)
 {
 	switch (rule->action) {
 	case VB_ACTION_DELAY:
-		hold(packet, rule->by, false);
+		vb_packet_hold(packet, rule->by, false);
 		return false;
 	case VB_ACTION_REORDER:
-		hold(packet, rule->by ? rule->by : REORDER_PATIENCE, true);
+		vb_packet_hold(packet, rule->by ? rule->by : REORDER_PATIENCE, true);
 		return false;
 	case VB_ACTION_DUPLICATE:
-		hold(packet, 0, false);
+		vb_packet_hold(packet, 0, false);
 		return true;
 	case VB_ACTION_CORRUPT:
 		/* Shared memory has no CRC, so the damage goes where every receiver sees it. */

@@ -3,23 +3,10 @@
 
 #include "base/alloc.h"
 #include "lab/faults/faults.h"
+#include "lab/held.h"
 #include "verbs/cq.h"
 #include "verbs/srq.h"
 #include "verbs/transport.h"
-
-struct held_completion {
-	struct vb_completion completion;
-	struct vb_list node;
-	uint64_t due;
-	bool solicited;
-};
-
-/* A work queue's completions stay in order, so those that follow a held one wait behind it. */
-struct vb_held_completions {
-	struct vb_qp *qp;
-	struct vb_list queues[2]; /* of sends and of receives */
-	struct vb_timer timer;
-};
 
 void vb_qp_identify(struct vb_qp *qp, struct vb_match *match)
 {
@@ -84,97 +71,20 @@ void vb_faults_receives_posted(struct vb_qp *qp, struct vb_srq *srq, uint32_t fi
 	}
 }
 
-/* Returns when the first of the rest is due. */
-static uint64_t release_until(struct vb_qp *qp, bool receives, uint64_t until)
-{
-	struct vb_cq *cq = receives ? qp->recv_cq : qp->send_cq;
-
-	vb_list_for_each_safe(held, &qp->lab.held->queues[receives], struct held_completion, node) {
-		if (held->due > until)
-			return held->due;
-
-		struct vb_completion *completion =
-			vb_cq_add(cq, held->completion.queue, held->solicited);
-
-		if (completion) {
-			held->completion.timestamp = vb_now();
-			held->completion.previous = completion->previous;
-			*completion = held->completion;
-		} else if (cq->overrun) {
-			vb_work_defer(&qp->overrun);
-		}
-		vb_list_remove(&held->node);
-		vb_free(held);
-	}
-	return VB_NEVER;
-}
-
-static void holding_expired(struct vb_timer *timer)
-{
-	struct vb_qp *qp = vb_container_of(timer, struct vb_held_completions, timer)->qp;
-	uint64_t next_send = release_until(qp, false, vb_now());
-	uint64_t next_receive = release_until(qp, true, vb_now());
-
-	if (VB_MIN(next_send, next_receive) != VB_NEVER)
-		vb_timer_at(timer, VB_MIN(next_send, next_receive));
-}
-
-static struct vb_held_completions *holding_of(struct vb_qp *qp)
-{
-	struct vb_held_completions *holding = qp->lab.held;
-
-	if (holding)
-		return holding;
-	holding = qp->lab.held = vb_alloc(sizeof(*holding));
-	if (!holding)
-		return NULL;
-	holding->qp = qp;
-	holding->timer.expired = holding_expired;
-	vb_list_init(&holding->queues[false]);
-	vb_list_init(&holding->queues[true]);
-	return holding;
-}
-
 struct vb_completion *vb_faults_completing(struct vb_qp *qp, bool receive, bool solicited)
 {
-	bool behind = qp->lab.held && !vb_list_empty(&qp->lab.held->queues[receive]);
-	struct held_completion *held;
 	const struct vb_rule *rule;
-	struct vb_held_completions *holding;
 	struct vb_match match;
 
-	/* An XRC target only borrows its CQ. */
 	if (!(vb_faults.actions & VB_BIT(VB_ACTION_HOLD)) || qp->xrcd)
 		return NULL;
 	vb_qp_identify(qp, &match);
 	rule = vb_fault_for(VB_BIT(VB_ACTION_HOLD), receive ? VB_WORK_RECV : VB_WORK_SEND, &match);
-	holding = rule || behind ? holding_of(qp) : NULL;
-	held = holding ? vb_alloc(sizeof(*held)) : NULL;
-	if (!held) {
-		if (behind) /* without memory, their order matters more than their delay */
-			release_until(qp, receive, VB_NEVER);
-		return NULL;
-	}
-	held->due = vb_now() + (rule ? rule->lasting : 0);
-	held->solicited = solicited;
-	vb_list_append(&holding->queues[receive], &held->node);
-	if (!behind && (!vb_timer_armed(&holding->timer) || held->due < holding->timer.deadline))
-		vb_timer_at(&holding->timer, held->due);
-	return &held->completion;
-}
-
-static void drop_held(struct vb_qp *qp)
-{
-	struct vb_held_completions *holding = qp->lab.held;
-
-	if (!holding)
-		return;
-	vb_list_splice(&holding->queues[false], &holding->queues[true]);
-	vb_list_for_each_safe(held, &holding->queues[false], struct held_completion, node)
-		vb_free(held);
-	vb_timer_cancel(&holding->timer);
-	vb_free(holding);
-	qp->lab.held = NULL;
+	return rule || !vb_lab.chaos
+		       ? vb_completion_hold(
+				 qp, receive, solicited,
+				 (struct vb_holding){ rule ? rule->lasting : 0, .is_ruled = rule })
+		       : NULL;
 }
 
 static struct vb_qp *qp_of(struct vb_fault_target *target)
@@ -215,7 +125,7 @@ void vb_faults_qp_changed(struct vb_qp *qp, const void *request, enum ibv_wc_sta
 void vb_faults_qp_discarded(struct vb_qp *qp, uint32_t unpolled)
 {
 	vb_fault_target_remove(&qp->lab.target);
-	drop_held(qp);
+	vb_held_completions_drop(qp);
 	qp->lab.injected = NULL;
 }
 
@@ -234,10 +144,7 @@ void vb_faults_leave_qps(void)
 			vb_fault_target_remove(target);
 	vb_lab_for_each_device(device) {
 		for (struct vb_qp *qp = NULL; (qp = vb_qp_next(device, qp));) {
-			if (qp->lab.held) {
-				release_until(qp, false, VB_NEVER);
-				release_until(qp, true, VB_NEVER);
-			}
+			vb_held_completions_release(qp, true);
 			vb_faults_qp_discarded(qp, 0);
 		}
 	}

@@ -41,7 +41,8 @@ void peer_create(struct peers *peers, struct peer *peer, enum ibv_qp_type type)
 
 	peer->cq = ibv_create_cq(peers->context, 2 * PEER_RECEIVES, NULL, NULL, 0);
 	peer->mr = ibv_reg_mr(peers->pd, peer->buffer, sizeof(peer->buffer),
-			      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+			      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+				      IBV_ACCESS_REMOTE_WRITE);
 	init.send_cq = init.recv_cq = peer->cq;
 	peer->qp = ibv_create_qp(peers->pd, &init);
 	assert_non_null(peer->mr);

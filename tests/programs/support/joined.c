@@ -92,7 +92,7 @@ void part_ends(void)
 void replace_qp(struct qp_end *end, struct ibv_qp_init_attr_ex init)
 {
 	assert_int_equal(end->qp ? ibv_destroy_qp(end->qp) : 0, 0);
-	init.qp_type = IBV_QPT_RC;
+	init.qp_type = init.qp_type ? init.qp_type : IBV_QPT_RC;
 	init.comp_mask |= IBV_QP_INIT_ATTR_PD;
 	init.pd = init.pd ? init.pd : end->pd;
 	init.send_cq = init.send_cq ? init.send_cq : end->send_cq;
