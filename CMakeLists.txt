@@ -56,7 +56,7 @@ add_custom_command(OUTPUT build_id.c DEPENDS ${all_sources} cmake/build_id.cmake
 		-P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
 # libc calls these on threads that ThreadSanitizer has not yet met, or has already forgotten.
 file(GLOB beneath_libc CONFIGURE_DEPENDS src/memory/*.c)
-list(FILTER beneath_libc EXCLUDE REGEX "/(copier|displaced|nofault|pin|populate).c$")
+list(FILTER beneath_libc EXCLUDE REGEX "/(copier|cuda|cuda_driver|displaced|dmabuf|nofault|pin|populate).c$")
 # These run as it starts, or in a signal that has interrupted it.
 list(APPEND beneath_libc src/base/heap.c src/base/signals.c src/base/stack.c src/hooks/fork.c
 	src/hooks/next.c)

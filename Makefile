@@ -21,7 +21,7 @@ MAKEFLAGS += --no-print-directory
 INSTALLED = bin/verbatim lib/verbatim include/verbatim lib/pkgconfig/verbatim.pc lib/cmake/verbatim \
 	share/doc/verbatim share/man/man1/verbatim.1.gz share/bash-completion/completions/verbatim
 
-.PHONY: all product demo test test-apps test-install test-cross interop soak bench fuzz lint \
+.PHONY: all product demo test test-apps test-gpu test-install test-cross interop soak bench fuzz lint \
 	install uninstall package clean help
 
 all: product ## build, optimised; leaves build/bin/verbatim
@@ -38,12 +38,16 @@ demo: product ## stock rping and perftest on each device
 
 test: all ## unit tests, and stock programs on each device
 	@scripts/packages test
-	@$(CTEST) -LE 'apps|interop|install|soak'
+	@$(CTEST) -LE 'apps|interop|install|soak|gpu'
 
 test-apps: all ## rdma-core's suite, UCX, libfabric, Open MPI, fio and more
 	@scripts/packages test apps
 	@scripts/conda-env $(BUILD)/conda
 	@$(CTEST) -L apps
+
+test-gpu: all ## GPU memory and NCCL, on an NVIDIA GPU; PYTHON names one that has PyTorch
+	@if nvidia-smi --list-gpus >/dev/null 2>&1; then $(CTEST) -L gpu --parallel 1 --verbose; \
+	else echo "There is no NVIDIA GPU here, so nothing was tested."; fi
 
 test-install: package ## the packages, and a build from a clone; needs root
 	@scripts/packages demo install

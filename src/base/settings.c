@@ -55,6 +55,8 @@ const struct vb_setting vb_settings[VB_SETTING_COUNT] = {
 			  "InfiniBand: the host to be, or one adapter by its description or GUID" },
 	[VB_SET_SM] = { "sm", "VERBATIM_SM", VB_SETTING_CHOICE, NULL, CHOICES("builtin", "none"),
 			"builtin", "InfiniBand: the subnet manager to start with" },
+	[VB_SET_GPU_DIRECT] = { "gpu-direct", "VERBATIM_GPU_DIRECT", VB_SETTING_SWITCH, NULL, NULL,
+				"off", "take a GPU's memory, and tell libraries so" },
 	[VB_SET_FAULT] = { "fault", "VERBATIM_FAULT", VB_SETTING_LIST, "RULE", NULL, "",
 			   "inject a fault, such as 'drop packet=data rate=2%'; repeatable" },
 	[VB_SET_FAULTS] = { "faults", "VERBATIM_FAULTS", VB_SETTING_FILE, "FILE", NULL, "",

@@ -48,16 +48,43 @@ static int dealloc_td(struct ibv_td *td)
 	return vb_errno_value(VB_ENDING(vb_td_of(td), vb_td_destroy(vb_td_of(td))));
 }
 
-/* The header's ibv_reg_mr picks any of the three exports below, by how it was compiled. */
-static struct ibv_mr *reg_mr(struct ibv_pd *pd, const struct vb_extent *extent)
+static void drop_extent(struct vb_extent *extent)
+{
+	if (!extent->pin)
+		return;
+	vb_lock();
+	vb_pin_destroy(extent->pin);
+	vb_unlock();
+}
+
+/* `err` is that of preparing the extent. */
+static struct ibv_mr *create_region(struct ibv_pd *pd, struct vb_extent *extent, int err)
 {
 	struct vb_region *region = NULL;
-	int err = vb_extent_prepare(extent);
 
 	if (!err)
 		err = VB_CALL(ibv_reg_mr, pd->context,
 			      vb_region_create(vb_pd_of(pd), extent, &region));
+	drop_extent(extent);
 	return VB_CREATED(err, region);
+}
+
+VB_EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+					   uint64_t iova, int fd, int access)
+{
+	struct vb_extent extent = { NULL, length, iova, (uint32_t)access };
+	struct ibv_mr *mr =
+		create_region(pd, &extent, vb_extent_prepare_dmabuf(&extent, fd, offset));
+
+	if (mr)
+		mr->addr = vb_pointer(offset);
+	return mr;
+}
+
+/* The header's ibv_reg_mr picks any of the three exports below, by how it was compiled. */
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, struct vb_extent *extent)
+{
+	return create_region(pd, extent, vb_extent_prepare(extent));
 }
 
 VB_EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -100,11 +127,12 @@ VB_EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void
 		extent.access = (uint32_t)access;
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		pd = mr->pd;
-	err = vb_extent_prepare(&extent);
+	err = region->is_dmabuf ? 0 : vb_extent_prepare(&extent);
 	if (!err)
 		err = VB_CALL(ibv_rereg_mr, mr->context,
 			      vb_region_change(region, vb_pd_of(pd), &extent,
 					       flags & IBV_REREG_MR_CHANGE_TRANSLATION));
+	drop_extent(&extent);
 	return vb_failed(err) ? IBV_REREG_MR_ERR_CMD : 0;
 }
 

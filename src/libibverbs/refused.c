@@ -25,8 +25,7 @@ NOTHING_TO_UNDO(ibv_unimport_pd)
 NOTHING_TO_UNDO(ibv_unimport_mr)
 NOTHING_TO_UNDO(ibv_unimport_dm)
 
-/* dma-buf and DMA hints. */
-REFUSE_WITH_NULL(ibv_reg_dmabuf_mr)
+/* Exporting a dma-buf, and DMA hints. */
 REFUSE_WITH_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 REFUSE_WITH_NULL(ibv_alloc_dmah)
 REFUSE_WITH_ERRNO(ibv_dealloc_dmah)

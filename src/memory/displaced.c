@@ -60,8 +60,18 @@ static bool force(long call, uint8_t *at, const void *bytes, size_t length)
 	return done;
 }
 
+static bool is_out_of_reach(const struct vb_pin *pin)
+{
+	return pin->kind && pin->kind->copy;
+}
+
 static bool transfer(struct vb_span span, uint8_t *bytes, bool writing)
 {
+	if (is_out_of_reach(span.pin) && span.length)
+		return span.pin->kind->copy(
+			span.pin,
+			&(struct vb_memory_copy){ (uintptr_t)span.at, span.length,
+						  writing ? NULL : bytes, writing ? bytes : NULL });
 	while (span.length) {
 		struct vb_span part = span;
 		uint8_t *at = locate(&part);
@@ -132,6 +142,10 @@ bool vb_span_update(struct vb_span span, uint64_t (*change)(const void *how, uin
 	struct update update = { change, how, span.at, original };
 	bool done;
 
+	if (is_out_of_reach(span.pin))
+		return span.pin->kind->copy(
+			span.pin, &(struct vb_memory_copy){ (uintptr_t)span.at, sizeof(*original),
+							    original, NULL, change, how });
 	vb_access_begin();
 	done = vb_pin_in_place(span.pin) && vb_nofault_call(run_update, &update);
 	vb_access_end();
@@ -149,6 +163,10 @@ struct vb_staleness vb_pin_staleness(const struct vb_pin *pin, const void *addre
 
 	if (vb_pin_in_place(pin))
 		return staleness;
+	if (pin->kind)
+		return pin->kind->is_current(pin, start, length)
+			       ? staleness
+			       : (struct vb_staleness){ pin->kind->freed_by, true };
 	vb_pieces_lock();
 	for (const struct vb_piece *piece = piece_for(pin, start);
 	     piece && piece->home < start + length; piece = piece->next) {

@@ -85,6 +85,10 @@ void vb_pin_destroy(struct vb_pin *pin)
 
 	if (!pin)
 		return;
+	if (pin->kind) {
+		vb_postpone(&pin->release, pin->kind->destroy);
+		return;
+	}
 	vb_pieces_lock();
 	vb_list_remove(&pin->node);
 	for (struct vb_piece *piece = pin->pieces, *next; piece; piece = next) {

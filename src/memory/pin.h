@@ -7,6 +7,9 @@
  * system_calls.c), and the pages are moved aside or followed (relocate.c). From then on each access
  * looks them up (displaced.c). nofault.h catches the faults that remain.
  *
+ * Memory of another kind than the host's has a pin too (dmabuf.h, cuda.h). If the processor cannot
+ * reach it, the pin is never in place, so the host's accesses pay nothing for it.
+ *
  * Those calls come from anywhere, also from inside malloc and signal handlers, so they take neither
  * a loop's lock nor memory from malloc. Pins come and go under the control lock; an access needs
  * any.
@@ -21,12 +24,33 @@
 
 #define VB_UNMAP_FRAMES 24
 
+struct vb_memory_copy {
+	uintptr_t at;
+	size_t length;
+	void *to;	  /* gets what was there, */
+	const void *from; /* or is put there, the last bytes last */
+	uint64_t (*change)(const void *how, uint64_t value);
+	const void *how;
+};
+
+struct vb_pin;
+
+/* `copy` and `is_current` are NULL for a kind whose pins are in place. Any lock may be held. */
+struct vb_memory_kind {
+	/* Copies in either direction, or both with `change`; false if the memory is gone. */
+	bool (*copy)(const struct vb_pin *pin, const struct vb_memory_copy *copy);
+	bool (*is_current)(const struct vb_pin *pin, uintptr_t at, size_t length);
+	const char *freed_by;
+	void (*destroy)(struct vb_postponed *release);
+};
+
 struct vb_pin {
 	atomic_uint displaced;	 /* its pieces that are not simply where they were registered */
 	struct vb_piece *pieces; /* in the order of the registered addresses */
 	struct vb_list node;
 	struct vb_postponed release;
 	void **unmap_stack; /* NULL, or VB_UNMAP_FRAMES of the latest call that took its pages */
+	const struct vb_memory_kind *kind; /* NULL for the host's */
 };
 
 /* For memory that is reached by its address: on demand, or our own. */

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/lines.h"
+#include "base/settings.h"
 #include "base/sys.h"
 #include "device_file/device_file.h"
 #include "endpoint/endpoint.h"
@@ -294,10 +295,17 @@ static const struct vb_sysfs_row pci_rows[] = {
 	{ 0 },
 };
 
+static bool has_gpu_direct(const struct vb_sysfs_scope *scope)
+{
+	return vb_setting_on(VB_SET_GPU_DIRECT);
+}
+
 static const struct vb_sysfs_row sys_rows[] = {
 	{ "bus", VB_DIRECTORY({ "pci", .children = pci_rows }) },
 	{ "class", .children = class_rows },
 	{ "devices", VB_DIRECTORY({ .name_at = root_bus_at, .children = root_bus_rows }) },
+	{ "module", VB_DIRECTORY({ "nvidia_peermem", .present = has_gpu_direct,
+				   VB_DIRECTORY({ "version", .text = "1.0" }) }) },
 	{ 0 },
 };
 
@@ -336,9 +344,13 @@ bool vb_sysfs_owns(const char *path)
 					      "/sys/class/pci_bus/" VB_PCI_DOMAIN ":",
 					      "/sys/devices/pci" VB_PCI_DOMAIN ":",
 					      "/sys/bus/pci/devices/" VB_PCI_DOMAIN ":" };
-	static const char *const folders[] = { "/dev/infiniband", "/sys/class/misc/rdma_cm",
+	static const char *const folders[] = { "/dev/infiniband",
+					       "/sys/class/misc/rdma_cm",
 					       ("/sys/bus/pci/drivers/" DRIVER),
-					       "/proc/sys/net/rdma_ucm" };
+					       "/proc/sys/net/rdma_ucm",
+					       "/sys/module/nvidia_peermem",
+					       "/sys/module/nv_peer_mem",
+					       "/sys/kernel/mm/memory_peers" };
 
 	for (size_t i = 0; i < VB_COUNT(starts); i++)
 		if (starts_with(path, starts[i]))
@@ -361,7 +373,8 @@ bool vb_sysfs_shares(const char *path)
 					      "/sys/class",
 					      "/sys/class/misc",
 					      "/sys/class/pci_bus",
-					      "/sys/devices" };
+					      "/sys/devices",
+					      "/sys/module" };
 
 	for (size_t i = 0; i < VB_COUNT(shared); i++)
 		if (!strcmp(path, shared[i]))

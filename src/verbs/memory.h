@@ -21,6 +21,7 @@ struct vb_region {
 	struct vb_key *entry;
 	struct vb_pin *pin; /* NULL if its memory is reached by address */
 	struct vb_dm *dm;
+	bool is_dmabuf;
 	uint64_t locked;	 /* what it counts for against --memlock */
 	struct vb_object object; /* its users are the windows bound to it */
 };
@@ -54,22 +55,27 @@ struct vb_extent {
 	uint64_t iova;
 	uint32_t access;
 	bool unpinned; /* it is not the program's memory */
+	bool is_dmabuf;
+	struct vb_pin *pin; /* made in advance for memory that is not the host's, until a region
+			       takes it */
 };
 
 /*
  * Checks the flags and the range, and faults the pages in as pinning would. That can take long,
  * so call it without the lock, before vb_region_create or vb_region_change.
  */
-int vb_extent_prepare(const struct vb_extent *extent);
+int vb_extent_prepare(struct vb_extent *extent);
+/* The same for the part of a dma-buf at `offset`, which gives the extent its address. */
+int vb_extent_prepare_dmabuf(struct vb_extent *extent, int fd, uint64_t offset);
 /* -EINVAL for flags that a region cannot have. */
 int vb_access_check(uint32_t access);
 
-int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb_region **region);
+int vb_region_create(struct vb_pd *pd, struct vb_extent *extent, struct vb_region **region);
 int vb_region_create_null(struct vb_pd *pd, struct vb_region **region);
 int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t length,
 			   uint32_t access, struct vb_region **region);
 /* Unless it `moves`, the region keeps the pages that it has. */
-int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent,
+int vb_region_change(struct vb_region *region, struct vb_pd *pd, struct vb_extent *extent,
 		     bool moves);
 int vb_region_destroy(struct vb_region *region);
 /* The region whose key this is, valid or invalidated; or NULL. */

@@ -20,10 +20,11 @@ static bool needs_pin(const struct vb_extent *extent)
 	return !(extent->access & IBV_ACCESS_ON_DEMAND) && !extent->unpinned;
 }
 
-static int make_pin(const struct vb_extent *extent, struct vb_pin **pin)
+static int make_pin(struct vb_extent *extent, struct vb_pin **pin)
 {
-	*pin = NULL;
-	if (!needs_pin(extent))
+	*pin = extent->pin;
+	extent->pin = NULL;
+	if (*pin || !needs_pin(extent))
 		return 0;
 	*pin = vb_pin_create(extent->address, extent->length, vb_lab.check || vb_lab.explain);
 	return *pin ? 0 : -ENOMEM;
@@ -66,6 +67,7 @@ static void grant(struct vb_region *region, struct vb_pd *pd, const struct vb_ex
 	region->ibv.pd = &pd->ibv;
 	region->ibv.addr = extent->address;
 	region->ibv.length = extent->length;
+	region->is_dmabuf = extent->is_dmabuf;
 	entry->pd = pd->number;
 	entry->access = extent->access;
 	entry->iova = extent->access & IBV_ACCESS_ZERO_BASED ? 0 : extent->iova;
@@ -93,7 +95,7 @@ static void revoke_region(struct vb_region *region)
 	vb_pd_of(region->ibv.pd)->object.users--;
 }
 
-int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb_region **region)
+int vb_region_create(struct vb_pd *pd, struct vb_extent *extent, struct vb_region **region)
 {
 	struct vb_context *context = pd->object.context;
 	struct vb_device *device = context->device;
@@ -126,9 +128,9 @@ int vb_region_create(struct vb_pd *pd, const struct vb_extent *extent, struct vb
 
 int vb_region_create_null(struct vb_pd *pd, struct vb_region **region)
 {
-	const struct vb_extent everything = { .length = SIZE_MAX,
-					      .access = IBV_ACCESS_LOCAL_WRITE,
-					      .unpinned = true };
+	struct vb_extent everything = { .length = SIZE_MAX,
+					.access = IBV_ACCESS_LOCAL_WRITE,
+					.unpinned = true };
 	int err;
 
 	if (!vb_null_bytes(false) || !vb_null_bytes(true))
@@ -142,8 +144,7 @@ int vb_region_create_null(struct vb_pd *pd, struct vb_region **region)
 int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, size_t length,
 			   uint32_t access, struct vb_region **region)
 {
-	const struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access,
-					  true };
+	struct vb_extent extent = { vb_dm_bytes(dm, offset, length), length, 0, access, true };
 	int err;
 
 	if (!extent.address || dm->object.context != pd->object.context)
@@ -165,7 +166,7 @@ int vb_region_create_on_dm(struct vb_pd *pd, struct vb_dm *dm, uint64_t offset, 
 	return 0;
 }
 
-int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb_extent *extent,
+int vb_region_change(struct vb_region *region, struct vb_pd *pd, struct vb_extent *extent,
 		     bool moves)
 {
 	int err = check_size(region->object.context->device, extent, region->locked);
@@ -173,11 +174,10 @@ int vb_region_change(struct vb_region *region, struct vb_pd *pd, const struct vb
 
 	if (region->object.users)
 		return vb_object_is_busy(&region->object);
-	if (region->dm || region->entry->kind == VB_KEY_NULL_REGION ||
+	if (region->dm || region->is_dmabuf || region->entry->kind == VB_KEY_NULL_REGION ||
 	    pd->object.context != region->object.context)
-		return vb_refuse(
-			-EINVAL,
-			"only a region of host memory can be registered again, in its own context");
+		return vb_refuse(-EINVAL, "a null, dma-buf or device-memory region cannot be "
+					  "registered again, nor any in another context");
 	if (!err && (moves || !pin || !needs_pin(extent)))
 		err = make_pin(extent, &pin);
 	if (err)
