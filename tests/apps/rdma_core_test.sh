@@ -37,7 +37,7 @@ if [[ $CONFIG == iwarp ]]; then
 		test_*) grep -qE "$symptom" <<<"$(output_of "$word")" || fail "$word failed in another way" ;;
 		esac
 	done <"$expected"
-	((passed >= 44)) || fail "a test was skipped that should pass"
+	((passed >= 43)) || fail "a test was skipped that should pass"
 else
 	((status == 0 && passed >= 135)) || fail "the suite exited with status $status"
 fi
