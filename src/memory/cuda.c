@@ -174,7 +174,7 @@ static bool carry_out(void *argument)
 				      part))
 			return false;
 	}
-	if (!copy->change)
+	if (!copy->change || !copy->to)
 		return true;
 
 	uint64_t original = *(uint64_t *)copy->to, changed = copy->change(copy->how, original);

@@ -8,6 +8,11 @@
 ADDR=$HOST_ADDR
 CONDA=$BUILD/conda
 
+# For a step whose program has a race of its own, which docs/chaos.md describes.
+unless_chaos() {
+	if [[ -v VERBATIM_CHAOS ]]; then echo "left out under chaos: $*"; else "$@"; fi
+}
+
 use_conda() {
 	[[ -x $CONDA/bin/ucx_perftest ]] || skip "conda-forge's builds are not installed"
 	PATH=$CONDA/bin:$PATH

@@ -15,7 +15,7 @@ libfabric_tests msg rdm
 
 if [[ $CONFIG != iwarp ]]; then
 	twins tcp 18515 ibv_rc_pingpong -g 0 -n 100 -c -e
-	pair rdma 7174 udaddy --- udaddy -s "$ADDR"
-	libfabric_tests dgram
+	unless_chaos pair rdma 7174 udaddy --- udaddy -s "$ADDR"
+	unless_chaos libfabric_tests dgram
 	ucx_tests
 fi

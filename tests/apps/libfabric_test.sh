@@ -8,5 +8,5 @@
 if grep -q tsan "$BUILD/tests/sanitizer-runtime"; then export FI_MR_CACHE_MONITOR=disabled; fi
 
 libfabric_tests msg rdm
-[[ $CONFIG == iwarp ]] || libfabric_tests dgram
+[[ $CONFIG == iwarp ]] || unless_chaos libfabric_tests dgram
 [[ -v FI_MR_CACHE_MONITOR ]] || libfabric_cache_tests

@@ -4,18 +4,23 @@
 # shellcheck source=apps.sh
 . "$TOP/tests/apps/apps.sh"
 
-options=(-S 4096 -C 10 -I 2 -T v)
-pair rdma 7471 riostream "${options[@]}" --- riostream -s "$ADDR" "${options[@]}"
-expect client '^custom '
+riostream_test() {
+	local options=(-S 4096 -C 10 -I 2 -T v)
+	pair rdma 7471 riostream "${options[@]}" --- riostream -s "$ADDR" "${options[@]}"
+	expect client '^custom '
+}
 
 # Datagram rsockets make an address handle without a GID, which every RoCE device refuses.
-if [[ $CONFIG == ib ]]; then
+udpong_test() {
 	start server udpong -b "$ADDR"
 	eventually listens udp 7174
 	run client udpong -s "$ADDR" -S 256 -C 50 -T echo
 	expect client '^custom '
 	stop server
-fi
+}
+
+unless_chaos riostream_test
+[[ $CONFIG != ib ]] || unless_chaos udpong_test
 
 preload=$(cc -print-file-name=rsocket/librspreload.so.1)
 cc -o tcp_copy "$TOP/tests/apps/tcp_copy.c"

@@ -279,7 +279,7 @@ static void load(const char *name)
 
 	if (!driver)
 		fail_msg("%s", dlerror());
-#define LOOK_UP(name, parameters) assert_non_null(*(void **)&name = dlsym(driver, #name));
+#define LOOK_UP(name, parameters) assert_non_null(*(void **)&(name) = dlsym(driver, #name));
 	CUDA_CALLS(LOOK_UP)
 	assert_int_equal(
 		cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context), 0);

@@ -176,7 +176,13 @@ static struct vb_completion *completing(struct vb_qp *qp, bool receive, bool sol
 /* An event with nothing to poll comes of a completion that the poll after arming has taken. */
 static void arming(struct vb_cq *cq, bool is_armed)
 {
-	struct vb_qp *qp = roll(2) ? vb_held_completions_release_to(cq) : NULL;
+	if (roll(2))
+		return;
+	/* The adapter has been at work since the last poll. */
+	if (!is_armed)
+		vb_loop_progress(vb_thread.held);
+
+	struct vb_qp *qp = vb_held_completions_release_to(cq);
 
 	if (qp)
 		vb_liberty_note(is_armed ? VB_LIBERTY_AFTER_ARMING : VB_LIBERTY_BEFORE_ARMING,
