@@ -21,7 +21,7 @@
 #define MOST_SEEDS 1000000
 #define SLOWDOWN 3
 #define CALL_PATIENCE (10 * VB_SECOND)
-#define MESSAGE_PATIENCE (30 * VB_SECOND) /* it is sent again only after a long timeout */
+#define MESSAGE_PATIENCE (90 * VB_SECOND) /* the CM gives up after 77 s */
 
 /* What makes one trial differ from the first run. */
 struct variation {

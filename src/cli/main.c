@@ -34,7 +34,7 @@ static struct vb_own_option explore_options[] = {
 	  "command allows)" },
 	{ "each", "N|all", "try the first N of each call or message, and the last (default 3)" },
 	{ "timeout", "TIME",
-	  "call a run hung after this long (default 10s, or 30s after a lost "
+	  "call a run hung after this long (default 10s, or 90s after a lost "
 	  "message, plus three times the first run)" },
 	{ 0 },
 };

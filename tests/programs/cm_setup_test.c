@@ -240,7 +240,7 @@ static void an_accept_can_be_taken_back(void **state)
 	assert_done(rdma_reject(pair->server.id, NULL, 0));
 	type = cm_next(pair->client.channel).event.event;
 	if (type == RDMA_CM_EVENT_ESTABLISHED)
-		cm_expect(pair->client.channel, RDMA_CM_EVENT_DISCONNECTED);
+		cm_expect(pair->client.channel, RDMA_CM_EVENT_REJECTED);
 	else
 		assert_int_equal(type, RDMA_CM_EVENT_CONNECT_ERROR);
 	cm_expect_silence(pair->listener.channel);
