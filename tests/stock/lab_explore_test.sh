@@ -24,12 +24,10 @@ expect explore '^      from careless \(.*lab_misuse.c:[0-9]+\)$'
 expect explore '^4 runs: 1 crashed, 1 hung$'
 (ulimit -c 0 && eval "$(grep 'verbatim run.*ibv_reg_mr' explore.log)") >repeated.log 2>&1
 expect repeated Aborted
-# Two processes crash in one place, and a test that cannot run beside itself takes turns.
+# Two processes crash in one place.
 explore 1 --timeout 1 --jobs 4 -- sh -c "$MISUSE careless wrong; $MISUSE careless wrong"
 expect explore 'with the backtrace of run 4$'
 expect explore '^They have 1 different backtrace.$'
-explore 0 -- sh -c "mkdir lock || exit 1; $MISUSE careless right; sleep 0.2; rmdir lock"
-(($(nproc) == 1)) || expect explore 'the runs take turns'
 refuses 'must pass with no fault' explore -- false
 refuses 'makes no RDMA call' explore -- true
 
@@ -44,8 +42,11 @@ cc -g -o fixed fixed.c -lrdmacm -libverbs -pthread
 run fixed --check --fault 'drop packet=data count=1' -- ./fixed
 expect fixed 'the server got: goodbye'
 
-# Connection messages are tried too: late on iWARP, which is quicker than lost.
+# These programs lack a sanitizer's runtime.
 [[ -s $BUILD/tests/sanitizer-runtime ]] || {
+	explore 0 -- sh -c "mkdir lock || exit 1; $MISUSE careless right; sleep 0.2; rmdir lock"
+	(($(nproc) == 1)) || expect explore 'the runs take turns'
+	# Connection messages are tried too: late on iWARP, which is quicker than lost.
 	explore 0 --device iwarp --each 0 -- ./fixed
 	expect explore 'fixed: delay packet=rep by=500ms nth=1 \.\.\. ok, exit 0'
 }

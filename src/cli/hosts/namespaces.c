@@ -254,6 +254,8 @@ bool vb_host_enter(const struct vb_cluster *cluster, uint32_t host, const char *
 {
 	const char *name = cluster->hosts[host].name;
 
+	/* A thread, such as a sanitizer's, that shares our root would bar the mount namespace. */
+	unshare(CLONE_FS);
 	for (enum vb_namespace kind = 0; kind < VB_NAMESPACE_COUNT; kind++) {
 		int err = vb_host_enter_one(cluster, host, kind);
 
