@@ -20,24 +20,29 @@ use_family() {
 	esac
 }
 
+# siw_lost_its_race END: when our FIN reaches an emulated siw that is still inside the sendmsg of
+# perftest's last Send, siw fails that Send, although it was delivered. The results are printed by then.
+siw_lost_its_race() {
+	[[ $KERNEL_PEER == siw ]] && grep -q 'Bad wc status 2' "$1.log" &&
+		grep -q 'Failed to close connection' "$1.log"
+}
+
 # kernel_serves PORT SERVER_LINE CLIENT_LINE: the server in the guest, the client on verbatim.
 kernel_serves() {
 	local listening="rdma resource show cm_id | grep -q 'LISTEN.*:$1 ' || ss -Hlt sport = $1 | grep -q ."
 	local -a client
+	local attempt pid
 	read -r -a client <<<"$3"
-	echo "+ guest: $2 &"
-	guest "timeout $PATIENCE $2" >server.log &
-	job_pid[server]=$!
-	eventually guest "$listening"
-	run client "${client[@]}"
-	finish server
-}
-
-# When perftest's last reply and our FIN both reach an emulated siw while it is still inside its own
-# sendmsg, siw fails that Send, although it was delivered. The results are printed by then.
-siw_lost_its_race() {
-	[[ $KERNEL_PEER == siw ]] && grep -q 'Bad wc status 2' client.log &&
-		grep -q 'Failed to close connection' client.log
+	for attempt in {1..8}; do
+		echo "+ guest: $2 & (attempt $attempt)"
+		guest "timeout $PATIENCE $2" >server.log &
+		pid=$!
+		eventually guest "$listening"
+		run client "${client[@]}"
+		wait "$pid" && return
+		siw_lost_its_race server || break
+	done
+	fail "the kernel's server failed"
 }
 
 # kernel_connects PORT SERVER_LINE CLIENT_LINE [tcp]: the server on verbatim, the client in the guest.
@@ -51,7 +56,7 @@ kernel_connects() {
 		echo "+ guest: $3 (attempt $attempt)"
 		status=0
 		guest "timeout $PATIENCE $3" >client.log || status=$?
-		((status == 0)) || siw_lost_its_race || break
+		((status == 0)) || siw_lost_its_race client || break
 		finish server
 		((status)) || return 0
 	done

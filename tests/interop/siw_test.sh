@@ -22,10 +22,12 @@ run_failing refused rping -c -a "$THEIRS" -p 9 -C 1
 expect refused RDMA_CM_EVENT_REJECTED
 
 echo "siw's own server fails a client's last Send too, if it runs while that is inside sendmsg."
+# Preemption is patched in, which QEMU does safely only on one processor.
+guest 'echo 0 >/sys/devices/system/cpu/cpu1/online'
 guest 'mount -t debugfs none /sys/kernel/debug; echo full >/sys/kernel/debug/sched/preempt'
 last_send="timeout $PATIENCE $BUILD/tests/programs/last_send"
-guest "taskset -c 0 chrt --fifo 50 $last_send server $THEIRS 7500" &
+guest "chrt --fifo 50 $last_send server $THEIRS 7500" &
 eventually guest "ss -Hlt sport = 7500 | grep -q ."
-guest "taskset -c 0 chrt --idle 0 $last_send client $THEIRS 7500" >client.log
+guest "chrt --idle 0 $last_send client $THEIRS 7500" >client.log
 wait $!
 expect client 'local QP operation error'
