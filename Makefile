@@ -63,7 +63,7 @@ interop: all ## against Linux's own rxe and siw, in QEMU; needs root
 
 soak: all ## kills, stops and packet loss under load, for SOAK_SECONDS on each device
 	@scripts/packages test
-	@$(CTEST) -L soak --parallel 1
+	@$(CTEST) -L soak --parallel 3
 
 bench: all ## speed beside TCP, UDP, UCX and libfabric; ROWS="..." picks rows
 	@scripts/packages bench

@@ -100,7 +100,8 @@ serve remote VERBATIM_DEVICE=iwarp
 ping_from client 10.8.0.2 7174 VERBATIM_DEVICE=iwarp
 
 echo "RoCE does neither, and both ends say why."
-# The two attempts run at once, since each takes a connection's full timeout.
+# The two attempts run at once, since each takes a connection's full timeout, 77 s.
+PATIENCE=120
 serve server VERBATIM_NETDEV=auto
 start distant --netdev auto -- "${remote[@]}" rping -s -C 1
 await_listener 7174 "${remote[@]}"

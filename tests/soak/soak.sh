@@ -10,6 +10,7 @@
 workers=16
 survivors=4 # never killed, so that their connections must last, and growth shows in them
 seconds=${SOAK_SECONDS:-10}
+PATIENCE=240 # a disconnect from a dead peer takes the CM's whole 77 s
 addresses=() wrapper=() pids=()
 declare -A signals_sent=() times=() footprint=() first_footprint=()
 # What may differ between two rests: tables that grow to a peak, and connections in time-wait.
