@@ -91,7 +91,7 @@ int vb_ucm_leave(struct vb_ucm_command *command)
 		return -ENOENT;
 	group = vb_container_of(node, struct vb_ucm_group, by_handle);
 	if (group->id->channel != command->channel)
-		return vb_refuse(-EINVAL, BAD_JOIN);
+		return vb_refuse(-EINVAL, "the group was joined on another channel");
 	reply.events_reported = group->events_reported;
 	vb_ucm_group_destroy(group);
 	return vb_ucm_reply(command, command->destroy.response, &reply, sizeof(reply));
