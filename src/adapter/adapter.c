@@ -131,9 +131,9 @@ static void await_sends(struct vb_device *device)
 	for (bool waited = true; waited && vb_now() < deadline;) {
 		vb_work_run(false);
 		waited = false;
-		vb_device_for_each_port(port, device) waited |=
-			!vb_list_empty(&adapter->port.unlinked) &&
-			vb_member_settle(&vb_adapter_of(port)->member, deadline);
+		vb_device_for_each_port(port, device)
+			waited |= !vb_list_empty(&adapter->port.unlinked) &&
+				  vb_member_settle(&vb_adapter_of(port)->member, deadline);
 	}
 }
 

@@ -194,8 +194,7 @@ static int copy_gid_table(const struct vb_device *device, uint8_t *entries, size
 	struct ibv_gid_entry found;
 	size_t count = 0;
 
-	vb_device_for_each_port(port, device)
-	{
+	vb_device_for_each_port(port, device) {
 		for (int index = 0; index < port->port.attr.gid_tbl_len; index++) {
 			if (copy_gid(device, port->port_num, (uint32_t)index, &found))
 				continue;

@@ -58,11 +58,6 @@ static inline const char *vb_word_for(unsigned value, const char *const *words, 
 	return value < count ? words[value] : "<unknown>";
 }
 
-static inline bool vb_device_is_infiniband(const struct vb_device *device)
-{
-	return device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
-}
-
 /* port.c */
 extern const struct vb_sysfs_row vb_sysfs_port_rows[];
 /* As "0002:c903:000a:0001". */

@@ -171,8 +171,7 @@ void vb_device_refresh(struct vb_device *device)
 		device->transport->refresh(device);
 	if (device->lab.refresh)
 		device->lab.refresh();
-	if (device->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND ||
-	    vb_now() < device->refreshed + PORT_STATE_LIFE)
+	if (!vb_device_is_infiniband(device) || vb_now() < device->refreshed + PORT_STATE_LIFE)
 		return;
 	vb_device_hold(device);
 	device->transport->open(device);
@@ -217,12 +216,14 @@ void vb_device_release(struct vb_device *device)
 
 void vb_device_hold_ports(struct vb_device *device)
 {
-	vb_device_for_each_port(port, device) vb_device_hold(port);
+	vb_device_for_each_port(port, device)
+		vb_device_hold(port);
 }
 
 void vb_device_release_ports(struct vb_device *device)
 {
-	vb_device_for_each_port(port, device) vb_device_release(port);
+	vb_device_for_each_port(port, device)
+		vb_device_release(port);
 }
 
 void vb_device_fini(struct vb_device *device)

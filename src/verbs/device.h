@@ -201,6 +201,11 @@ static inline bool vb_device_is_iwarp(const struct vb_device *device)
 	return device->ibv.transport_type == IBV_TRANSPORT_IWARP;
 }
 
+static inline bool vb_device_is_infiniband(const struct vb_device *device)
+{
+	return device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
+}
+
 int vb_context_open(struct vb_device *device, struct vb_context **context);
 /* Destroys whatever the program left on it. It is freed with the last handle of those. */
 int vb_context_close(struct vb_context *context);

@@ -106,8 +106,9 @@ static inline int vb_device_reopen(struct vb_device *device)
 {
 	int err = 0;
 
-	vb_device_for_each_port(port, device) if (!err && port->transport->open) err =
-		port->transport->open(port);
+	vb_device_for_each_port(port, device)
+		if (!err && port->transport->open)
+			err = port->transport->open(port);
 	return err;
 }
 

@@ -13,6 +13,12 @@ static uint32_t all_rails(const struct vb_cluster *cluster)
 	return (uint32_t)(VB_BIT(cluster->rail_count) - 1);
 }
 
+static bool names_port(const struct vb_rule *rule, const struct vb_device_config *port)
+{
+	return (!*rule->device || vb_word_is(port->name, rule->device)) &&
+	       (!rule->port || rule->port == port->port);
+}
+
 /* The rails of the devices that the rule names. */
 static uint32_t rails_of(const struct vb_cluster *cluster, const struct vb_rule *rule)
 {
@@ -22,8 +28,7 @@ static uint32_t rails_of(const struct vb_cluster *cluster, const struct vb_rule 
 	vb_setting_devices(&devices);
 	for (const struct vb_device_config *at = devices.at; at < devices.at + devices.count;
 	     at++) {
-		if (at->is_rail && (!*rule->device || vb_word_is(at->name, rule->device)) &&
-		    (!rule->port || rule->port == at->port))
+		if (at->is_rail && names_port(rule, at))
 			rails |= 1U << at->index;
 	}
 	return rails & all_rails(cluster);
@@ -36,8 +41,7 @@ static bool may_be_there(const struct vb_rule *rule)
 
 	vb_setting_devices(&devices);
 	for (const struct vb_device_config *at = devices.at; at < devices.at + devices.count; at++)
-		if (((!*rule->device || vb_word_is(at->name, rule->device)) &&
-		     (!rule->port || rule->port == at->port)) ||
+		if (names_port(rule, at) ||
 		    (at->kind == VB_DEVICE_IB && at->is_plain && !at->has_port_count))
 			return true;
 	return false;

@@ -118,7 +118,7 @@ static int open_devices(struct vb_devices *devices)
 	vb_lock();
 	err = vb_process_devices(devices);
 	for (unsigned i = 0; !err && i < devices->count; i++) {
-		if (devices->at[i]->port.attr.link_layer != IBV_LINK_LAYER_INFINIBAND)
+		if (!vb_device_is_infiniband(devices->at[i]))
 			continue;
 		vb_device_hold(devices->at[i]);
 		err = vb_device_reopen(devices->at[i]);

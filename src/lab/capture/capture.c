@@ -302,7 +302,7 @@ void vb_capture_end(struct vb_stream_capture *stream, uint8_t flag, bool sent)
 
 static bool record(const struct vb_observed_packet *packet, bool sent)
 {
-	bool infiniband = packet->device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND;
+	bool infiniband = vb_device_is_infiniband(packet->device);
 
 	vb_capture_packet(&packet->path, infiniband, packet->data, packet->len, packet->private_len,
 			  sent);

@@ -66,7 +66,7 @@ bool vb_chaos_dares(uint32_t *chances, uint32_t odds)
 	return !roll(odds * rounds * rounds);
 }
 
-uint64_t vb_chaos_delay(void)
+static uint64_t random_delay(void)
 {
 	return SHORTEST_DELAY << roll(DELAY_DOUBLINGS + 1);
 }
@@ -115,14 +115,14 @@ static void sends_posted(struct vb_qp *qp, uint32_t first, uint32_t end, int ref
 		vb_send_at(qp, i)->status = VB_SEND_WITHHELD;
 		chaos->withheld = i;
 		chaos->release.expired = start_withheld;
-		vb_timer_after(&chaos->release, vb_chaos_delay());
+		vb_timer_after(&chaos->release, random_delay());
 	}
 }
 
 static void answering(struct vb_qp *qp, uint64_t *delay)
 {
 	if (takes(qp, VB_LIBERTY_LATE_ANSWER, 3))
-		*delay = vb_chaos_delay();
+		*delay = random_delay();
 }
 
 static void receives_posted(struct vb_qp *qp, struct vb_srq *srq, uint32_t first)
@@ -164,7 +164,7 @@ static struct vb_completion *completing(struct vb_qp *qp, bool receive, bool sol
 	    takes(qp,
 		  receive ? VB_LIBERTY_LATE_RECEIVE_COMPLETION : VB_LIBERTY_LATE_SEND_COMPLETION,
 		  3))
-		holding.lasting = vb_chaos_delay();
+		holding.lasting = random_delay();
 	if (holding.lasting && receive && qp->state != IBV_QPS_ERR)
 		holding.released = vb_chaos_restore;
 	held = vb_completion_hold(qp, receive, solicited, holding);
@@ -217,7 +217,7 @@ static void cm_event(const struct vb_endpoint *endpoint, uint32_t type, uint64_t
 
 	if (vb_chaos.is_slow ? vb_chaos_dares(&vb_chaos.chances, 1)
 			     : races_data && vb_chaos_dares(&vb_chaos.chances, 2)) {
-		*delay = vb_chaos_delay() + (vb_chaos.is_slow ? NETWORK_DELAY : 0);
+		*delay = random_delay() + (vb_chaos.is_slow ? NETWORK_DELAY : 0);
 		vb_liberty_note(VB_LIBERTY_LATE_EVENT, endpoint->own_qpn);
 	}
 }
@@ -232,7 +232,7 @@ static bool packet_leaves(struct vb_observed_packet *packet)
 		return true;
 	if (service == VB_IB_UD && roll(2)) {
 		vb_liberty_note(VB_LIBERTY_REORDERING, packet->qpn);
-		vb_packet_hold(packet, vb_chaos_delay(), true);
+		vb_packet_hold(packet, random_delay(), true);
 	} else {
 		vb_liberty_note(VB_LIBERTY_LOSS, packet->qpn);
 		packet->device->lab.dropped++;

@@ -27,7 +27,6 @@ void vb_chaos_start(void);
 struct vb_chaos vb_chaos_of_seed(uint64_t seed);
 /* True about once in `odds` at first, and ever more rarely, so that long runs stay quick. */
 bool vb_chaos_dares(uint32_t *chances, uint32_t odds);
-uint64_t vb_chaos_delay(void);
 void vb_liberty_note(enum vb_liberty liberty, uint32_t qpn);
 
 /* memory.c. `qp` is NULL for an SRQ. Spoiling a buffer twice does nothing. */

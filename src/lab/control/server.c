@@ -69,7 +69,7 @@ static void name_peer(struct vb_qp_status *status, struct vb_qp *qp)
 	status->peer_qpn = qp->attr.dest_qp_num;
 	vb_address_from_gid(&address, peer.gid);
 	vb_address_set_port(&address, peer.port);
-	if (qp->device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND)
+	if (vb_device_is_infiniband(qp->device))
 		snprintf(status->peer, sizeof(status->peer), "LID %u", peer.lid);
 	else
 		vb_address_text(&address, status->peer);

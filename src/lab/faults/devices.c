@@ -51,13 +51,16 @@ static void take_port_down(struct vb_device *device, uint64_t lasting)
 
 static void set_presence(struct vb_device *device, enum vb_device_news news)
 {
-	vb_device_for_each_port(port, device) port->is_removed = news == VB_DEVICE_REMOVED;
+	vb_device_for_each_port(port, device)
+		port->is_removed = news == VB_DEVICE_REMOVED;
 	vb_lab_refresh();
 }
 
 static void tell_of(struct vb_device *device, enum vb_device_news news)
 {
-	vb_device_for_each_port(port, device) if (port->tell) port->tell(port, news, 0);
+	vb_device_for_each_port(port, device)
+		if (port->tell)
+			port->tell(port, news, 0);
 }
 
 static void plug_in(struct vb_timer *timer)
@@ -138,8 +141,9 @@ void vb_faults_use_device(struct vb_device *device)
 	static const struct vb_fault_target_type port_type = { VB_BIT(VB_ACTION_PORT_DOWN),
 							       identify, inject };
 
-	vb_device_for_each_port(port, device) vb_fault_target_add(
-		&port->lab.target, vb_device_is_head(port) ? &type : &port_type);
+	vb_device_for_each_port(port, device)
+		vb_fault_target_add(&port->lab.target,
+				    vb_device_is_head(port) ? &type : &port_type);
 }
 
 /* The child has no timer to end its parent's outage. */

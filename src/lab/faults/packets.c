@@ -33,10 +33,9 @@ static bool has_no_way(const struct vb_observed_packet *packet)
 
 	return packet->device->lab.port_down ||
 	       (vb_lab_process.cut_off &&
-		vb_lab_process.cut_off &
-			(packet->device->port.attr.link_layer == IBV_LINK_LAYER_INFINIBAND
-				 ? vb_cluster_host_at_lid(path->dlid)
-				 : vb_cluster_host_at(path->dgid)));
+		vb_lab_process.cut_off & (vb_device_is_infiniband(packet->device)
+						  ? vb_cluster_host_at_lid(path->dlid)
+						  : vb_cluster_host_at(path->dgid)));
 }
 
 /* False if the link is full. */
