@@ -123,7 +123,7 @@ static int await_link(const struct vb_qp *qp, const struct ibv_qp_attr *attr, in
 }
 
 /* Hardware would have sent them by now, and programs count on that for unsignalled datagrams. */
-static void await_sends(struct vb_device *device)
+static void await_sends(struct vb_device *device, const struct vb_context *context)
 {
 	struct vb_adapter *adapter = vb_adapter_of(device);
 	uint64_t deadline = vb_now() + LAST_SENDS_PATIENCE;

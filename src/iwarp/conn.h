@@ -64,7 +64,7 @@ struct vb_iwarp_device {
 	bool crc, markers, recv_grace;
 	uint8_t revision;
 	uint32_t last_qpn;
-	struct vb_list lingering; /* connections that their owners have destroyed */
+	struct vb_list connections; /* also those that their owners have destroyed */
 	struct vb_list callers; /* of all listeners, whose requests are incomplete; oldest first */
 	struct vb_spent_ports spent_ports;
 };
@@ -126,11 +126,11 @@ struct vb_mpa_conn {
 	int status;
 	bool was_up, ended;
 	bool orphaned; /* nobody owns it: it frees itself once it is dead */
+	struct vb_list device_node;
 
 	/* A caller is among the device's until its request is whole, and then its listener's. */
 	struct vb_mpa_conn *listener;
 	struct vb_list caller_node;
-	struct vb_list lingering_node;
 	struct vb_list unanswered; /* of a listener */
 
 	struct vb_mpa_frame theirs; /* points into `incoming` */

@@ -141,6 +141,7 @@ struct vb_mpa_conn *vb_mpa_create(struct vb_connector *connector)
 	conn->escalation.run = escalated;
 	vb_list_init(&conn->unanswered);
 	vb_tcp_init(&conn->tcp, socket_ready);
+	vb_list_append(&vb_mpa_device(conn)->connections, &conn->device_node);
 	return conn;
 }
 
@@ -148,7 +149,7 @@ void vb_mpa_free(struct vb_mpa_conn *conn)
 {
 	vb_mpa_claim(conn);
 	vb_work_cancel(&conn->escalation);
-	vb_list_remove(&conn->lingering_node);
+	vb_list_remove(&conn->device_node);
 	vb_mpa_leave_listener(conn);
 	vb_mpa_pump_stop(conn);
 	vb_tcp_close(&conn->tcp);
@@ -216,7 +217,6 @@ static void mpa_destroy(struct vb_conn *base)
 	if (conn->state == VB_MPA_LISTEN)
 		vb_mpa_drop_callers(conn);
 	conn->orphaned = true;
-	vb_list_append(&vb_mpa_device(conn)->lingering, &conn->lingering_node);
 	if (!inherited)
 		tear_down(conn);
 	if (inherited || !vb_mpa_can(conn, VB_MPA_TIMED_OUT))

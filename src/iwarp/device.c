@@ -10,6 +10,9 @@ enum {
 	MAX_QPN = 0xffffff
 };
 
+/* Ample for a peer that runs, and all that a stopped one costs. */
+#define DELIVERY_PATIENCE (2 * VB_SECOND)
+
 static struct vb_iwarp_qp *iwarp_qp(struct vb_qp *qp)
 {
 	return vb_container_of(qp, struct vb_iwarp_qp, base);
@@ -127,12 +130,49 @@ static void recv_posted(struct vb_qp *qp)
 		vb_mpa_recv_posted(iwarp_qp(qp)->conn);
 }
 
+static size_t undelivered(struct vb_device *port, const struct vb_context *context)
+{
+	struct vb_iwarp_device *device = vb_container_of(port, struct vb_iwarp_device, base);
+	size_t bytes = 0;
+
+	vb_list_for_each(conn, &device->connections, struct vb_mpa_conn, device_node)
+		if (conn->was_up && conn->generation == vb_fork_generation &&
+		    (!context || !conn->qp || conn->qp->base.object.context == context))
+			bytes += vb_tcp_unacknowledged(&conn->tcp);
+	return bytes;
+}
+
+/*
+ * Requests complete once TCP has their bytes. A closed socket would drop those on the peer's next
+ * message, so it stays open for as long as they move.
+ */
+static void await_sends(struct vb_device *device, const struct vb_context *context)
+{
+	static struct vb_condition never;
+	size_t least = SIZE_MAX;
+
+	for (uint64_t deadline = VB_NEVER; vb_now() < deadline && !vb_clock_is_virtual();) {
+		size_t bytes = 0;
+
+		vb_device_for_each_port(port, device)
+			bytes += undelivered(port, context);
+		if (!bytes)
+			return;
+		if (bytes < least)
+			deadline = vb_now() + DELIVERY_PATIENCE;
+		least = VB_MIN(least, bytes);
+		vb_wait_uninterruptibly(&never, vb_now() + VB_MILLISECOND);
+	}
+}
+
 /* The kernel finishes a close that we have begun, as it does at exit. */
 static void close_device(struct vb_device *base)
 {
 	struct vb_iwarp_device *device = vb_container_of(base, struct vb_iwarp_device, base);
 
-	vb_list_for_each_safe(conn, &device->lingering, struct vb_mpa_conn, lingering_node) {
+	vb_list_for_each_safe(conn, &device->connections, struct vb_mpa_conn, device_node) {
+		if (!conn->orphaned)
+			continue;
 		vb_tcp_discard(&conn->tcp); /* unread bytes would make the close a reset */
 		vb_mpa_free(conn);
 	}
@@ -150,6 +190,7 @@ static const struct vb_transport transport = {
 	.qp_moved = qp_moved,
 	.send_posted = send_posted,
 	.recv_posted = recv_posted,
+	.await_sends = await_sends,
 	.close = close_device,
 };
 
@@ -181,7 +222,7 @@ int vb_iwarp_device_create(const struct vb_device_config *config, struct vb_devi
 	device->base.port_num = VB_MAX(config->port, 1);
 	describe_port(&device->base);
 	vb_list_init(&device->callers);
-	vb_list_init(&device->lingering);
+	vb_list_init(&device->connections);
 	device->connector = (struct vb_connector){ &vb_mpa_connector_ops, &device->base };
 	device->base.connector = &device->connector;
 	device->crc = vb_setting_on(VB_SET_MPA_CRC);

@@ -2,6 +2,7 @@
 
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -160,6 +161,23 @@ bool vb_tcp_has_unsent(const struct vb_tcp *tcp)
 	vb_sys(SYS_ppoll, &socket, 1, &(struct timespec){ 0 });
 	vb_set_socket_option(socket.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 0);
 	return !socket.revents;
+}
+
+size_t vb_tcp_unacknowledged(const struct vb_tcp *tcp)
+{
+	struct tcp_info info = { .tcpi_state = TCP_CLOSE };
+	socklen_t size = sizeof(info);
+	int count = 0;
+
+	if (!tcp->watch.added || vb_sys(SYS_ioctl, tcp->watch.fd, TIOCOUTQ, &count) || !count)
+		return 0;
+	vb_sys(SYS_getsockopt, tcp->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	if (info.tcpi_state == TCP_CLOSE)
+		return 0;
+
+	bool counts_fin = info.tcpi_state != TCP_ESTABLISHED && info.tcpi_state != TCP_CLOSE_WAIT;
+
+	return (size_t)(count - counts_fin);
 }
 
 /* A lone buffer spares the kernel copying in a header and a vector. */

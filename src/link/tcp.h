@@ -40,6 +40,8 @@ void vb_tcp_set_type_of_service(const struct vb_tcp *tcp, int family, uint8_t ty
 uint32_t vb_tcp_mss(const struct vb_tcp *tcp);
 /* Whether the kernel holds bytes that it has not yet sent at all, or has no room for more. */
 bool vb_tcp_has_unsent(const struct vb_tcp *tcp);
+/* The bytes that the peer's kernel has yet to acknowledge, while it still can. */
+size_t vb_tcp_unacknowledged(const struct vb_tcp *tcp);
 
 /* These return the number of bytes moved; receiving returns 0 at the end of the stream. */
 long vb_tcp_send(const struct vb_tcp *tcp, const struct iovec *iov, int count);

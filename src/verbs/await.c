@@ -25,10 +25,10 @@ int vb_qp_modify_and_wait(struct vb_qp *qp, const struct ibv_qp_attr *attr, int 
 	return vb_qp_modify(qp, attr, mask);
 }
 
-void vb_device_await_sends(struct vb_device *device)
+void vb_device_await_sends(struct vb_device *device, const struct vb_context *context)
 {
 	if (device->transport->await_sends)
-		device->transport->await_sends(device);
+		device->transport->await_sends(device, context);
 }
 
 int vb_qp_wait_and_destroy(struct vb_qp *qp)
@@ -38,7 +38,7 @@ int vb_qp_wait_and_destroy(struct vb_qp *qp)
 
 	vb_placement_claim(&qp->placement);
 	if (qp->ibv.qp_type == IBV_QPT_UD && qp->sq.done != qp->sq.posted && !vb_qp_inherited(qp)) {
-		vb_device_await_sends(device);
+		vb_device_await_sends(device, qp->object.context);
 		if (!is_alive(device, qpn, qp))
 			return -EINVAL;
 	}

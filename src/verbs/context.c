@@ -102,7 +102,7 @@ int vb_context_close(struct vb_context *context)
 {
 	struct vb_device *device = context->device;
 
-	vb_device_await_sends(device);
+	vb_device_await_sends(device, context);
 	VB_OBSERVE(context_closed, context);
 	while (reclaim_unused(context))
 		continue;

@@ -50,9 +50,11 @@ struct vb_transport {
 	 * Returns a shortage; or 1 if it did release the lock, so that the QP may be gone; or 0.
 	 */
 	int (*qp_await_link)(const struct vb_qp *qp, const struct ibv_qp_attr *attr, int mask);
-	/* Optional. Gives sends whose link is being set up a moment to leave. May release the lock.
+	/*
+	 * Optional. Gives sends that an adapter would have delivered by now a moment to leave: at
+	 * least those of `context`, or with NULL all. May release the lock.
 	 */
-	void (*await_sends)(struct vb_device *device);
+	void (*await_sends)(struct vb_device *device, const struct vb_context *context);
 	/* Optional, for RoCE. Refuses a unicast GID that is sure not to answer. */
 	int (*resolve)(struct vb_device *port, const uint8_t gid[VB_GID_LEN]);
 	/* Optional. The last chance to refuse a modify that the core found valid. */
