@@ -271,7 +271,7 @@ static int deliver_send(struct vb_stream *stream)
 	if (info->invalidates) {
 		enum vb_denial denial = vb_remote_invalidate(stream->qp, header->stag);
 
-		if (denial == VB_DENIED_RIGHTS)
+		if (denial == VB_DENIED_RIGHTS || denial == VB_DENIED_PD) /* RFC 5040, 5.3 */
 			return VB_TERM_RDMAP_CANNOT_INVALIDATE;
 		if (denial == VB_DENIED_OPERATION)
 			return VB_TERM_RDMAP_INVALIDATE_REFUSED;

@@ -256,15 +256,16 @@ static void reads_beyond_the_depth_find_no_buffer(void **state)
 
 static void invalidations_are_checked(void **state)
 {
+	static const enum misuse misuses[] = { BAD_KEY, NO_RIGHTS, OTHER_PD };
 	struct vb_ddp_header header = peer_untagged(VB_RDMAP_SEND_INVALIDATE, 1);
 
-	for (int known = 0; known < 2; known++) {
+	for (size_t i = 0; i < VB_COUNT(misuses); i++) {
 		begin();
 		side_post_recv(server, side_sge(server, 0, 64));
-		header.stag = misuse_key(known ? NO_RIGHTS : BAD_KEY, &header.offset);
+		header.stag = misuse_key(misuses[i], &header.offset);
 		header.offset = 0;
 		peer_send(header, ones, 8);
-		expect_refusal(known ? 0x0109c0 : 0x0100c0, IBV_EVENT_QP_ACCESS_ERR);
+		expect_refusal(misuses[i] == BAD_KEY ? 0x0100c0 : 0x0109c0, IBV_EVENT_QP_ACCESS_ERR);
 	}
 	begin();
 
