@@ -2,11 +2,11 @@
 #ifndef VB_OBSERVE_STATE_H
 #define VB_OBSERVE_STATE_H
 
+#include <infiniband/verbs.h>
+
 #include "base/address.h"
 #include "base/list.h"
 #include "base/timer.h"
-
-struct ibv_port_attr;
 
 /* What a timed rule can act on: a device in use, a QP in RTS, or a connection that is up. */
 struct vb_fault_target {
@@ -44,8 +44,7 @@ struct vb_qp_lab {
 		struct vb_timer release; /* runs while a request is withheld */
 		uint32_t withheld;
 		uint32_t chances;
-		uint32_t lkey, length; /* of the first element of the receive that was taken last */
-		uint64_t address;
+		struct ibv_sge taken; /* the first element of the receive that was taken last */
 	} chaos;
 
 	/* --check */

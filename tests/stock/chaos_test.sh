@@ -26,7 +26,7 @@ done
 exits 1 told --chaos --explain -- ./failed_opcode
 expect told '^verbatim: the program failed under --chaos --seed [0-9]+$'
 expect told "^verbatim: this seed's adapter "
-expect told 'on QP 0x[0-9a-f]+ of process [0-9]+, chaos '
+expect told 'on QP 0x[0-9a-f]+ of process [0-9]+, chaos put rubbish in the opcode'
 run checked --chaos --seed 1 --check -- ./missing_fence fixed
 
 exits 1 explored -- verbatim explore --chaos 3 --seed 7 --report seeds.json -- ./failed_opcode

@@ -140,9 +140,7 @@ static void receive_wanted(struct vb_qp *qp)
 {
 	if (!qp->receiving)
 		return;
-	qp->lab.chaos.address = qp->receiving->sge[0].addr;
-	qp->lab.chaos.length = qp->receiving->sge[0].length;
-	qp->lab.chaos.lkey = qp->receiving->sge[0].lkey;
+	qp->lab.chaos.taken = qp->receiving->sge[0];
 	vb_chaos_restore(qp, qp->receiving->sge);
 }
 
@@ -154,8 +152,7 @@ static bool promises_completions(const struct vb_qp *qp)
 
 static struct vb_completion *completing(struct vb_qp *qp, bool receive, bool solicited)
 {
-	const struct vb_qp_chaos *chaos = &qp->lab.chaos;
-	struct vb_holding holding = { .buffer = { chaos->address, chaos->length, chaos->lkey } };
+	struct vb_holding holding = { .buffer = qp->lab.chaos.taken };
 	struct vb_completion *held;
 
 	if (qp->xrcd) /* it only borrows its CQ */

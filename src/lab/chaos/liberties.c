@@ -17,6 +17,7 @@ static const char *const deeds[VB_LIBERTY_COUNT] = {
 	[VB_LIBERTY_LATE_EVENT] = "held an rdma_cm event back",
 	[VB_LIBERTY_LOSS] = "lost an unreliable packet",
 	[VB_LIBERTY_REORDERING] = "let a datagram be overtaken",
+	[VB_LIBERTY_FAILED_FIELDS] = "put rubbish in the opcode and flags of a failed completion",
 };
 
 void vb_liberty_note(enum vb_liberty liberty, uint32_t qpn)

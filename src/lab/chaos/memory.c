@@ -136,5 +136,6 @@ void vb_chaos_polled(const struct vb_cq *cq, struct vb_completion *completion)
 	if (real.status) {
 		wc->opcode = (enum ibv_wc_opcode)(dice & UINT8_MAX);
 		wc->wc_flags = (uint8_t)(dice >> 40);
+		vb_liberty_note(VB_LIBERTY_FAILED_FIELDS, real.qp_num);
 	}
 }
