@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/settings.h"
+#include "base/text.h"
 
 enum {
 	VB_EXIT_FAILURE = 1,
@@ -70,6 +71,8 @@ bool vb_like_apply(void);
 
 /* Up to `most` bytes of it, from malloc; or NULL, with errno set. */
 char *vb_read_file(const char *path, size_t most, size_t *size);
+/* The whole of it as plain text, from vb_alloc; or NULL, with the reason in `why`. */
+char *vb_read_text(const char *path, unsigned most_mib, struct vb_text *why);
 
 /* As setenv. Complains if it cannot. */
 bool vb_set_variable(const char *variable, const char *value, bool overwrite);

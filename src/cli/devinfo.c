@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "lab/faults/faults.h"
+#include "wire/plain_text.h"
 #include "wire/smp.h"
 
 /* What mail, forums and editors put before a line. */
@@ -199,20 +200,11 @@ static bool take_value(struct reader *reader, const char *key, const char *value
 	return true;
 }
 
-static char *trim(char *text, const char *margin)
-{
-	size_t length;
-
-	text += strspn(text, margin);
-	for (length = strlen(text); length && strchr(margin, text[length - 1]);)
-		text[--length] = '\0';
-	return text;
-}
-
 /* Whatever else is in the file, such as a prompt or another command's output, is passed over. */
 static bool take_line(struct reader *reader, char *line)
 {
-	char *key = trim(strsep(&line, ":"), MARGIN), *value = line ? trim(line, MARGIN) : NULL;
+	char *key = vb_plain_text_trim(strsep(&line, ":"), MARGIN);
+	char *value = line ? vb_plain_text_trim(line, MARGIN) : NULL;
 	uint64_t number;
 
 	if (value && !strcmp(key, "hca_id"))

@@ -4,7 +4,6 @@
 
 #include "verbs/likeness.h"
 
-#define VB_DEVINFO_MAX_BYTES (4 << 20)
 #define VB_TRAIT_UNKNOWN UINT64_MAX
 
 /* What has a number. Those of a port come last. */

@@ -1,6 +1,5 @@
 #include "cli/findings.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,17 +8,13 @@
 #include "cli/cli.h"
 #include "wire/plain_text.h"
 
-#define LONGEST_FILE (1 << 20)
+#define LARGEST_FILE_MIB 1
 
 /* It matches anywhere in a line. */
 static bool add_pattern(struct vb_plan *plan, char *line)
 {
-	size_t length;
-
-	line += strspn(line, " ");
-	for (length = strlen(line); length && line[length - 1] == ' ';)
-		length--;
-	if (!length || *line == '#')
+	line = vb_plain_text_trim(line, " ");
+	if (!*line || *line == '#')
 		return true;
 
 	char **patterns =
@@ -28,7 +23,7 @@ static bool add_pattern(struct vb_plan *plan, char *line)
 	if (patterns)
 		plan->suppressions = patterns;
 	if (!patterns ||
-	    asprintf(&patterns[plan->suppression_count], "*%.*s*", (int)length, line) < 0)
+	    asprintf(&patterns[plan->suppression_count], "*%s*", line) < 0)
 		return vb_complain(false, "out of memory");
 	plan->suppression_count++;
 	return true;
@@ -36,20 +31,12 @@ static bool add_pattern(struct vb_plan *plan, char *line)
 
 bool vb_suppressions_read(struct vb_plan *plan, const char *path)
 {
-	size_t size;
-	char *bytes = vb_read_file(path, LONGEST_FILE + 1, &size), *text = NULL;
+	struct vb_text why = { 0 };
+	char *text = vb_read_text(path, LARGEST_FILE_MIB, &why);
 	bool done = true;
 
-	if (!bytes)
-		return vb_complain(false, "--suppress %s: %s", path, strerror(errno));
-
-	int err = size > LONGEST_FILE ? -EFBIG : vb_plain_text_decode(&text, bytes, size);
-
-	free(bytes);
-	if (err)
-		return vb_complain(false, "--suppress %s: %s", path,
-				   err == -EFBIG ? "it is longer than 1 MiB"
-						 : vb_plain_text_error(err));
+	if (!text)
+		return vb_complain(false, "--suppress %s: %s", path, why.chars);
 	for (char *rest = text; done && rest;)
 		done = add_pattern(plan, strsep(&rest, "\n"));
 	vb_free(text);

@@ -10,7 +10,8 @@
 #include "cli/devinfo.h"
 #include "fabric/protocol.h"
 #include "lab/faults/faults.h"
-#include "wire/plain_text.h"
+
+#define LARGEST_FILE_MIB 4
 
 /* What programs rely on, of all that a device may claim. */
 static const struct {
@@ -102,19 +103,10 @@ static void describe(struct vb_devinfo *info, FILE *out, struct vb_text *devices
 
 static bool read_devices(struct vb_devinfo *info, const char *path, struct vb_text *why)
 {
-	size_t size;
-	char *file = vb_read_file(path, VB_DEVINFO_MAX_BYTES + 1, &size), *text = NULL;
-	int err = file ? 0 : -errno;
-	bool done = false;
+	char *text = vb_read_text(path, LARGEST_FILE_MIB, why);
+	bool done = text && vb_devinfo_parse(info, text, why);
 
-	if (size > VB_DEVINFO_MAX_BYTES)
-		vb_text_add(why, "it is larger than %d MiB", VB_DEVINFO_MAX_BYTES >> 20);
-	else if (err || (err = vb_plain_text_decode(&text, file, size)))
-		vb_text_add(why, "%s", file ? vb_plain_text_error(err) : strerror(-err));
-	else
-		done = vb_devinfo_parse(info, text, why);
 	vb_free(text);
-	free(file);
 	return done;
 }
 

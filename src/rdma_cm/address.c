@@ -116,6 +116,26 @@ int vb_ucm_bind(struct vb_ucm_command *command)
 	return bind_to(command->id, &command->bind.addr, false);
 }
 
+/* It counts only for an ID that has no device yet, and a destination that has a GID. */
+static int take_partition(struct vb_endpoint *endpoint, const struct sockaddr_ib *destination)
+{
+	const struct vb_devices devices = vb_endpoint_devices(endpoint);
+	uint16_t pkey = be16toh(destination->sib_pkey);
+	union ibv_gid gid;
+
+	memcpy(&gid, &destination->sib_addr, sizeof(gid));
+	if (endpoint->device || is_any_gid(&gid))
+		return 0;
+	for (unsigned i = 0; i < devices.count; i++) {
+		if (has_partition(devices.at[i], pkey)) {
+			endpoint->options.pkey = pkey;
+			vb_endpoint_apply_options(endpoint);
+			return 0;
+		}
+	}
+	return vb_refuse(-ENODEV, "no port is in the partition of sib_pkey %#x", pkey);
+}
+
 static int aim(struct vb_endpoint *endpoint, const union any_address *address)
 {
 	union ibv_gid gid;
@@ -123,21 +143,6 @@ static int aim(struct vb_endpoint *endpoint, const union any_address *address)
 	if (address->ib.sib_family != AF_IB)
 		return vb_endpoint_aim(endpoint, &address->ip);
 	memcpy(&gid, &address->ib.sib_addr, sizeof(gid));
-	if (!endpoint->device && !is_any_gid(&gid)) {
-		const struct vb_devices devices = vb_endpoint_devices(endpoint);
-		uint16_t pkey = be16toh(address->ib.sib_pkey);
-		unsigned i = 0;
-
-		while (i < devices.count && !has_partition(devices.at[i], pkey))
-			i++;
-		if (i == devices.count) {
-			vb_explain_refusal(-ENODEV, "no port is in the partition of sib_pkey %#x",
-					   pkey);
-			return -ENOKEY;
-		}
-		endpoint->options.pkey = pkey;
-		vb_endpoint_apply_options(endpoint);
-	}
 	return vb_endpoint_aim_at_service(endpoint, is_any_gid(&gid) ? NULL : &gid,
 					  be64toh(address->ib.sib_sid));
 }
@@ -151,11 +156,13 @@ static int resolve(struct vb_ucm_id *id, const void *source, const void *destina
 
 	if (!error && id->endpoint->state == VB_EP_IDLE)
 		error = bind_to(id, size_of(source) ? source : &any, true);
+	if (!error && remote.ib.sib_family == AF_IB)
+		error = take_partition(id->endpoint, &remote.ib);
 	if (error)
 		return error;
 	error = aim(id->endpoint, &remote);
-	if (error == VB_WRONG_STATE || error == -EINVAL || error == -ENOKEY)
-		return error == -ENOKEY ? -ENODEV : error;
+	if (error == VB_WRONG_STATE || error == -EINVAL)
+		return error;
 	if (error && id->endpoint->lacks_route)
 		return vb_refuse(error, "there is no route to the destination");
 	vb_ucm_raise(id, error ? VB_EVENT_ADDR_ERROR : VB_EVENT_ADDR_RESOLVED, error);

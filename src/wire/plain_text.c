@@ -101,3 +101,13 @@ const char *vb_plain_text_error(int err)
 	return err == -ENOTSUP ? "this host's iconv lacks UTF-16; save the file as UTF-8"
 			       : strerror(-err);
 }
+
+char *vb_plain_text_trim(char *text, const char *margin)
+{
+	size_t length;
+
+	text += strspn(text, margin);
+	for (length = strlen(text); length && strchr(margin, text[length - 1]);)
+		text[--length] = '\0';
+	return text;
+}

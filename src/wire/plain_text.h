@@ -11,5 +11,7 @@
  */
 int vb_plain_text_decode(char **text, const void *file, size_t len);
 const char *vb_plain_text_error(int err);
+/* Cuts the characters of `margin` from both ends, in place. */
+char *vb_plain_text_trim(char *text, const char *margin);
 
 #endif
