@@ -22,8 +22,7 @@ static bool add_pattern(struct vb_plan *plan, char *line)
 
 	if (patterns)
 		plan->suppressions = patterns;
-	if (!patterns ||
-	    asprintf(&patterns[plan->suppression_count], "*%s*", line) < 0)
+	if (!patterns || asprintf(&patterns[plan->suppression_count], "*%s*", line) < 0)
 		return vb_complain(false, "out of memory");
 	plan->suppression_count++;
 	return true;

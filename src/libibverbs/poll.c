@@ -56,6 +56,10 @@ VB_OUT_OF_LINE static int end_poll_in_full(struct vb_cq *cq, int capacity, struc
 {
 	int err = poll_refusal(cq), taken = 0;
 
+	if (!err && !vb_cq_count(cq)) {
+		VB_OBSERVE(polled_in_vain, cq);
+		return vb_unlock_with(0);
+	}
 	while (!err && taken < capacity && vb_cq_count(cq)) {
 		const struct vb_completion *completion = vb_cq_take(cq, vb_cq_count(cq));
 
@@ -110,6 +114,8 @@ VB_INLINE int poll_one(struct vb_cq *cq)
 	uint32_t count = make_progress(cq);
 	int err = is_plain(cq) ? 0 : poll_refusal(cq);
 
+	if (!err && !count)
+		VB_OBSERVE(polled_in_vain, cq);
 	if (err || !count)
 		return vb_unlock_with(err ? -err : ENOENT);
 

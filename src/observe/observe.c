@@ -176,6 +176,11 @@ static void all_cm_id_destroyed(uint64_t address, uint32_t events)
 	TELL_ALL(cm_id_destroyed, address, events);
 }
 
+static void all_polled_in_vain(struct vb_cq *cq)
+{
+	TELL_ALL(polled_in_vain, cq);
+}
+
 static void all_arming(struct vb_cq *cq, bool is_armed)
 {
 	TELL_ALL(arming, cq, is_armed);
@@ -232,6 +237,7 @@ const struct vb_observer vb_observers = {
 	.region_deregistered = all_region_deregistered,
 	.context_closed = all_context_closed,
 	.cm_id_destroyed = all_cm_id_destroyed,
+	.polled_in_vain = all_polled_in_vain,
 	.arming = all_arming,
 	.answering = all_answering,
 	.write_lands = all_write_lands,

@@ -81,6 +81,7 @@ struct vb_observer {
 	/* A request ends. Returns room for a completion that is to reach its CQ later, or NULL. */
 	struct vb_completion *(*completing)(struct vb_qp *qp, bool receive, bool solicited);
 	void (*polled)(const struct vb_cq *cq, struct vb_completion *completion);
+	void (*polled_in_vain)(struct vb_cq *cq);
 	/* Just before the CQ is armed, and just after. */
 	void (*arming)(struct vb_cq *cq, bool is_armed);
 	/* A read or an atomic has been taken, and its answer may be given a delay. */

@@ -42,6 +42,7 @@ struct vb_qp_lab {
 	/* --chaos */
 	struct vb_qp_chaos {
 		struct vb_timer release; /* runs while a request is withheld */
+		struct vb_list node;	 /* likewise */
 		uint32_t withheld;
 		uint32_t chances;
 		struct ibv_sge taken; /* the first element of the receive that was taken last */

@@ -14,11 +14,9 @@
 enum {
 	EAGER_CHANCES = 1024,
 	RAREST = 4096, /* times as rare as at first */
-	DELAY_DOUBLINGS = 6,
 	LOSS_ODDS = 16,
 };
 
-#define SHORTEST_DELAY (16 * VB_MICROSECOND)
 /* What a round trip through two kernels and a switch adds. */
 #define NETWORK_DELAY VB_MILLISECOND
 
@@ -48,12 +46,13 @@ void vb_chaos_start(void)
 	vb_setting_amount(VB_SET_SEED, &seed);
 	vb_chaos = vb_chaos_of_seed(seed);
 	vb_chaos.random ^= (uint64_t)vb_lab_process_number() << 32;
+	vb_list_init(&vb_chaos.withholding);
 	vb_chaos.log = run ? &run->liberties : &own_log;
 	vb_lab.chaos = true;
 	vb_lab.traits = vb_chaos.traits;
 }
 
-static uint32_t roll(uint32_t sides)
+uint32_t vb_chaos_roll(uint32_t sides)
 {
 	return (uint32_t)((vb_random_step(&vb_chaos.random) >> 32) * sides >> 32);
 }
@@ -63,12 +62,7 @@ bool vb_chaos_dares(uint32_t *chances, uint32_t odds)
 	uint32_t rounds = *chances / EAGER_CHANCES + 1;
 
 	*chances += rounds * rounds < RAREST;
-	return !roll(odds * rounds * rounds);
-}
-
-static uint64_t random_delay(void)
-{
-	return SHORTEST_DELAY << roll(DELAY_DOUBLINGS + 1);
+	return !vb_chaos_roll(odds * rounds * rounds);
 }
 
 static bool takes(struct vb_qp *qp, enum vb_liberty liberty, uint32_t odds)
@@ -89,6 +83,7 @@ static void end_withholding(struct vb_qp *qp)
 	struct vb_send *send = vb_send_at(qp, qp->lab.chaos.withheld);
 
 	vb_timer_cancel(&qp->lab.chaos.release);
+	vb_list_remove(&qp->lab.chaos.node);
 	if (send->status == VB_SEND_WITHHELD)
 		send->status = IBV_WC_SUCCESS;
 }
@@ -115,14 +110,15 @@ static void sends_posted(struct vb_qp *qp, uint32_t first, uint32_t end, int ref
 		vb_send_at(qp, i)->status = VB_SEND_WITHHELD;
 		chaos->withheld = i;
 		chaos->release.expired = start_withheld;
-		vb_timer_after(&chaos->release, random_delay());
+		vb_timer_after(&chaos->release, vb_chaos_allowed_delay(true));
+		vb_list_append(&vb_chaos.withholding, &chaos->node);
 	}
 }
 
 static void answering(struct vb_qp *qp, uint64_t *delay)
 {
 	if (takes(qp, VB_LIBERTY_LATE_ANSWER, 3))
-		*delay = random_delay();
+		*delay = vb_chaos_allowed_delay(false);
 }
 
 static void receives_posted(struct vb_qp *qp, struct vb_srq *srq, uint32_t first)
@@ -161,7 +157,7 @@ static struct vb_completion *completing(struct vb_qp *qp, bool receive, bool sol
 	    takes(qp,
 		  receive ? VB_LIBERTY_LATE_RECEIVE_COMPLETION : VB_LIBERTY_LATE_SEND_COMPLETION,
 		  3))
-		holding.lasting = random_delay();
+		holding.lasting = vb_chaos_allowed_delay(true);
 	if (holding.lasting && receive && qp->state != IBV_QPS_ERR)
 		holding.released = vb_chaos_restore;
 	held = vb_completion_hold(qp, receive, solicited, holding);
@@ -170,10 +166,23 @@ static struct vb_completion *completing(struct vb_qp *qp, bool receive, bool sol
 	return held;
 }
 
+/* What it waits for comes first, so that the rest stays behind. */
+static void polled_in_vain(struct vb_cq *cq)
+{
+	if (!vb_chaos_has_waited_enough() || vb_held_completions_release_to(cq))
+		return;
+	vb_list_for_each(chaos, &vb_chaos.withholding, struct vb_qp_chaos, node) {
+		if (vb_timer_armed(&chaos->release)) { /* an inherited QP's is not */
+			start_withheld(&chaos->release);
+			return;
+		}
+	}
+}
+
 /* An event with nothing to poll comes of a completion that the poll after arming has taken. */
 static void arming(struct vb_cq *cq, bool is_armed)
 {
-	if (roll(2))
+	if (vb_chaos_roll(2))
 		return;
 	/* The adapter has been at work since the last poll. */
 	if (!is_armed)
@@ -199,6 +208,7 @@ static void qp_changed(struct vb_qp *qp, const void *request, enum ibv_wc_status
 static void qp_discarded(struct vb_qp *qp, uint32_t unpolled)
 {
 	vb_timer_cancel(&qp->lab.chaos.release);
+	vb_list_remove(&qp->lab.chaos.node);
 	vb_chaos_restore_queue(qp, &qp->rq);
 }
 
@@ -214,7 +224,7 @@ static void cm_event(const struct vb_endpoint *endpoint, uint32_t type, uint64_t
 
 	if (vb_chaos.is_slow ? vb_chaos_dares(&vb_chaos.chances, 1)
 			     : races_data && vb_chaos_dares(&vb_chaos.chances, 2)) {
-		*delay = random_delay() + (vb_chaos.is_slow ? NETWORK_DELAY : 0);
+		*delay = vb_chaos_random_delay() + (vb_chaos.is_slow ? NETWORK_DELAY : 0);
 		vb_liberty_note(VB_LIBERTY_LATE_EVENT, endpoint->own_qpn);
 	}
 }
@@ -227,9 +237,9 @@ static bool packet_leaves(struct vb_observed_packet *packet)
 	    (service != VB_IB_UD && service != VB_IB_UC) ||
 	    !vb_chaos_dares(&vb_chaos.chances, LOSS_ODDS))
 		return true;
-	if (service == VB_IB_UD && roll(2)) {
+	if (service == VB_IB_UD && vb_chaos_roll(2)) {
 		vb_liberty_note(VB_LIBERTY_REORDERING, packet->qpn);
-		vb_packet_hold(packet, random_delay(), true);
+		vb_packet_hold(packet, vb_chaos_random_delay(), true);
 	} else {
 		vb_liberty_note(VB_LIBERTY_LOSS, packet->qpn);
 		packet->device->lab.dropped++;
@@ -245,6 +255,7 @@ const struct vb_observer vb_chaos_observer = {
 	.write_lands = vb_chaos_write_lands,
 	.completing = completing,
 	.polled = vb_chaos_polled,
+	.polled_in_vain = polled_in_vain,
 	.arming = arming,
 	.qp_changed = qp_changed,
 	.qp_discarded = qp_discarded,

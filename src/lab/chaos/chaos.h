@@ -1,6 +1,7 @@
 /*
  * --chaos: what the specifications let an adapter do, done often, and nothing else. chaos.c has the
- * dice and takes the liberties of time; memory.c takes those with the program's memory.
+ * dice and takes the liberties of time, for as long as delays.c says; memory.c takes those with the
+ * program's memory.
  */
 #ifndef VB_LAB_CHAOS_CHAOS_H
 #define VB_LAB_CHAOS_CHAOS_H
@@ -18,16 +19,30 @@ extern struct vb_chaos {
 	uint64_t random;
 	uint32_t chances; /* that belong to no QP */
 	struct vb_liberty_log *log;
-	struct vb_hash spoilt; /* receive buffers, by address */
+	struct vb_hash spoilt;	    /* receive buffers, by address */
+	struct vb_list withholding; /* QPs with a request that starts late, oldest first */
+	struct vb_chaos_delays {
+		uint64_t began, spent; /* of the allowance */
+		uint64_t firm_until;   /* when those that it paid for are over */
+		uint64_t last_waited;
+		uint32_t vain_polls;
+	} delays;
 } vb_chaos;
 
 extern const struct vb_observer vb_chaos_observer;
 
 void vb_chaos_start(void);
 struct vb_chaos vb_chaos_of_seed(uint64_t seed);
+uint32_t vb_chaos_roll(uint32_t sides);
 /* True about once in `odds` at first, and ever more rarely, so that long runs stay quick. */
 bool vb_chaos_dares(uint32_t *chances, uint32_t odds);
 void vb_liberty_note(enum vb_liberty liberty, uint32_t qpn);
+
+/* delays.c. The second is for what may happen to every message. */
+uint64_t vb_chaos_random_delay(void);
+uint64_t vb_chaos_allowed_delay(bool ends_by_polling);
+/* For each poll that finds nothing. True if something that is held should now be let go. */
+bool vb_chaos_has_waited_enough(void);
 
 /* memory.c. `qp` is NULL for an SRQ. Spoiling a buffer twice does nothing. */
 void vb_chaos_spoil(const struct vb_device *device, const struct vb_qp *qp,
