@@ -1,4 +1,6 @@
 """Writes one RoCE conversation as FORM.pcap, for each way that networks and their mirrors wrap it."""
+
+from collections.abc import Callable
 from struct import pack
 
 IPV4, IPV6, ROCE1, ERSPAN, ERSPAN3, BRIDGED = 0x0800, 0x86DD, 0x8915, 0x88BE, 0x22EB, 0x6558
@@ -66,7 +68,7 @@ def erspan3(last_bits, frame):
     return gre(SEQUENCE, ERSPAN3, pack("!HHIHH", 2 << 12, 1, 0, 0, last_bits) + frame)
 
 
-FORMS = {
+FORMS: dict[str, Callable[..., bytes]] = {
     "plain": roce2,
     "roce1": roce1,
     "vlans": lambda *p: ethernet(0x88A8, pack("!4H", 1, 0x8100, 2, IPV4) + routed(*p)),
