@@ -42,11 +42,12 @@ test: all ## unit tests, and stock programs on each device
 
 test-apps: all ## rdma-core's suite, UCX, libfabric, Open MPI, fio and more
 	@scripts/packages test apps
-	@scripts/conda-env $(BUILD)/conda
+	@scripts/conda-env $(BUILD)/conda rdma-core ucx libfabric
 	@$(CTEST) -L apps
 
 test-gpu: all ## GPU memory and NCCL, on an NVIDIA GPU; PYTHON names one that has PyTorch
-	@if nvidia-smi --list-gpus >/dev/null 2>&1; then $(CTEST) -L gpu --parallel 1 --verbose; \
+	@if nvidia-smi --list-gpus >/dev/null 2>&1; then \
+		($(CTEST) -L gpu --parallel 1 --verbose) && scripts/packages bench && bench/run 'gpu-*'; \
 	else echo "There is no NVIDIA GPU here, so nothing was tested."; fi
 
 test-install: package ## the packages, and a build from a clone; needs root
@@ -84,8 +85,9 @@ package: all ## a .deb and a relocatable tarball, in the build folder
 	@scripts/packages package
 	@cd $(BUILD) && umask 022 && $(AS_OWNER) cpack
 
-lint: ## format, static analysis, shell scripts and layering
+lint: ## format, static analysis, scripts and layering
 	@scripts/packages build lint
+	@command -v ruff >/dev/null || scripts/conda-env $(BUILD)/conda-lint ruff
 	@scripts/lint
 
 clean: ## remove the build folder

@@ -1,6 +1,7 @@
 /*
- * A request completes once TCP has its bytes. They must still arrive if the process then ends, though
- * a closed socket answers whatever comes with a reset. The peer is a plain socket that reads late.
+ * A request completes once TCP has its bytes. They must still arrive if the process then ends,
+ * though a closed socket answers whatever comes with a reset. The peer is a plain socket that reads
+ * late.
  */
 /* devices: iwarp */
 #include <poll.h>

@@ -16,4 +16,5 @@ exits 4 stale --gpu-direct --check -- gpu_memory "$double" 'freed*'
 expect stale 'a request uses a stale region: .* given up by cudaFree'
 GPU_DIRECT=off run without gpu_memory "$double" 'libraries*'
 expect without 'needs --gpu-direct'
+[[ $CONFIG == iwarp ]] || run two_processes --gpu-direct -- "$BUILD/bench/gpu_write" "$double" 1
 run plain gpu_memory "$double" 'a_dmabuf*'

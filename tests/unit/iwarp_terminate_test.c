@@ -265,7 +265,8 @@ static void invalidations_are_checked(void **state)
 		header.stag = misuse_key(misuses[i], &header.offset);
 		header.offset = 0;
 		peer_send(header, ones, 8);
-		expect_refusal(misuses[i] == BAD_KEY ? 0x0100c0 : 0x0109c0, IBV_EVENT_QP_ACCESS_ERR);
+		expect_refusal(misuses[i] == BAD_KEY ? 0x0100c0 : 0x0109c0,
+			       IBV_EVENT_QP_ACCESS_ERR);
 	}
 	begin();
 
