@@ -43,6 +43,13 @@ up='PORT_ACTIVE (4)'
 	port 1 'PORT_DOWN (1)' '1024 (3)' Ethernet 1 '4X (2)' '25.0 Gbps (32)'
 	port 2 "$up" '4096 (5)' Ethernet 1 '4X (2)' '25.0 Gbps (32)'
 } >cxgb4.txt
+{
+	device bnxt_re2 'InfiniBand (0)' 1 0x01225d81 131073 6 'ATOMIC_GLOB (2)' 65536 \
+		"$(printf '\t%s\n' 'max_qp_wr:	4351' 'max_qp_rd_atom:	126' 'max_cqe:	8388607')"
+	port 1 "$up" '4096 (5)' Ethernet 256 '4X (2)' '25.0 Gbps (32)' \
+		'GID[  0]:	fe80:0000:0000:0000:b226:28ff:fe00:0001, IB/RoCE v1' 'GID[  1]:	fe80::b226:28ff:fe00:1, RoCE v2' \
+		'GID[  2]:	0000:0000:0000:0000:0000:ffff:c000:0207, IB/RoCE v1' 'GID[  3]:	::ffff:192.0.2.7, RoCE v2'
+} >bnxt_re.txt
 
 run roce --like mlx5.txt -- verbatim run -- ibv_devinfo -v -d mlx5_1
 [[ $(grep -c 'cannot imitate' roce.log) == 1 ]] || fail "it did not say once what it lacks"
@@ -62,8 +69,12 @@ export VERBATIM_LIKE=$PWD/mlx5.txt
 for gid in 0 5 11; do
 	twins tcp 18515 ibv_rc_pingpong -d mlx5_1 -g $gid -n 20
 done
-for VERBATIM_LIKE in "$PWD"/{mlx5,irdma,cxgb4}.txt; do
+for VERBATIM_LIKE in "$PWD"/{mlx5,irdma,cxgb4,bnxt_re}.txt; do
 	pair rdma 7174 rping -s -C 3 -V --- rping -c -a "$HOST_ADDR" -C 3 -V
+done
+run broadcom ibv_devinfo -v
+for line in 'max_qp_rd_atom above 16' 'max_qp_wr:\s+4351' ATOMIC_GLOB 'GID\[  2\]:.*RoCE v1' "GID\[  3\]:\s+::ffff:$HOST_ADDR, RoCE v2"; do
+	expect broadcom "$line"
 done
 VERBATIM_LIKE=$PWD/irdma.txt
 run intel ibv_devinfo -v
