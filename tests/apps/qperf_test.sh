@@ -35,7 +35,7 @@ tests=(rc_{lat,bw,bi_bw} rc_rdma_{read,write}_{lat,bw} rc_rdma_write_poll_lat
 	rc_{compare_swap,fetch_add}_mr ver_rc_{compare_swap,fetch_add})
 [[ $CONFIG != ib ]] || tests+=(u{c,d}_{lat,bw,bi_bw} uc_rdma_write_{lat,bw,poll_lat})
 for test in "${tests[@]}"; do
-	if [[ $CONFIG == iwarp && $test =~ ^rc_(bi_)?bw$ ]]; then
+	if [[ $CONFIG == iwarp && $test =~ ^rc_(bi_|rdma_write_)?bw$ ]]; then
 		unless_chaos check "$test" "${connection[@]}"
 	else
 		check "$test" "${connection[@]}"

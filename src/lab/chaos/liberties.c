@@ -23,9 +23,14 @@ static const char *const deeds[VB_LIBERTY_COUNT] = {
 void vb_liberty_note(enum vb_liberty liberty, uint32_t qpn)
 {
 	struct vb_liberty_log *log = vb_chaos.log;
-	struct vb_liberty_entry *entry = &log->entries[log->count++ % VB_COUNT(log->entries)];
+	struct vb_liberty_entry *entry = &log->entries[(log->count - 1) % VB_COUNT(log->entries)];
+	unsigned pid = (unsigned)getpid();
 
-	entry->pid = (unsigned)getpid();
+	/* A flush would otherwise push out what led to it. */
+	if (entry->pid == pid && entry->qpn == qpn && entry->liberty == liberty)
+		return;
+	entry = &log->entries[log->count++ % VB_COUNT(log->entries)];
+	entry->pid = pid;
 	entry->qpn = qpn;
 	entry->liberty = liberty;
 }
