@@ -98,8 +98,11 @@ add_executable(verbatim ${cli_sources})
 target_link_libraries(verbatim PRIVATE core ${DW_LIBRARY})
 set_target_properties(verbatim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_BIN})
 
-add_executable(verbatim-hub ${hub_sources})
-target_link_libraries(verbatim-hub PRIVATE core)
+list(FILTER hub_sources EXCLUDE REGEX "/main.c$")
+add_library(hub_services OBJECT ${hub_sources}) # the unit tests have them too
+target_link_libraries(hub_services PUBLIC core)
+add_executable(verbatim-hub src/hub/main.c)
+target_link_libraries(verbatim-hub PRIVATE hub_services)
 set_target_properties(verbatim-hub PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VERBATIM_PRIVATE})
 
 add_executable(signal-witness src/cli/witness/witness.c)
