@@ -107,7 +107,8 @@ __attribute__((destructor)) void vb_process_finish(void)
 {
 	if (vb_fds_are_current() && vb_lock_for_exit()) {
 		for (unsigned i = 0; i < vb_process.device_count; i++)
-			vb_device_await_sends(vb_process.devices[i], NULL);
+			if (vb_device_is_head(vb_process.devices[i]))
+				vb_device_await_sends(vb_process.devices[i], NULL);
 		vb_ledger_deposit();
 		vb_unlock();
 	}
