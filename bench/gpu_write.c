@@ -3,11 +3,10 @@
  * over, with the CUDA driver that is named. Prints GB/s for that, and for bare copies of the same
  * bytes to pinned host memory and back.
  */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "gpu/cuda.h"
+#include "gpu/load.h"
 #include "support/node.h"
 #include "support/team.h"
 
@@ -16,11 +15,6 @@ enum {
 	FILLING = 0x5a
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a variable */
-#define POINTER_TO(name, parameters) static int(*name) parameters;
-CUDA_CALLS(POINTER_TO)
-POINTER_TO(cuMemAllocHost_v2, (void **memory, size_t size))
-
 static struct end {
 	struct qp_name name;
 	uint64_t memory;
@@ -28,18 +22,6 @@ static struct end {
 } * ends;
 static const char *driver_name;
 static size_t size;
-
-static void load_driver(void)
-{
-	void *driver = dlopen(driver_name, RTLD_NOW), *context;
-
-	if (!driver)
-		errx(1, "%s", dlerror());
-#define LOOK_UP(name, parameters) MUST(*(void **)&(name) = dlsym(driver, #name));
-	CUDA_CALLS(LOOK_UP)
-	LOOK_UP(cuMemAllocHost_v2, ())
-	MUST(!cuInit(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
-}
 
 static double rate_since(double start)
 {
@@ -75,13 +57,16 @@ static double time_copies(void *pinned)
 static void member(int rank)
 {
 	struct end *own = &ends[rank];
-	void *pointer, *pinned;
+	void *context, *pointer, *pinned;
+	const char *trouble;
 	struct ibv_mr *mr;
 	struct ibv_qp *qp;
 	struct node node;
 
 	team_unpin(); /* each has a thread that copies */
-	load_driver();
+	trouble = cuda_load(driver_name, &context);
+	if (trouble)
+		errx(1, "%s", trouble);
 	MUST(!cuMemAlloc_v2(&own->memory, size) && !cuMemAllocHost_v2(&pinned, size));
 	MUST(!cuMemcpyHtoD_v2(own->memory, memset(pinned, rank ? 0 : FILLING, size), size));
 	node_open(&node, 8);

@@ -29,6 +29,7 @@ struct access {
 	X(cuCtxSetCurrent, (void *context))                                                        \
 	X(cuCtxSynchronize, (void))                                                                \
 	X(cuMemAlloc_v2, (uint64_t * memory, size_t size))                                         \
+	X(cuMemAllocHost_v2, (void **memory, size_t size))                                         \
 	X(cuMemFree_v2, (uint64_t memory))                                                         \
 	X(cuMemcpyHtoD_v2, (uint64_t to, const void *from, size_t size))                           \
 	X(cuMemcpyDtoH_v2, (void *to, uint64_t from, size_t size))                                 \

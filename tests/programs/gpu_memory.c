@@ -2,7 +2,6 @@
  * Regions on a GPU and on dma-bufs. The argument names the CUDA driver to load, or is "udmabuf" for
  * the kernel's own dma-bufs; a second picks tests. GPU_DIRECT=off expects a host without it.
  */
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/udmabuf.h>
@@ -13,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "gpu/cuda.h"
+#include "gpu/load.h"
 #include "programs/support/joined.h"
 #include "programs/support/process.h"
 
@@ -22,10 +21,6 @@
 #define PAGE 4096
 #define DMABUF_SIZE (32 * PAGE)
 #define WAIT_UNTIL_EQUAL 1
-
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a variable */
-#define POINTER_TO(name, parameters) static int(*name) parameters;
-CUDA_CALLS(POINTER_TO)
 
 static void *context;
 static bool has_udmabuf;
@@ -275,14 +270,10 @@ static void a_dmabuf_outlives_its_descriptor(void **state)
 
 static void load(const char *name)
 {
-	void *driver = dlopen(name, RTLD_NOW);
+	const char *trouble = cuda_load(name, &context);
 
-	if (!driver)
-		fail_msg("%s", dlerror());
-#define LOOK_UP(name, parameters) assert_non_null(*(void **)&(name) = dlsym(driver, #name));
-	CUDA_CALLS(LOOK_UP)
-	assert_int_equal(
-		cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context), 0);
+	if (trouble)
+		fail_msg("%s", trouble);
 }
 
 #define JOINED(test) cmocka_unit_test_setup_teardown(test, open_joined_pair, close_joined_pair)

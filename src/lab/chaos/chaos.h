@@ -21,12 +21,6 @@ extern struct vb_chaos {
 	struct vb_liberty_log *log;
 	struct vb_hash spoilt;	    /* receive buffers, by address */
 	struct vb_list withholding; /* QPs with a request that starts late, oldest first */
-	struct vb_chaos_delays {
-		uint64_t began, spent; /* of the allowance */
-		uint64_t firm_until;   /* when those that it paid for are over */
-		uint64_t last_waited;
-		uint32_t vain_polls;
-	} delays;
 } vb_chaos;
 
 extern const struct vb_observer vb_chaos_observer;

@@ -13,6 +13,13 @@
 /* Time for a peer that polls to answer. */
 #define POLLS_OF_PATIENCE 64
 
+static struct {
+	uint64_t began, spent; /* of the allowance */
+	uint64_t firm_until;   /* when those that it paid for are over */
+	uint64_t last_waited;
+	uint32_t vain_polls;
+} delays;
+
 uint64_t vb_chaos_random_delay(void)
 {
 	return SHORTEST_DELAY << vb_chaos_roll(DOUBLINGS + 1);
@@ -20,28 +27,25 @@ uint64_t vb_chaos_random_delay(void)
 
 uint64_t vb_chaos_allowed_delay(bool ends_by_polling)
 {
-	struct vb_chaos_delays *delays = &vb_chaos.delays;
 	uint64_t delay = vb_chaos_random_delay(), now = vb_now();
 
-	delays->vain_polls = 0;
-	if (!delays->began)
-		delays->began = now;
-	if (delays->spent < FIRST_ALLOWANCE + (now - delays->began) / SHARE_OF_TIME) {
-		delays->spent += delay;
-		delays->firm_until = VB_MAX(delays->firm_until, now + delay);
+	delays.vain_polls = 0;
+	if (!delays.began)
+		delays.began = now;
+	if (delays.spent < FIRST_ALLOWANCE + (now - delays.began) / SHARE_OF_TIME) {
+		delays.spent += delay;
+		delays.firm_until = VB_MAX(delays.firm_until, now + delay);
 		return delay;
 	}
 	/* A program that polls ends the delay itself, and a timer would only interrupt it. */
-	return ends_by_polling && now < delays->last_waited + LONGEST_DELAY ? LONGEST_DELAY
-									    : SHORTEST_DELAY;
+	return ends_by_polling && now < delays.last_waited + LONGEST_DELAY ? LONGEST_DELAY
+									   : SHORTEST_DELAY;
 }
 
 bool vb_chaos_has_waited_enough(void)
 {
-	struct vb_chaos_delays *delays = &vb_chaos.delays;
-
-	if (++delays->vain_polls % POLLS_OF_PATIENCE)
+	if (++delays.vain_polls % POLLS_OF_PATIENCE)
 		return false;
-	delays->last_waited = vb_now();
-	return delays->last_waited > delays->firm_until;
+	delays.last_waited = vb_now();
+	return delays.last_waited > delays.firm_until;
 }

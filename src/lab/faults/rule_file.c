@@ -13,15 +13,10 @@
 /* Cuts the blanks off both ends, and makes what is left safe to print. */
 static char *clean(char *text)
 {
-	char *end;
-
-	text += strspn(text, " ");
-	for (end = text; *end; end++)
-		if ((uint8_t)*end < ' ')
-			*end = '?';
-	while (end > text && end[-1] == ' ')
-		*--end = '\0';
-	return text;
+	for (char *at = text; *at; at++)
+		if ((uint8_t)*at < ' ')
+			*at = '?';
+	return vb_plain_text_trim(text, " ");
 }
 
 static bool add_rule(struct vb_rules *rules, const char *line, bool stream, struct vb_text *why)
