@@ -21,14 +21,18 @@ static bool allows(const struct vb_qp *qp, const struct vb_key *entry, uint32_t 
 	return (qp->attr.qp_access_flags & right) && vb_key_check(entry, &whole) == VB_GRANTED;
 }
 
-/* Only on a link of the QP's own shard, which can then withdraw it by itself. */
+/*
+ * Only on a link of the QP's own shard, which can then withdraw it by itself. And only on the first
+ * port, since a link has one tally of copies.
+ */
 const struct vb_pin *vb_grant_complete(const struct vb_shard *shard, uint32_t peer_id,
 				       struct vb_shm_grant *grant)
 {
 	const struct vb_qp *qp = vb_shard_find_qp(shard, grant->dest_qpn);
 	struct vb_key *entry = vb_key_entry(&shard->device->keys, grant->rkey);
 
-	if (!qp || !accepts_requests(qp) || qp->attr.dest_qp_num != grant->source_qpn ||
+	if (!qp || !accepts_requests(qp) || !vb_device_is_head(qp->port_device) ||
+	    qp->attr.dest_qp_num != grant->source_qpn ||
 	    vb_range_of(grant->source_qpn) != peer_id || !vb_key_is_readable(entry, qp->loop_bit))
 		return NULL;
 	grant->may_write = allows(qp, entry, grant->rkey, IBV_ACCESS_REMOTE_WRITE);

@@ -273,6 +273,15 @@ void vb_shm_peer_drain(struct vb_shm_peer *peer)
 	}
 }
 
+void vb_shm_peer_count_copies(struct vb_shm_peer *peer)
+{
+	for (struct shard_link *link = NULL; (link = link_after(peer, link));) {
+		vb_claim(link->shard->loop);
+		if (link->shm)
+			vb_shm_report_copies(link->shm);
+	}
+}
+
 void vb_shm_peer_allow_direct_copies(struct vb_shm_peer *peer, bool allowed)
 {
 	for (struct shard_link *link = NULL; (link = link_after(peer, link));) {

@@ -31,6 +31,7 @@ void vb_shm_peer_close(struct vb_shm_peer *peer);
 int vb_shm_peer_find(struct vb_shm_peer *peer, struct vb_shard *shard, uint32_t dest_qpn,
 		     struct vb_link **link);
 void vb_shm_peer_drain(struct vb_shm_peer *peer);
+void vb_shm_peer_count_copies(struct vb_shm_peer *peer);
 void vb_shm_peer_allow_direct_copies(struct vb_shm_peer *peer, bool allowed);
 
 /* As vb_shm_revoke(), on each link of the shard with that index. Needs only that shard's lock. */

@@ -76,6 +76,8 @@ struct vb_link *vb_shm_link(struct vb_shm *shm);
  * a link's callback.
  */
 void vb_shm_drain(struct vb_shm *shm);
+/* Calls `copied`, if there have been any since it last did. Needs the lock of the link's loop. */
+void vb_shm_report_copies(struct vb_shm *shm);
 
 /* Bytes for the peer's owner, in order with the packets. -ENOBUFS or -EPIPE if they cannot go. */
 int vb_shm_send_note(struct vb_shm *shm, const void *note, size_t len);

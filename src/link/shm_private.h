@@ -128,6 +128,5 @@ void vb_shm_await_space(struct vb_shm *shm);
 /* shm_direct.c */
 bool vb_shm_copy_directly(struct vb_link *link, const struct vb_direct_copy *copy);
 void vb_shm_answer_ask(struct vb_shm *shm, const uint8_t *body, size_t len);
-void vb_shm_report_copies(struct vb_shm *shm);
 
 #endif

@@ -122,16 +122,21 @@ void end_close(struct qp_end *end)
 	munmap(end->memory, end->size);
 }
 
-struct ibv_ah_attr end_address_of(const struct qp_end *peer)
+static struct ibv_ah_attr address_of_port(const struct qp_end *peer, uint8_t number)
 {
-	struct ibv_ah_attr address = { .port_num = 1, .grh.hop_limit = 64 };
+	struct ibv_ah_attr address = { .port_num = number, .grh.hop_limit = 64 };
 	struct ibv_port_attr port;
 
-	assert_int_equal(ibv_query_port(peer->context, 1, &port), 0);
-	assert_int_equal(ibv_query_gid(peer->context, 1, 0, &address.grh.dgid), 0);
+	assert_int_equal(ibv_query_port(peer->context, number, &port), 0);
+	assert_int_equal(ibv_query_gid(peer->context, number, 0, &address.grh.dgid), 0);
 	address.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
 	address.dlid = port.lid;
 	return address;
+}
+
+struct ibv_ah_attr end_address_of(const struct qp_end *peer)
+{
+	return address_of_port(peer, 1);
 }
 
 /* Both halves of XRC take RC's attributes, and ignore those that are not theirs. */
@@ -144,7 +149,7 @@ void end_ready_to_receive(struct qp_end *end, const struct qp_end *peer)
 {
 	int mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 
-	end->attr.ah_attr = end_address_of(peer);
+	end->attr.ah_attr = address_of_port(peer, end->attr.port_num);
 	end->attr.dest_qp_num = peer->qp->qp_num;
 	end->attr.rq_psn = peer->attr.sq_psn;
 	if (is_reliable(end))

@@ -94,16 +94,21 @@ static struct account *account_of(struct account *ledger, uint64_t key)
 {
 	for (;;) {
 		struct account *oldest = ledger;
+		uint64_t oldest_use = ledger->used_at;
 
 		for (struct account *at = ledger; at < ledger + ACCOUNTS; at++) {
+			uint64_t used_at = at->used_at;
+
 			if (at->key == key)
 				return at;
-			oldest = at->used_at < oldest->used_at ? at : oldest;
+			if (used_at < oldest_use) {
+				oldest = at;
+				oldest_use = used_at;
+			}
 		}
-
-		uint64_t used_at = oldest->used_at;
-
-		if (!atomic_compare_exchange_strong(&oldest->used_at, &used_at, vb_now()))
+		/* The time that it was chosen by: a later one may be a rival's, who has taken it.
+		 */
+		if (!atomic_compare_exchange_strong(&oldest->used_at, &oldest_use, vb_now()))
 			continue;
 		oldest->key = 0;
 		for (size_t i = 0; i < VB_COUNTER_COUNT; i++)
@@ -119,6 +124,9 @@ static bool count_undeposited(struct vb_device *port, union vb_counter_list *new
 	union vb_counter_list before = { port->deposited };
 	uint64_t any = 0;
 
+	/* A thread that sleeps has not heard of the direct copies made since. */
+	if (!vb_device_is_iwarp(port))
+		vb_adapter_count_copies(vb_adapter_of(port));
 	news->named = vb_device_counters(port);
 	for (size_t i = 0; i < VB_COUNTER_COUNT; i++)
 		any |= news->at[i] -= before.at[i];
