@@ -179,10 +179,17 @@ static void send_last_words(struct vb_mpa_conn *conn)
 	vb_mpa_push(conn);
 }
 
+/* Within one address nothing is lost on the way, and the acknowledgement is merely delayed. */
+static bool may_have_to_resend(const struct vb_mpa_conn *conn)
+{
+	return !vb_address_same_host(&conn->base.local, &conn->base.remote) &&
+	       vb_tcp_unacknowledged(&conn->tcp);
+}
+
 /* A reset would drop the data of requests that have completed, so it waits its turn as a FIN. */
 static void abort_stream(struct vb_mpa_conn *conn)
 {
-	if (vb_tcp_has_unsent(&conn->tcp))
+	if (vb_tcp_has_unsent(&conn->tcp) || may_have_to_resend(conn))
 		send_last_words(conn);
 	else
 		vb_mpa_fail(conn, -ECONNRESET);
