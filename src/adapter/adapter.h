@@ -127,7 +127,7 @@ void vb_adapter_follow_addresses(struct vb_adapter *adapter);
 
 /* Delivers what peers have sent so far, and brings the counters up to date with direct copies. */
 void vb_adapter_catch_up(struct vb_adapter *adapter);
-/* Only the latter, for when nothing more is to be delivered. */
+/* Only the latter, for when nothing more is to be delivered. They all count on the head. */
 void vb_adapter_count_copies(struct vb_adapter *adapter);
 
 #endif

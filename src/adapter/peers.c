@@ -392,7 +392,7 @@ void vb_adapter_catch_up(struct vb_adapter *adapter)
 
 void vb_adapter_count_copies(struct vb_adapter *adapter)
 {
-	vb_list_for_each(peer, &vb_adapter_head(adapter)->peers->all, struct peer, node)
+	vb_list_for_each(peer, &adapter->peers->all, struct peer, node)
 		vb_shm_peer_count_copies(&peer->shm);
 }
 

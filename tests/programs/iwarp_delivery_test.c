@@ -39,14 +39,9 @@ static void close_device(int status)
 static void dial(struct cm_side *side)
 {
 	struct sockaddr_storage from = cm_address("127.0.0.1", 0);
-	struct sockaddr_storage to = cm_address(OTHER_ADDRESS, port);
 
 	cm_open(side, RDMA_PS_TCP);
-	assert_done(rdma_resolve_addr(side->id, (struct sockaddr *)&from, (struct sockaddr *)&to,
-				      CM_PATIENCE_MS));
-	cm_expect(side->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-	assert_done(rdma_resolve_route(side->id, CM_PATIENCE_MS));
-	cm_expect(side->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	cm_resolve(side, &from, OTHER_ADDRESS, port);
 	cm_add_qp(side);
 	assert_done(rdma_connect(side->id, NULL));
 	cm_expect(side->channel, RDMA_CM_EVENT_ESTABLISHED);

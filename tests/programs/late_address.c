@@ -24,19 +24,13 @@ static void run(const char *command)
 static void dial(char **words)
 {
 	struct sockaddr_storage source = cm_address(words[1], 0);
-	struct sockaddr_storage destination =
-		cm_address(words[2], (uint16_t)scene_number(words[3]));
 	struct ibv_send_wr send = { .opcode = IBV_WR_SEND }, *bad;
 	struct cm_side client = { 0 };
 
 	open_device();
 	cm_open(&client, RDMA_PS_TCP);
 	run(words[0]);
-	assert_done(rdma_resolve_addr(client.id, (struct sockaddr *)&source,
-				      (struct sockaddr *)&destination, CM_PATIENCE_MS));
-	cm_expect(client.channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-	assert_done(rdma_resolve_route(client.id, CM_PATIENCE_MS));
-	cm_expect(client.channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	cm_resolve(&client, &source, words[2], (uint16_t)scene_number(words[3]));
 	cm_add_qp(&client);
 	assert_done(rdma_connect(client.id, NULL));
 	cm_expect(client.channel, RDMA_CM_EVENT_ESTABLISHED);

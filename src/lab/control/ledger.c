@@ -106,8 +106,7 @@ static struct account *account_of(struct account *ledger, uint64_t key)
 				oldest_use = used_at;
 			}
 		}
-		/* The time that it was chosen by: a later one may be a rival's, who has taken it.
-		 */
+		/* Against the time that we chose it by, as a rival may have taken it since. */
 		if (!atomic_compare_exchange_strong(&oldest->used_at, &oldest_use, vb_now()))
 			continue;
 		oldest->key = 0;
@@ -125,7 +124,7 @@ static bool count_undeposited(struct vb_device *port, union vb_counter_list *new
 	uint64_t any = 0;
 
 	/* A thread that sleeps has not heard of the direct copies made since. */
-	if (!vb_device_is_iwarp(port))
+	if (vb_device_is_head(port) && !vb_device_is_iwarp(port))
 		vb_adapter_count_copies(vb_adapter_of(port));
 	news->named = vb_device_counters(port);
 	for (size_t i = 0; i < VB_COUNTER_COUNT; i++)

@@ -89,15 +89,22 @@ void cm_listen(struct cm_side *side, enum rdma_port_space space, const char *hos
 	assert_done(rdma_listen(side->id, backlog));
 }
 
-void cm_route(struct cm_side *side, enum rdma_port_space space, const char *host, uint16_t port)
+void cm_resolve(struct cm_side *side, struct sockaddr_storage *source, const char *host,
+		uint16_t port)
 {
 	struct sockaddr_storage address = cm_address(host, port);
 
-	cm_open(side, space);
-	assert_done(rdma_resolve_addr(side->id, NULL, (struct sockaddr *)&address, CM_PATIENCE_MS));
+	assert_done(rdma_resolve_addr(side->id, (struct sockaddr *)source,
+				      (struct sockaddr *)&address, CM_PATIENCE_MS));
 	cm_expect(side->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
 	assert_done(rdma_resolve_route(side->id, CM_PATIENCE_MS));
 	cm_expect(side->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+void cm_route(struct cm_side *side, enum rdma_port_space space, const char *host, uint16_t port)
+{
+	cm_open(side, space);
+	cm_resolve(side, NULL, host, port);
 }
 
 void cm_dial(struct cm_side *side, uint16_t port, struct rdma_conn_param *param)

@@ -50,6 +50,9 @@ void cm_add_qp(struct cm_side *side);
 void cm_close(struct cm_side *side);
 
 void cm_listen(struct cm_side *side, enum rdma_port_space space, const char *host, int backlog);
+/* Resolves an open side's address and route. `source` may be NULL. */
+void cm_resolve(struct cm_side *side, struct sockaddr_storage *source, const char *host,
+		uint16_t port);
 /* Opens a side and resolves its route. */
 void cm_route(struct cm_side *side, enum rdma_port_space space, const char *host, uint16_t port);
 /* Also gives it a QP and connects. `param` may be NULL. */
