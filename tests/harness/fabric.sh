@@ -6,8 +6,26 @@
 # shellcheck disable=SC2034 # for the tests
 BUILD_ID=$(sed -n 's/.* = "\(.*\)";/\1/p' "$BUILD/build_id.c")
 
+# The living hubs, oldest first; fails if there are none. A hub leads its session. The tracer that
+# LeakSanitizer starts at exit has the same name but does not, and a hub that loses it spins for ever.
 hubs() {
-	pgrep --runstates R,S,D,T --exact verbatim-hub
+	ps -C verbatim-hub --sort=start_time,pid -o pid=,sid=,state= |
+		awk '$1 == $2 && $3 != "Z" { print $1; found = 1 } END { exit !found }'
+}
+
+newest_hub() {
+	hubs | tail -n 1
+}
+
+# Waits for there to be a hub. One that is about to exit anyway may go before the signal comes.
+kill_hubs() {
+	eventually kill_present_hubs
+}
+
+kill_present_hubs() {
+	local doomed
+	mapfile -t doomed < <(hubs)
+	kill -KILL "${doomed[@]}"
 }
 
 no_hub() {

@@ -76,17 +76,13 @@ stop_worker() {
 }
 
 # The only hubs in this PID namespace are the test's own.
-kill_hubs() {
-	local doomed
-	[[ $CONFIG != iwarp ]] || return 0
-	eventually hubs
-	mapfile -t doomed < <(hubs)
-	kill -KILL "${doomed[@]}"
+kill_any_hubs() {
+	[[ $CONFIG == iwarp ]] || kill_hubs
 }
 
 # A socket that closed now, with no hub to hold it, would renumber those of a shared port.
 kill_hubs_and_worker() {
-	kill_hubs
+	kill_any_hubs
 	kill_worker
 }
 
@@ -177,7 +173,7 @@ soak() {
 
 	start_workers "${mortal[@]}"
 	ask USR1 served "${lasting[@]}"
-	disturb $((seconds / 2)) kill_hubs_and_worker kill_hubs kill_worker kill_worker \
+	disturb $((seconds / 2)) kill_hubs_and_worker kill_any_hubs kill_worker kill_worker \
 		stop_worker stop_worker
 	# One hub sees out the second half, so that growth shows in it too.
 	disturb $((seconds - seconds / 2)) kill_worker stop_worker

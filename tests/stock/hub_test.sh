@@ -49,6 +49,16 @@ ss --no-header --all --unix >sockets.log
 reject sockets verbatim
 [[ -z $(ls /dev/shm) ]]
 
+echo "Nor does one that is killed just as it leaves."
+for pause in {70..100..3}; do
+	verbatim wait --port 7001 --timeout 0.01 2>/dev/null || true
+	sleep "${pause}e-3"
+	kill_present_hubs 2>/dev/null || true
+	eventually no_hub
+done
+ss --no-header --all --unix >sockets.log
+reject sockets verbatim
+
 echo "Connections and listeners outlive a killed hub, even those of a stopped process."
 start waiting rping -s -p 7002 -C 1
 start dozing rping -s -p 7003 -C 1
@@ -60,8 +70,7 @@ start client rping -c -a 127.0.0.1 -p 7001 -v -V
 await_traffic client
 kill -STOP "$(pid_of dozing)"
 for _ in 1 2 3; do
-	hub=$(eventually hubs && hubs)
-	kill -KILL "$hub"
+	kill_hubs
 	await_traffic client
 	await_rdma 7002
 done
@@ -82,7 +91,7 @@ core=$(taskset --cpu-list --pid $$ | grep -oE '[0-9]+$')
 start limited --fabric limited -- prlimit --fsize=100000: taskset --cpu-list "$core" chrt --batch 0 \
 	ibv_rc_pingpong -g 0 -n 10
 await_tcp 18515
-hub=$(pgrep --newest --exact verbatim-hub)
+hub=$(newest_hub)
 [[ $(grep Cpus_allowed: "/proc/$hub/status") == "$(grep Cpus_allowed: /proc/1/status)" ]]
 [[ $(chrt --pid "$hub") == *SCHED_OTHER* ]]
 run unlimited --fabric limited -- ibv_rc_pingpong -g 0 -n 10 127.0.0.1
@@ -100,7 +109,7 @@ fi
 echo "A hub that is short of descriptors turns newcomers away at once, and serves its members."
 start member --fabric full -- rping -s -p 7004 -C 1
 VERBATIM_FABRIC=full await_rdma 7004
-hub=$(pgrep --newest --exact verbatim-hub)
+hub=$(newest_hub)
 prlimit --pid "$hub" --nofile=16:
 run_failing newcomer --fabric full -- ibv_devinfo
 expect newcomer 'as many processes as it can take'

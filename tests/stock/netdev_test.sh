@@ -104,8 +104,7 @@ finish server
 echo "Steering survives the hubs' deaths and a member's exit, and new connections work."
 stopped=$(pid_of server3)
 kill -STOP "$stopped"
-mapfile -t doomed < <(hubs)
-kill -KILL "${doomed[@]}"
+kill_hubs
 stop server1 KILL
 kill -CONT "$stopped"
 await_traffic client2 client3
@@ -120,6 +119,8 @@ stop client3 KILL
 await_output server3 DISCONNECT
 
 echo "The port closes with its last user, and a bad interface is named."
+# Its server died with no hub to say so, which it noticed only if it had a request outstanding.
+pkill -KILL --parent "${job_pid[client1]}" || true
 eventually no_hub
 "${left[@]}" ss --no-header --all --udp --numeric >sockets.log
 reject sockets 4791
