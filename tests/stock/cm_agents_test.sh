@@ -14,7 +14,7 @@ is_served() {
 start server ibping -S
 eventually is_served
 run_failing rival ibping -S
-kill_hubs
+kill -KILL "$(hubs)"
 eventually is_served
 run_failing rival ibping -S
 stop server

@@ -102,7 +102,7 @@ run_failing stranger "${bob[@]}" ibv_devinfo
 expect stranger 'Permission denied'
 
 echo "A killed hub's socket is replaced."
-kill_hubs
+kill -KILL "$(hubs)"
 await_listener 7001
 run client "${alice[@]}" rping -c -a 127.0.0.1 -p 7001 -C 1 -V
 finish server

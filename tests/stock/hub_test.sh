@@ -43,21 +43,23 @@ echo "Another host is out of reach, and the message says what to do."
 run_failing far rping -c -a 10.99.0.2 -C 1
 expect far '10\.99\.0\.2 is not on this host.*--netdev'
 
+expect_nothing_left() {
+	eventually no_hub
+	ss --no-header --all --unix >sockets.log
+	reject sockets verbatim
+	[[ -z $(ls /dev/shm) ]]
+}
+
 echo "The hub leaves nothing behind."
-eventually no_hub
-ss --no-header --all --unix >sockets.log
-reject sockets verbatim
-[[ -z $(ls /dev/shm) ]]
+expect_nothing_left
 
 echo "Nor does one that is killed just as it leaves."
 for pause in {70..100..3}; do
 	verbatim wait --port 7001 --timeout 0.01 2>/dev/null || true
 	sleep "${pause}e-3"
 	kill_present_hubs 2>/dev/null || true
-	eventually no_hub
+	expect_nothing_left
 done
-ss --no-header --all --unix >sockets.log
-reject sockets verbatim
 
 echo "Connections and listeners outlive a killed hub, even those of a stopped process."
 start waiting rping -s -p 7002 -C 1
@@ -70,7 +72,8 @@ start client rping -c -a 127.0.0.1 -p 7001 -v -V
 await_traffic client
 kill -STOP "$(pid_of dozing)"
 for _ in 1 2 3; do
-	kill_hubs
+	hub=$(eventually hubs && hubs)
+	kill -KILL "$hub"
 	await_traffic client
 	await_rdma 7002
 done

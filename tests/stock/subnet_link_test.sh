@@ -50,7 +50,7 @@ port_is host1 Down
 run enable --node host2 -- ibportstate $leaf1 1 enable
 await_packets "$host1" 1
 
-kill_hubs
+kill -KILL "$(hubs)"
 eventually vb --topology "$FAT_TREE" -- true
 await_packets "$host1" 1
 reject client 'status'
